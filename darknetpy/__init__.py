@@ -1,0 +1,1 @@
+"""Darknet's numbers, files and command line, on PyTorch."""
