@@ -1,0 +1,98 @@
+// Checked views of torch tensors, through torch's stable ABI: one build serves every release.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <vector>
+
+#include "kernels.h"
+
+#ifdef USE_CUDA
+#include <torch/csrc/stable/accelerator.h>
+#define DK_OPS(library) STABLE_TORCH_LIBRARY_IMPL(darknetpy_native, CUDA, library)
+#else
+#define DK_OPS(library) STABLE_TORCH_LIBRARY_IMPL(darknetpy_native, CPU, library)
+#endif
+
+namespace darknetpy::bind {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+
+// One call of an op, on the device and current stream of its first tensor.
+class Call final : public Queue {
+ public:
+  explicit Call(const Tensor& first)
+      : first_(first)
+#ifdef USE_CUDA
+      , guard_(first.get_device_index())
+#endif
+  {
+  }
+
+  void* stream() const override {
+    void* stream = nullptr;
+#ifdef USE_CUDA
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(first_.get_device_index(), &stream));
+#endif
+    return stream;
+  }
+
+  void* scratch(int64_t bytes) override {
+    scratch_.push_back(torch::stable::new_empty(first_, {bytes}, ScalarType::Byte));
+    return scratch_.back().data_ptr();
+  }
+
+  // The data of a contiguous tensor of exactly this shape and type.
+  template <class T = float>
+  T* dense(const Tensor& tensor, std::initializer_list<int64_t> shape) const {
+    constexpr ScalarType type = std::is_same_v<T, float>     ? ScalarType::Float
+                                : std::is_same_v<T, int32_t> ? ScalarType::Int
+                                                             : ScalarType::Byte;
+    check_device(tensor);
+    const auto sizes = tensor.sizes();
+    STD_TORCH_CHECK(std::equal(shape.begin(), shape.end(), sizes.begin(), sizes.end()),
+                    "a tensor has the wrong shape");
+    STD_TORCH_CHECK(tensor.scalar_type() == type, "a tensor has the wrong type");
+    STD_TORCH_CHECK(tensor.is_contiguous(), "a tensor is not contiguous");
+    return static_cast<T*>(tensor.data_ptr());
+  }
+
+  // A matrix with the first tensor's shape and type.
+  Matrix matrix(const Tensor& tensor) const {
+    check_device(tensor);
+    STD_TORCH_CHECK(tensor.dim() == 2 && tensor.numel() > 0, "expected a matrix with values");
+    const int64_t rows = tensor.size(0), columns = tensor.size(1);
+    STD_TORCH_CHECK(rows == first_.size(0) && columns == first_.size(1) &&
+                        tensor.scalar_type() == first_.scalar_type(),
+                    "the matrices differ in shape or type");
+    STD_TORCH_CHECK(columns == 1 || tensor.stride(1) == 1, "a matrix's rows are not contiguous");
+    return {tensor.data_ptr(), rows, columns, tensor.stride(0), dtype_of(tensor)};
+  }
+
+ private:
+  void check_device(const Tensor& tensor) const {
+    STD_TORCH_CHECK(tensor.device() == first_.device(), "the tensors are on different devices");
+  }
+
+  static Dtype dtype_of(const Tensor& tensor) {
+#ifdef USE_CUDA
+    if (tensor.scalar_type() == ScalarType::Half) return Dtype::float16;
+    if (tensor.scalar_type() == ScalarType::BFloat16) return Dtype::bfloat16;
+#endif
+    STD_TORCH_CHECK(tensor.scalar_type() == ScalarType::Float, "no kernel for this type");
+    return Dtype::float32;
+  }
+
+  const Tensor& first_;
+#ifdef USE_CUDA
+  torch::stable::accelerator::DeviceGuard guard_;
+#endif
+  std::vector<Tensor> scratch_;
+};
+
+}  // namespace darknetpy::bind

@@ -1,0 +1,1 @@
+"""Native kernels, each with its wrapper and its plain twin."""
