@@ -1,0 +1,75 @@
+"""Runs a network over a list of images, within whatever memory there is."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from darknetpy.data.prefetch import prefetch, read_watched
+from darknetpy.errors import DarknetError
+
+logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_OUT_OF_MEMORY = (
+    "out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED",
+    "Insufficient memory", "could not create a primitive", "can't start new thread",
+)  # fmt: skip
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch's CPU allocator, oneDNN, cuDNN and OpenCV say so only in words."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return not isinstance(error, DarknetError) and any(s in str(error) for s in _OUT_OF_MEMORY)
+
+
+def default_batch(device: torch.device) -> int:
+    """A CPU is as busy with one image as with many."""
+    return 16 if device.type == "cuda" else 1
+
+
+def read_ahead(paths: Sequence[Path], channels: int) -> Iterator[NDArray[np.uint8] | None]:
+    """Each image, or None with a warning for one that cannot be read."""
+
+    def read(path: Path) -> NDArray[np.uint8] | None:
+        try:
+            return read_watched(path, channels)
+        except DarknetError as error:
+            logger.warning("%s. Nothing is found in it.", str(error).rstrip("."))
+            return None
+
+    threads = min(torch.get_num_threads(), 8)
+    with closing(prefetch(read, paths, threads, ahead=threads + 1)) as images:
+        yield from images
+
+
+def in_shrinking_batches(
+    work: Callable[[list[Item]], list[Result]], items: Iterable[Item], size: int
+) -> Iterator[Result]:
+    """`work` on up to `size` items at a time. The size halves whenever memory runs out."""
+    source = iter(items)
+    waiting: list[Item] = []
+    while True:
+        waiting.extend(item for _, item in zip(range(size - len(waiting)), source, strict=False))
+        if not (batch := waiting[:size]):
+            return
+        try:
+            results = work(batch)
+        except Exception as error:
+            if len(batch) == 1 or not is_out_of_memory(error):
+                raise
+            size = len(batch) // 2
+            logger.warning("Evaluation ran out of memory and goes on with batches of %d.", size)
+            continue
+        del waiting[: len(batch)]
+        yield from results

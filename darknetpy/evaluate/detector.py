@@ -1,0 +1,101 @@
+"""Scores a detector on a validation set, or on one replica's share of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darknetpy.data.dataset import DetectionSet
+from darknetpy.evaluate.average_precision import MapResult, MapTally
+from darknetpy.evaluate.batches import in_shrinking_batches, read_ahead
+from darknetpy.infer.predict import Fitted, Found, Predictor
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.ops.head_twin import STATISTICS
+
+MAP_THRESHOLD = 0.005  # the lowest score that takes part in mAP
+
+
+class DetectorScore:
+    """mAP and loss, added up over images."""
+
+    def __init__(self, spec: NetworkSpec, iou_thresh: float = 0.5, thresh: float = 0.25) -> None:
+        self.spec = spec
+        self.tally = MapTally(spec.last_head.classes, iou_thresh, thresh)
+        self._statistics = np.zeros((len(spec.heads), STATISTICS))
+        self._images = np.zeros(1)
+
+    def measure(
+        self,
+        predictor: Predictor,
+        dataset: DetectionSet,
+        indices: range,
+        batch: int,
+        difficult: DetectionSet | None = None,
+        on_image: Callable[[int, Found], object] = lambda index, found: None,
+    ) -> None:
+        """Add these images of the set. `on_image` hears of each, with what was found in it."""
+
+        def detect(items: list[tuple[int, Fitted]]) -> list[tuple[int, Found]]:
+            numbers, fitted = zip(*items, strict=True)
+            outputs = predictor.forward(fitted)
+            found = predictor.select(predictor.decode(outputs, fitted, MAP_THRESHOLD))
+            truths = _in_network_frame([dataset.truths(i) for i in numbers], fitted)
+            self._add_loss(predictor, outputs, truths)
+            return list(zip(numbers, found, strict=True))
+
+        unreadable = []
+
+        def readable() -> Any:
+            images = read_ahead([dataset.images[i] for i in indices], predictor.channels)
+            for index, image in zip(indices, images, strict=True):
+                if image is None:
+                    unreadable.append(index)
+                else:
+                    yield index, predictor.fit(image)
+
+        def count(index: int, found: Found) -> None:
+            self.tally.add(found, dataset.truths(index), difficult and difficult.truths(index))
+            on_image(index, found)
+
+        for index, found in in_shrinking_batches(detect, readable(), batch):
+            count(index, found)
+        empty = np.zeros((0, 5 + self.tally.classes), np.float32)
+        for index in unreadable:  # their truths count as missed
+            count(index, Found(empty[:, :4], empty[:, 4], empty[:, 5:]))
+
+    def _add_loss(self, predictor: Predictor, outputs: list[Tensor], truths: Tensor) -> None:
+        layers, truths = predictor.network.layers, truths.to(predictor.network.device)
+        statistics = [
+            head.loss(layers[head.index], predictor.context, x, truths)[1]
+            for head, x in zip(self.spec.heads, outputs, strict=True)
+        ]
+        self._statistics += torch.stack(statistics).cpu().numpy()
+        self._images += len(truths)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {**self.tally.arrays(), "statistics": self._statistics, "images": self._images}
+
+    def absorb(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.tally.absorb(arrays)
+        self._statistics += arrays["statistics"].reshape(self._statistics.shape)
+        self._images += arrays["images"]
+
+    def result(self, points: int = 0) -> MapResult:
+        sums = zip(self.spec.heads, torch.from_numpy(self._statistics), strict=True)
+        loss = np.mean([float(head.cost(own)) for head, own in sums]) / max(self._images[0], 1)
+        return replace(self.tally.result(points), loss=float(loss) if np.isfinite(loss) else None)
+
+
+def _in_network_frame(truths: list[NDArray[np.float32]], fitted: tuple[Fitted, ...]) -> Tensor:
+    """Padded for the heads' loss, which has no use for boxes without area."""
+    padded = np.zeros((len(truths), max(1, *map(len, truths)), 5), np.float32)
+    for rows, own, (_, (left, top, width, height)) in zip(padded, truths, fitted, strict=True):
+        own = own[(own[:, :4] > 0).all(1)]
+        rows[: len(own)] = own * (width, height, width, height, 1) + (left, top, 0, 0, 0)
+    return torch.from_numpy(padded)

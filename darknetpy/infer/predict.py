@@ -1,0 +1,106 @@
+"""From images to boxes: Darknet's resize, the forward pass, decoding and NMS."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darknetpy.layers.context import Context
+from darknetpy.model.network import Network
+from darknetpy.ops.resize import resize_image
+from darknetpy.ops.suppress import suppress
+
+NMS_LIMIT = 0.45
+
+
+class Fitted(NamedTuple):
+    """An image at the network's size."""
+
+    pixels: Tensor  # (height, width, channels)
+    frame: tuple[float, float, float, float]  # left, top, width, height of the image, as fractions
+
+
+class Found(NamedTuple):
+    """One image's boxes after NMS, in the order in which Darknet leaves them."""
+
+    boxes: NDArray[np.float32]  # centre x, centre y, width, height, as fractions of the image
+    objectness: NDArray[np.float32]
+    scores: NDArray[np.float32]  # (boxes, classes), zero where too low or suppressed
+
+
+class Predictor:
+    """Detects with a network's weights as they are when it is made."""
+
+    def __init__(self, network: Network, letter_box: bool = False) -> None:
+        self.network = network
+        self.head = network.spec.last_head
+        self.letter_box = letter_box or network.spec.net.letter_box
+        self.channels, self.height, self.width = network.spec.net.shape
+        self.context = Context(input_size=(self.width, self.height), seen=network.seen)
+        self.plan = network.for_inference()
+
+    def __call__(
+        self, images: Sequence[NDArray[np.uint8]], threshold: float, nms: float = NMS_LIMIT
+    ) -> list[Found]:
+        """Images are (height, width, channels), RGB or grey, of any sizes."""
+        fitted = [self.fit(image) for image in images]
+        return self.select(self.decode(self.forward(fitted), fitted, threshold), nms)
+
+    def fit(self, image: NDArray[np.uint8]) -> Fitted:
+        height, width = self.height, self.width
+        if self.letter_box:
+            down, across = image.shape[:2]
+            if width * down < height * across:
+                height = max(down * width // across, 1)
+            else:
+                width = max(across * height // down, 1)
+        left, top = (self.width - width) / 2, (self.height - height) / 2
+        source = torch.from_numpy(np.require(image, requirements="CW")).to(self.network.device)
+        # The image lies at the floored offset, yet Darknet maps boxes back with the exact one.
+        pixels = resize_image(source, self.height, self.width, [int(left), int(top), width, height])
+        frame = left / self.width, top / self.height, width / self.width, height / self.height
+        return Fitted(pixels, frame)
+
+    def forward(self, fitted: Sequence[Fitted]) -> list[Tensor]:
+        pixels = [one.pixels for one in fitted]
+        batch = pixels[0][None] if len(pixels) == 1 else torch.stack(pixels)
+        return self.plan(batch.permute(0, 3, 1, 2))
+
+    def decode(self, outputs: list[Tensor], fitted: Sequence[Fitted], threshold: float) -> Tensor:
+        """The rows of `ops.heads.head_decode`, head after head."""
+        frames = torch.tensor([one.frame for one in fitted], dtype=torch.float32)
+        frames = frames.to(self.network.device)
+        rows = [
+            head.decode(self.network.layers[head.index], self.context, x, frames, threshold)
+            for head, x in zip(self.network.spec.heads, outputs, strict=True)
+        ]
+        return rows[0] if len(rows) == 1 else torch.cat(rows, 1)
+
+    def select(self, rows: Tensor, nms: float = NMS_LIMIT) -> list[Found]:
+        """Suppress overlapping boxes, unless `nms` is 0, and bring the rest to the host."""
+        kept = suppress(rows, nms, self.head.nms_exponent) if nms else rows[..., 5:]
+        images, survivors = (kept.amax(-1) > 0).nonzero(as_tuple=True)
+        before = rows[images, survivors].cpu().numpy()
+        after = kept[images, survivors].cpu().numpy()
+        sound = np.isfinite(before).all(1)  # untrained weights overflow, which is no box
+        owners = images.cpu().numpy()
+        found = []
+        for image in range(len(rows)):
+            own = np.flatnonzero((owners == image) & sound)
+            order = own[_darknet_order(before[own, 5:])]
+            found.append(Found(before[order, :4], before[order, 4], after[order]))
+        return found
+
+
+def _darknet_order(scores: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Darknet's NMS sorts by each class in turn, so the last class decides first.
+
+    Scores are not negative, so their inverted big-endian bytes sort from high to low.
+    """
+    keys = np.ascontiguousarray(~scores.view(np.uint32)[:, ::-1], dtype=">u4")
+    return np.argsort(keys.view(f"S{4 * scores.shape[1]}")[:, 0], kind="stable")

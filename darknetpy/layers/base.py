@@ -1,0 +1,185 @@
+"""What every layer has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from darknetpy.formats.cfg import Section
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from darknetpy.layers.context import Context
+    from darknetpy.layers.net import Net
+
+INPUT = -1  # the source of the first layer
+
+ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "mish", "swish")
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def values(self) -> int:
+        return math.prod(self)
+
+    def __str__(self) -> str:
+        return f"{self.width:4d} x{self.height:4d} x{self.channels:4d}"
+
+
+class Array(NamedTuple):
+    """One array of a layer in the .weights file."""
+
+    name: str
+    shape: tuple[int, ...]
+    # Weights and parameters learn, and of the two only weights decay.
+    role: Literal["weight", "parameter", "statistic"]
+    initial: tuple[float, float] = (0.0, 0.0)  # the range of a uniform draw
+
+    @property
+    def values(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Control:
+    """The training keys that any layer may have."""
+
+    learning_rate: float = 1.0
+    stopbackward: int = 0
+    onlyforward: bool = False
+    train_only_bn: bool = False
+    dont_update: int = 0
+    burnin_update: int = 0
+    clip: float = 0.0
+    frozen: bool = False  # lies before a `stopbackward=1`
+
+    @classmethod
+    def parse(cls, section: Section) -> Control:
+        section.refuse("dontload", "dontloadscales")
+        return cls(
+            learning_rate=section.number("learning_rate", 1.0),
+            stopbackward=section.integer("stopbackward", 0, low=0),
+            onlyforward=section.flag("onlyforward"),
+            train_only_bn=section.flag("train_only_bn"),
+            dont_update=section.integer("dont_update", 0),
+            burnin_update=section.integer("burnin_update", 0),
+            clip=section.number("clip", 0.0, low=0),
+        )
+
+
+@dataclass(frozen=True)
+class Place:
+    """A section, and the network so far."""
+
+    section: Section
+    net: Net
+    earlier: Sequence[Layer]
+
+    @property
+    def previous(self) -> int:
+        return len(self.earlier) - 1
+
+    def references(self, key: str) -> tuple[int, ...]:
+        """The layers that a key names; negative numbers count back from this one."""
+        section, index = self.section, len(self.earlier)
+        if not (numbers := section.integers(key)):
+            raise section.error(key, f"[{section.name}] needs `{key}=`, such as {key}=-1")
+        for number in numbers:
+            if not -index <= number < index:
+                raise section.error(
+                    key,
+                    f"{key} names layer {number}, but only {index} layers come before this one: "
+                    "count them from 0, or back from -1",
+                )
+        return tuple(number % index for number in numbers)
+
+    def wiring(self, *sources: int) -> dict[str, Any]:
+        """The fields of Layer, for one that reads these layers (by default the previous one)."""
+        sources = sources or (self.previous,)
+        return {
+            "section": self.section,
+            "index": len(self.earlier),
+            "sources": sources,
+            "inputs": tuple(
+                self.net.shape if i == INPUT else self.earlier[i].shape for i in sources
+            ),
+            "control": Control.parse(self.section),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """A layer's description. It holds no tensor; `model.block.Block` holds those."""
+
+    draws_random_numbers: ClassVar[bool] = False
+
+    section: Section = field(compare=False, repr=False)
+    index: int
+    sources: tuple[int, ...]
+    inputs: tuple[Shape, ...]
+    control: Control
+    shape: Shape = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", self.output_shape())
+
+    @classmethod
+    def parse(cls, place: Place) -> Layer:
+        return cls(**place.wiring())
+
+    def output_shape(self) -> Shape:
+        """Raises an error that names the cfg line if the inputs do not suit the layer."""
+        return self.inputs[0]
+
+    def arrays(self) -> tuple[Array, ...]:
+        """In the order of the .weights file."""
+        return ()
+
+    def constants(self) -> dict[str, Tensor]:
+        """Tensors from the cfg, which follow the layer to its device."""
+        return {}
+
+    def flops(self) -> float:
+        """For one image, as Darknet counts them."""
+        return 0
+
+    def describe(self) -> str:
+        """The layer's row of Darknet's table."""
+        raise NotImplementedError
+
+    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+        """`block` has the arrays and constants as attributes, and `training`."""
+        raise NotImplementedError
+
+    def describe_change(self) -> str:
+        cost = f" {self.flops() / 1e9:5.3f} BF" if self.flops() else ""
+        return f"{self.inputs[0]} -> {self.shape}{cost}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective(Layer):
+    """A layer with a cost. Training starts its backward pass from a delta at the layer's input."""
+
+    def loss(
+        self, block: Any, context: Context, x: Tensor, truths: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The delta (minus the gradient, shaped like `x`) and `ops.head_twin.STATISTICS` sums.
+
+        The sums of two parts of a mini-batch must add up to those of the whole.
+        """
+        raise NotImplementedError
+
+    def cost(self, statistics: Tensor) -> Tensor:
+        """The loss that Darknet shows, from sums along the last axis."""
+        raise NotImplementedError
+
+    def report(self, statistics: Tensor, images: int) -> str:
+        """Darknet's console line about a mini-batch, if it has one."""
+        return ""

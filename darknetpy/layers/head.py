@@ -1,0 +1,145 @@
+"""What the detection heads share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from darknetpy.formats import limits
+from darknetpy.formats.cfg import Section
+from darknetpy.layers.base import INPUT, Objective, Place
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from darknetpy.layers.context import Context
+
+PLAIN_NMS = -1.0  # as `nms_exponent`: IoU with no distance term
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head(Objective):
+    """A layer that gives boxes. The last one of a network also steers augmentation and NMS."""
+
+    type_number: ClassVar[int]  # in Darknet's "Detection layer" line
+
+    classes: int
+    jitter: float
+    resize: float
+    random: float
+    max_boxes: int
+    nms_exponent: float = PLAIN_NMS
+
+    @staticmethod
+    def parse_common(place: Place, classes: int = 20) -> dict[str, Any]:
+        section = place.section
+        return {
+            **place.wiring(),
+            "classes": section.integer("classes", classes, low=1, high=limits.MAX_CHANNELS),
+            "jitter": section.number("jitter", 0.2, low=0, high=10),
+            "resize": section.number("resize", 1.0, low=0.01, high=100),
+            "random": section.number("random", 0.0, low=0, high=10),
+            "max_boxes": section.integer("max", 200, low=1, high=limits.MAX_BOXES),
+        }
+
+    def decode(
+        self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
+    ) -> Tensor:
+        """The rows of `ops.heads.head_decode`, from the layer's input."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnchorHead(Head):
+    """A head that predicts by cell and anchor, on the kernels of `ops.heads`."""
+
+    kernel: ClassVar[int]  # its place in ops.heads.HEADS
+    box_values: ClassVar[int] = 4
+
+    anchors: tuple[tuple[float, float], ...]
+    mask: tuple[int, ...]
+    delta_scale: float = 1.0
+    class_weights: tuple[float, ...] = ()
+
+    def options(self, context: Context) -> tuple[float, ...]:
+        raise NotImplementedError
+
+    def anchor_unit(self, context: Context, x: Tensor) -> tuple[int, int]:
+        """How many of the anchors' units span the image, across and down."""
+        return context.input_size
+
+    def check_filters(self, place: Place) -> None:
+        found, each = self.inputs[0].channels, self.classes + self.box_values + 1
+        if found == (needed := len(self.mask) * each):
+            return
+        reason = (
+            f"{needed} for classes={self.classes} on line {self.section.line_of('classes')}: "
+            f"{len(self.mask)} anchors x (classes + {self.box_values + 1})"
+        )
+        if self.sources[0] != INPUT and "filters" in (before := place.earlier[-1].section):
+            line = before.line_of("filters")
+            raise before.error("filters", f"filters={found} on line {line} should be {reason}")
+        raise self.section.error(None, f"the head gets {found} channels but needs {reason}")
+
+    def constants(self) -> dict[str, Tensor]:
+        import torch
+
+        return {
+            "anchors": torch.tensor(self.anchors, dtype=torch.float32),
+            "mask": torch.tensor(self.mask, dtype=torch.int32),
+            "class_weights": torch.tensor(self.class_weights or [1.0] * self.classes),
+        }
+
+    def loss(
+        self, block: Any, context: Context, x: Tensor, truths: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        from darknetpy.ops.heads import by_channel, by_prediction, head_loss
+
+        delta, statistics = head_loss(
+            by_prediction(x.detach(), len(self.mask)),
+            truths.float().contiguous(),
+            self._anchor_fractions(block, context, x),
+            block.mask,
+            block.class_weights.float(),
+            self.kernel,
+            [float(option) for option in self.options(context)],
+        )
+        return by_channel(delta if self.delta_scale == 1 else delta * self.delta_scale), statistics
+
+    def decode(
+        self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
+    ) -> Tensor:
+        from darknetpy.ops.heads import by_prediction, head_decode
+
+        return head_decode(
+            by_prediction(x.detach(), len(self.mask)),
+            frames,
+            self._anchor_fractions(block, context, x),
+            block.mask,
+            self.kernel,
+            [float(option) for option in self.options(context)],
+            threshold,
+        )
+
+    def _anchor_fractions(self, block: Any, context: Context, x: Tensor) -> Tensor:
+        import torch
+
+        across, down = self.anchor_unit(context, x)
+        widths, heights = block.anchors.float().unbind(1)
+        return torch.stack([widths / across, heights / down], 1)
+
+
+def parse_anchors(section: Section) -> tuple[tuple[float, float], ...]:
+    count = section.integer("num", 1, low=1, high=limits.MAX_CHANNELS)
+    sizes = section.numbers("anchors") or (0.5,) * (2 * count)
+    if len(sizes) < 2 * count:
+        raise section.error(
+            "anchors",
+            f"anchors has {len(sizes)} numbers, but num={count} needs {2 * count}: "
+            f"add anchors, or set num={len(sizes) // 2} and a mask to match",
+        )
+    if len(sizes) > 2 * count:
+        section.warn("anchors", f"only the first {count} anchors are used, since num={count}")
+    if min(sizes[: 2 * count]) < 0:
+        raise section.error("anchors", "anchors are widths and heights, and cannot be negative")
+    return tuple(zip(sizes[: 2 * count : 2], sizes[1 : 2 * count : 2], strict=True))

@@ -1,0 +1,97 @@
+"""[region]"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from darknetpy.layers.base import Place
+from darknetpy.layers.head import AnchorHead, parse_anchors
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from darknetpy.layers.context import Context
+
+WARM_UP_IMAGES = 12800  # until then every box is pulled towards its anchor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Region(AnchorHead):
+    type_number: ClassVar[int] = 27
+    kernel: ClassVar[int] = 1
+
+    softmax: bool
+    bias_match: bool
+    rescore: bool
+    classfix: int
+    focal_loss: bool
+    thresh: float
+    coord_scale: float
+    object_scale: float
+    noobject_scale: float
+    class_scale: float
+
+    @classmethod
+    def parse(cls, place: Place) -> Region:
+        section = place.section
+        anchors = parse_anchors(section)
+        section.refuse("coords", neutral=4)
+        for key in ("tree", "map"):
+            if key in section:
+                raise section.error(key, f"`{key}` in [region] is not supported")
+        section.accept("absolute", "log", "sqrt", "mask_scale")
+        head = cls(
+            **cls.parse_common(place),
+            anchors=anchors,
+            mask=tuple(range(len(anchors))),
+            # Darknet divides the rate by loss_scale, and this head does not multiply by it.
+            delta_scale=1 / place.net.loss_scale,
+            softmax=section.flag("softmax"),
+            bias_match=section.flag("bias_match"),
+            rescore=section.flag("rescore"),
+            classfix=section.integer("classfix", 0),
+            focal_loss=section.flag("focal_loss"),
+            thresh=section.number("thresh", 0.5),
+            coord_scale=section.number("coord_scale", 1.0),
+            object_scale=section.number("object_scale", 1.0),
+            noobject_scale=section.number("noobject_scale", 1.0),
+            class_scale=section.number("class_scale", 1.0),
+        )
+        head.check_filters(place)
+        return head
+
+    def describe(self) -> str:
+        return "detection"
+
+    def anchor_unit(self, context: Context, x: Tensor) -> tuple[int, int]:
+        return x.shape[3], x.shape[2]
+
+    def options(self, context: Context) -> tuple[float, ...]:
+        from darknetpy.ops.region import RegionOptions
+
+        from_cfg = (getattr(self, name) for name in RegionOptions._fields[:-1])
+        return (*from_cfg, context.seen < WARM_UP_IMAGES)
+
+    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+        from darknetpy.ops.heads import by_channel, by_prediction
+        from darknetpy.ops.region import region_output
+
+        return by_channel(region_output(by_prediction(inputs[0], len(self.mask)), self.softmax))
+
+    def cost(self, statistics: Tensor) -> Tensor:
+        from darknetpy.ops.region import RegionStatistics
+
+        return RegionStatistics(*statistics.unbind(-1)).squares
+
+    def report(self, statistics: Tensor, images: int) -> str:
+        from darknetpy.ops.region import RegionStatistics
+
+        sums = RegionStatistics(*statistics)
+        return (
+            f"Region Avg IOU: {sums.iou / sums.matches:f}, "
+            f"Class: {sums.class_score / sums.class_targets:f}, "
+            f"Obj: {sums.objectness / sums.matches:f}, "
+            f"No Obj: {sums.any_objectness / sums.predictions:f}, "
+            f"Avg Recall: {sums.recalled / sums.matches:f},  count: {sums.matches:.0f}"
+        )

@@ -1,0 +1,45 @@
+"""The torch module of one layer."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from darknetpy.layers.base import Layer
+from darknetpy.layers.context import Context
+
+_OUTSIDE_A_NETWORK = Context()
+
+
+class Block(nn.Module):
+    """Holds a layer's arrays, uninitialised at first, under their names."""
+
+    def __init__(self, spec: Layer) -> None:
+        super().__init__()
+        self.spec = spec
+        for array in spec.arrays():
+            # Channels last like the activations, so that no convolution has to reorder them.
+            layout = torch.channels_last if len(array.shape) == 4 else torch.contiguous_format
+            tensor = torch.empty(array.shape, dtype=torch.float32, memory_format=layout)
+            if array.role == "statistic":
+                self.register_buffer(array.name, tensor)
+            else:
+                self.register_parameter(array.name, nn.Parameter(tensor, not spec.control.frozen))
+        for name, tensor in spec.constants().items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def stored(self) -> list[Tensor]:
+        """The arrays in the order of the .weights file."""
+        return [getattr(self, array.name) for array in self.spec.arrays()]
+
+    @torch.no_grad()
+    def initialise(self, generator: torch.Generator | None = None) -> None:
+        for array, tensor in zip(self.spec.arrays(), self.stored(), strict=True):
+            low, high = array.initial
+            tensor.copy_(torch.rand(array.shape, generator=generator) * (high - low) + low)
+
+    def forward(self, *inputs: Tensor, context: Context = _OUTSIDE_A_NETWORK) -> Tensor:
+        return self.spec.forward(self, context, *inputs)
+
+    def extra_repr(self) -> str:
+        return " ".join(self.spec.describe().split())

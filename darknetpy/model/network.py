@@ -1,0 +1,153 @@
+"""A Darknet network as a torch module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from os import PathLike
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from darknetpy.formats.weights import Weights, count_layers, write_weights
+from darknetpy.layers.base import INPUT
+from darknetpy.layers.context import Context
+from darknetpy.layers.head import Head
+from darknetpy.model.block import Block
+from darknetpy.model.spec import NetworkSpec
+
+
+class Lesson(NamedTuple):
+    """What the layer with a cost makes of a mini-batch."""
+
+    x: Tensor  # its input
+    delta: Tensor  # minus the gradient for that input
+    statistics: Tensor
+
+
+class Network(nn.Module):
+    """Maps NCHW images, RGB from 0 to 1, to a list with each detection head's raw input.
+
+    For a classifier the list holds its output. `darknetpy.load` makes a Network.
+    """
+
+    def __init__(
+        self,
+        spec: NetworkSpec,
+        weights: Weights | None = None,
+        *,
+        backbone: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        """With `backbone`, the weights may end at a layer; the rest is initialised."""
+        super().__init__()
+        self.spec = spec
+        self.seen = weights.seen if weights else 0
+        sizes = spec.stored_values()
+        self.loaded_layers = count_layers(weights, sizes, spec.path, backbone) if weights else 0
+        self.layers = nn.ModuleList(Block(layer) for layer in spec.layers)
+        self.register_buffer("_device_marker", torch.empty(0), persistent=False)
+        self._last_reader = {i: layer.index for layer in spec.layers for i in layer.sources}
+        if weights:
+            self.fill(weights.values, self.loaded_layers)
+        for block in self.blocks[self.loaded_layers :]:
+            block.initialise(generator)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return cast("list[Block]", list(self.layers))
+
+    @property
+    def device(self) -> torch.device:
+        return cast(Tensor, self._device_marker).device
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.run(images, self.spec.outputs, self._context())
+
+    def loss(self, images: Tensor, truths: Tensor) -> Tensor:
+        """Darknet's loss per image, whose `backward()` gives Darknet's gradient per image.
+
+        For a detector, `truths` is (images, boxes, 5): centre x, centre y, width, height as
+        fractions, then the class, padded with zero rows.
+        """
+        lessons = self.lessons(images, truths, self._context())
+        costs = [
+            objective.cost(lesson.statistics)
+            for objective, lesson in zip(self.spec.objectives, lessons, strict=True)
+        ]
+        # The deltas are not the cost's derivative, so the value and the slope are joined by hand.
+        slope = torch.stack([-(lesson.x * lesson.delta).sum() for lesson in lessons]).sum()
+        return (torch.stack(costs).mean() + (slope - slope.detach())) / len(images)
+
+    def for_inference(self) -> Callable[[Tensor], list[Tensor]]:
+        """A faster `forward` in evaluation mode, for the weights as they are now."""
+        from darknetpy.infer.plan import make_plan
+
+        return make_plan(self)
+
+    def save_weights(self, path: str | PathLike[str]) -> None:
+        """Write a Darknet .weights file, atomically."""
+        write_weights(path, self.seen, self.stored_arrays())
+
+    def stored_arrays(self) -> Iterator[NDArray[np.float32]]:
+        for block in self.blocks:
+            for tensor in block.stored():
+                yield tensor.detach().float().cpu().contiguous().numpy()
+
+    @torch.no_grad()
+    def fill(self, values: NDArray[np.float32], layers: int | None = None) -> None:
+        """Set the first `layers` layers, or all, from the body of a .weights file."""
+        start = 0
+        for block in self.blocks[:layers]:
+            for tensor in block.stored():
+                stored = values[start : start + tensor.numel()]
+                tensor.copy_(torch.tensor(stored).view(tensor.shape))
+                start += tensor.numel()
+
+    def run(self, images: Tensor, wanted: Sequence[int], context: Context) -> list[Tensor]:
+        """The outputs of the layers `wanted`. All others are let go after their last use."""
+        context = context._replace(input_size=(images.shape[3], images.shape[2]))
+        learns_from = self._first_learning_layer(context.iteration) if self.training else 0
+        outputs = {INPUT: images.contiguous(memory_format=torch.channels_last)}
+        for layer, block in zip(self.spec.layers, self.layers, strict=True):
+            index = layer.index
+            if index in wanted or index in self._last_reader or not isinstance(layer, Head):
+                inputs = [outputs[source] for source in layer.sources]
+                if index < learns_from or layer.control.onlyforward:
+                    with torch.no_grad():
+                        outputs[index] = block(*inputs, context=context).detach()
+                else:
+                    outputs[index] = block(*inputs, context=context)
+            for source in layer.sources:
+                if self._last_reader[source] == index and source not in wanted:
+                    outputs.pop(source, None)
+        return [outputs[index] for index in wanted]
+
+    def lessons(self, images: Tensor, truths: Tensor, context: Context) -> list[Lesson]:
+        """A forward pass, and a lesson from each of `spec.objectives`."""
+        objectives = self.spec.objectives
+        context = context._replace(input_size=(images.shape[3], images.shape[2]))
+        inputs = self.run(images, [objective.sources[0] for objective in objectives], context)
+        learns_from = self._first_learning_layer(context.iteration)
+        lessons = []
+        for objective, x in zip(objectives, inputs, strict=True):
+            delta, statistics = objective.loss(self.layers[objective.index], context, x, truths)
+            if objective.control.onlyforward:
+                x, statistics = x.detach(), torch.zeros_like(statistics)
+            lessons.append(
+                Lesson(x.detach() if objective.index < learns_from else x, delta, statistics)
+            )
+        return lessons
+
+    def _context(self) -> Context:
+        return Context(iteration=self.seen // self.spec.net.batch, seen=self.seen)
+
+    def _first_learning_layer(self, iteration: int) -> int:
+        """The backward pass ends above the last layer whose `stopbackward` holds."""
+        first = 0
+        for layer in self.spec.layers:
+            if layer.control.stopbackward == 1 or layer.control.stopbackward > iteration:
+                first = layer.index + 1
+        return first

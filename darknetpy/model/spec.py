@@ -1,0 +1,128 @@
+"""A whole cfg, checked and measured without allocating anything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats import limits
+from darknetpy.formats.cfg import Section, read_cfg
+from darknetpy.layers.base import INPUT, Layer, Objective, Place
+from darknetpy.layers.head import Head
+from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING, Net
+from darknetpy.layers.table import parse_layer
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    path: Path
+    net_section: Section
+    net: Net
+    layers: tuple[Layer, ...]
+
+    @cached_property
+    def heads(self) -> tuple[Head, ...]:
+        return tuple(layer for layer in self.layers if isinstance(layer, Head))
+
+    @cached_property
+    def objectives(self) -> tuple[Objective, ...]:
+        return tuple(layer for layer in self.layers if isinstance(layer, Objective))
+
+    @cached_property
+    def outputs(self) -> tuple[int, ...]:
+        """The layers whose outputs are the network's: what each head reads, else the last."""
+        return tuple(head.sources[0] for head in self.heads) or (len(self.layers) - 1,)
+
+    @property
+    def last_head(self) -> Head:
+        """The head that decides classes, NMS and augmentation; an error if there is none."""
+        if not self.heads:
+            raise DarknetError(
+                "this is no detector: it has no [yolo] or [region] layer. "
+                "Use a detector's cfg, or the `classifier` commands",
+                self.path,
+            )
+        return self.heads[-1]
+
+    def stored_values(self) -> list[int]:
+        """For each layer, its count of floats in a .weights file."""
+        return [sum(array.values for array in layer.arrays()) for layer in self.layers]
+
+    def resized(self, width: int, height: int) -> NetworkSpec:
+        """The same network on another input size; an error if its layers do not allow that."""
+        shapes = {INPUT: self.net.shape._replace(width=width, height=height)}
+        layers = []
+        for layer in self.layers:
+            layers.append(replace(layer, inputs=tuple(shapes[i] for i in layer.sources)))
+            shapes[layer.index] = _within_limits(layers[-1]).shape
+        return replace(self, net=replace(self.net, shape=shapes[INPUT]), layers=tuple(layers))
+
+    def table(self) -> Iterator[str]:
+        """The lines of Darknet's layer table."""
+        yield "   layer   filters  size/strd(dil)      input                output"
+        for layer in self.layers:
+            yield f"{layer.index:4d} {layer.describe()}"
+        yield f"Total BFLOPS {sum(layer.flops() for layer in self.layers) / 1e9:5.3f} "
+
+
+def read_spec(path: str | PathLike[str], overrides: Mapping[str, str] | None = None) -> NetworkSpec:
+    """`overrides` replaces keys of [net]."""
+    first, *sections = read_cfg(path, overrides)
+    net = Net.parse(first)
+    first.accept(*UNSUPPORTED_IN_TRAINING)
+    first.refuse("time_steps", neutral=1)
+    first.warn_unread()
+    if not 0 < len(sections) <= limits.MAX_LAYERS:
+        raise first.error(
+            None, f"a cfg needs 1 to {limits.MAX_LAYERS} layers after [net], not {len(sections)}"
+        )
+    layers: list[Layer] = []
+    stored = 0
+    for section in sections:
+        layers.append(_within_limits(parse_layer(Place(section, net, layers))))
+        stored += sum(array.values for array in layers[-1].arrays())
+        if stored > limits.MAX_PARAMETERS:
+            raise section.error(
+                "filters",
+                f"with this layer the network has {stored:,} parameters, over the limit of "
+                f"{limits.MAX_PARAMETERS:,}: lower its filters or size",
+            )
+    spec = NetworkSpec(Path(path), first, net, _spread_freezing(layers))
+    _check_classes_agree(spec.heads)
+    return spec
+
+
+def _within_limits(layer: Layer) -> Layer:
+    values = max(shape.values for shape in (layer.shape, *layer.inputs))
+    if values > limits.MAX_TENSOR_VALUES:
+        raise layer.section.error(
+            None,
+            f"this layer needs {values:,} values for one image, over the limit of "
+            f"{limits.MAX_TENSOR_VALUES:,}: lower its filters, or the width and height",
+        )
+    return layer
+
+
+def _spread_freezing(layers: list[Layer]) -> tuple[Layer, ...]:
+    """`stopbackward=1` reaches the layers before its own; `train_only_bn` includes its own."""
+    frozen = max((one.index for one in layers if one.control.stopbackward == 1), default=0)
+    fixed = max((one.index for one in layers if one.control.train_only_bn), default=-1)
+    return tuple(
+        replace(one, control=replace(one.control, frozen=i < frozen, train_only_bn=i <= fixed))
+        for i, one in enumerate(layers)
+    )
+
+
+def _check_classes_agree(heads: tuple[Head, ...]) -> None:
+    for head in heads[:-1]:
+        if head.classes != heads[-1].classes:
+            raise head.section.error(
+                "classes",
+                f"classes={head.classes} differs from classes={heads[-1].classes} on line "
+                f"{heads[-1].section.line_of('classes')}: set classes, and the filters before "
+                "it, alike in every head",
+            )
