@@ -11,9 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknetpy.data.dataset import DetectionSet
+from darknetpy.data.dataset import DetectionSet, load_validation_set
+from darknetpy.errors import DarknetError
 from darknetpy.evaluate.average_precision import MapResult, MapTally
 from darknetpy.evaluate.batches import in_shrinking_batches, read_ahead
+from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.predict import Fitted, Found, Predictor
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.head_twin import STATISTICS
@@ -99,3 +101,17 @@ def _in_network_frame(truths: list[NDArray[np.float32]], fitted: tuple[Fitted, .
         own = own[(own[:, :4] > 0).all(1)]
         rows[: len(own)] = own * (width, height, width, height, 1) + (left, top, 0, 0, 0)
     return torch.from_numpy(padded)
+
+
+def load_difficult(data: DataFile, validation: DetectionSet, classes: int) -> DetectionSet | None:
+    """The boxes that may be found or missed without penalty, if the .data file lists any."""
+    if "difficult" not in data:
+        return None
+    difficult = load_validation_set(data.file("difficult"), classes, images_needed=False)
+    if len(difficult) != len(validation):
+        raise DarknetError(
+            f"this list has {len(difficult)} lines and {validation.list_path} has "
+            f"{len(validation)}: `difficult` must match `valid` line for line",
+            difficult.list_path,
+        )
+    return difficult

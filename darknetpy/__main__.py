@@ -1,0 +1,5 @@
+import sys
+
+from darknetpy.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,60 @@
+"""The `darknetpy` command: runs a handler, and turns every fault into one message."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from darknetpy.cli import messages
+from darknetpy.cli.arguments import UsageError, parse
+from darknetpy.cli.usage import help_text
+from darknetpy.errors import DarknetError, located
+
+_HELP = {"-h", "-help", "--help"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or _HELP.intersection(words) or words[0] == "help":
+        print(help_text([word for word in words if word != "help"]))
+        return 0
+    if words in (["version"], ["--version"], ["-version"]):
+        from importlib.metadata import version
+
+        print(f"darknetpy {version('darknetpy-torch')}")
+        return 0
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name must not crash a narrow terminal
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        with messages.on_stderr():
+            return _run(words)
+    except DarknetError as error:
+        messages.say(f"error: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt as stop:
+        messages.say(str(stop) or "Interrupted.")
+        return getattr(stop, "exit_status", 130)
+    except BrokenPipeError:  # as after `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        messages.say(f"error: {located(error.strerror or str(error), error.filename)}")
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        from darknetpy.evaluate.batches import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        messages.say("error: out of memory: lower the cfg's width and height, or free some")
+        return 1
+
+
+def _run(words: list[str]) -> int:
+    arguments = parse(words)
+    module, function = arguments.command.handler.split(":")
+    handler = getattr(importlib.import_module(f"darknetpy.cli.{module}"), function)
+    return handler(arguments) or 0

@@ -1,0 +1,56 @@
+"""Warnings and errors on the terminal."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from darknetpy.formats.printable import printable
+
+_package_logger = logging.getLogger("darknetpy")
+
+
+def say(text: str) -> None:
+    """Messages quote users' files, whose control characters must not reach the terminal."""
+    with suppress(OSError):
+        print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+class _Handler(logging.Handler):
+    held: list[str] | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if self.held is None:
+            say(text)
+        else:
+            self.held.append(text)
+
+
+_handler = _Handler()
+
+
+@contextmanager
+def on_stderr() -> Iterator[None]:
+    level = _package_logger.level
+    _package_logger.addHandler(_handler)
+    _package_logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        _package_logger.removeHandler(_handler)
+        _package_logger.setLevel(level)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """Let what the block prints come before its warnings."""
+    held = _handler.held = []
+    try:
+        yield
+    finally:
+        _handler.held = None
+        for text in held:
+            say(text)

@@ -1,0 +1,46 @@
+"""How the commands that run a network get it. Files are checked before torch is imported."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from typing import TYPE_CHECKING
+
+from darknetpy.cli.arguments import Arguments
+from darknetpy.formats.printable import printable
+from darknetpy.formats.weights import count_layers, read_weights
+from darknetpy.model.spec import NetworkSpec, read_spec
+
+if TYPE_CHECKING:
+    from darknetpy.model.network import Network
+
+logger = logging.getLogger(__name__)
+
+
+def read_cfg_argument(arguments: Arguments) -> NetworkSpec:
+    return read_spec(arguments["cfg"], arguments.overrides)
+
+
+def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
+    """In evaluation mode, on the device asked for, which the first line of output names."""
+    weights = read_weights(path) if (path := arguments.get("weights")) else None
+    if weights:
+        count_layers(weights, spec.stored_values(), spec.path, partial=False)
+    else:
+        logger.warning("No weights are given, so the network is untrained.")
+    from darknetpy.model.devices import choose_device
+    from darknetpy.model.network import Network
+
+    device, why = choose_device(next(iter(arguments.devices), None))
+    print(f"Running on {why}.", flush=True)
+    print(*spec.table(), sep="\n", file=sys.stderr)
+    network = Network(spec, weights).to(device).eval()
+    if weights:
+        print(f"Loading weights from {printable(str(path))}...", file=sys.stderr)
+        print(f"Done! Loaded {len(spec.layers)} layers from weights-file ", file=sys.stderr)
+    return network
+
+
+def print_heads(spec: NetworkSpec) -> None:
+    for head in spec.heads:
+        print(f" Detection layer: {head.index} - type = {head.type_number} ")

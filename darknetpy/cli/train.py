@@ -1,0 +1,26 @@
+"""`detector train`"""
+
+from __future__ import annotations
+
+from dataclasses import fields
+
+from darknetpy.cli.arguments import Arguments, UsageError
+from darknetpy.train.console import ConsoleSink
+from darknetpy.train.launch import launch
+from darknetpy.train.options import TrainOptions
+
+
+def train(arguments: Arguments) -> None:
+    launch(train_options(arguments), [ConsoleSink()])
+
+
+def train_options(arguments: Arguments) -> TrainOptions:
+    given = {name.lower(): value for name, value in arguments.values.items()}
+    given.update(
+        task=arguments.command.name.split()[0],
+        gpus=arguments.devices,
+        overrides=arguments.overrides,
+    )
+    if given.get("sync") == "exact" and "sync_every" in given:
+        raise UsageError("-sync exact exchanges gradients at every step: leave out -sync_every")
+    return TrainOptions(**{f.name: given[f.name] for f in fields(TrainOptions) if f.name in given})

@@ -1,0 +1,1 @@
+"""Training. `launch` supervises one `rank` process per device, each of which runs `loop`."""

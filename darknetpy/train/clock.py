@@ -1,0 +1,51 @@
+"""One counter, the images that all replicas have consumed, and the milestones that it crosses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Clock:
+    seen: int
+    batch: int
+    max_batches: int
+    stride: int = 1  # the cfg batches in one step of all replicas
+    sync_every: int = 1  # the steps in a round
+
+    @property
+    def iteration(self) -> int:
+        return self.seen // self.batch
+
+    @property
+    def finished(self) -> bool:
+        return self.iteration >= self.max_batches
+
+    @property
+    def steps_left(self) -> int:
+        return max(-((self.iteration - self.max_batches) // self.stride), 0)
+
+    @property
+    def steps_in_round(self) -> int:
+        return min(self.sync_every, self.steps_left)
+
+    def advance(self) -> Clock:
+        return replace(self, seen=self.seen + self.stride * self.batch)
+
+
+@dataclass(frozen=True)
+class Milestones:
+    """The iterations first, first + every, and so on, up to `last`."""
+
+    first: int
+    every: int
+    last: int
+
+    def crossed(self, before: int, after: int) -> range:
+        """Those in (before, after]. Several replicas step over iterations, so `%` will not do."""
+        passed = max((before - self.first) // self.every + 1, 0)
+        return range(self.first + passed * self.every, min(after, self.last) + 1, self.every)
+
+    def next_after(self, iteration: int) -> int:
+        """The next one, or else `last`."""
+        return next(iter(self.crossed(iteration, self.last)), self.last)

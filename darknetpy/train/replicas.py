@@ -1,0 +1,170 @@
+"""The processes of a run, and all that passes between them. Nothing is pickled."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+from torch import Tensor
+
+Arrays = Mapping[str, NDArray[Any]]
+
+_JOIN_TIMEOUT = timedelta(minutes=10)
+# Builds and data checks may take any time; hangs are the launcher's watchdog's to end.
+_NO_TIMEOUT = timedelta(days=20)
+
+
+class PeerLost(Exception):
+    """Another replica went away. Its own failure is the cause to report."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One process's place in a run."""
+
+    rank: int = 0
+    count: int = 1
+    local_count: int = 1  # of those, on this machine
+    device: str | None = None
+    store: str | None = None  # the file through which local ranks meet; torchrun has its own way
+
+
+class Replicas:
+    def __init__(self, seat: Seat) -> None:
+        self.rank, self.count, self.local_count = seat.rank, seat.count, seat.local_count
+        self.leads = seat.rank == 0
+        self.backend = "Gloo"
+        self._gpu_group: Any = None
+        if self.count == 1:
+            return
+        _choose_interface(seat)
+        store = dist.FileStore(seat.store, seat.count) if seat.store else None
+        with _talking():
+            dist.init_process_group(
+                "gloo", store=store, rank=seat.rank, world_size=seat.count, timeout=_JOIN_TIMEOUT
+            )
+            self._group: Any = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
+
+    def connect_devices(self, device: torch.device) -> None:
+        """Let tensors on GPUs travel by NCCL, if each replica has a card of its own."""
+        usable = self.count > 1 and device.type == "cuda" and dist.is_nccl_available()
+        cards = self.exchange(str(torch.cuda.get_device_properties(device).uuid) if usable else "")
+        if all(cards) and len(set(cards)) == self.count:
+            with suppress(OSError):  # containers often have too little shared memory for NCCL
+                if shutil.disk_usage("/dev/shm").free < 1 << 30:
+                    os.environ.setdefault("NCCL_SHM_DISABLE", "1")
+            with _talking():
+                self._gpu_group = dist.new_group(backend="nccl", timeout=_NO_TIMEOUT)
+            self.backend = "NCCL"
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        """Replace a contiguous tensor by its sum over the replicas."""
+        if self.count > 1:
+            self._collective(dist.all_reduce, tensor)
+        return tensor
+
+    def average(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            self.add_up(tensor).div_(self.count)
+
+    def copy_from_leader(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            self._collective(dist.broadcast, tensor, src=0)
+
+    def any(self, flag: bool) -> bool:
+        return bool(self.add_up(torch.tensor([int(flag)])))
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Every replica's value, which must suit JSON, on every replica."""
+        values = [_from_json(one) for one in self.gather(_to_json(value))]
+        return _from_json(self.scatter([_to_json(values)] * self.count))
+
+    def gather(self, arrays: Arrays) -> list[Arrays]:
+        """Every replica's arrays on the leader, and nothing on the others."""
+        if not self.leads:
+            self._send(arrays, 0)
+            return []
+        return [arrays, *map(self._receive, range(1, self.count))]
+
+    def scatter(self, shares: Sequence[Arrays]) -> Arrays:
+        """This replica's entry of the leader's `shares`."""
+        if not self.leads:
+            return self._receive(0)
+        for rank in range(1, self.count):
+            self._send(shares[rank], rank)
+        return shares[0]
+
+    def share_of(self, count: int) -> range:
+        """This replica's run of `count` items. The runs differ by one item at most."""
+        return range(count * self.rank // self.count, count * (self.rank + 1) // self.count)
+
+    def _collective(self, operation: Any, tensor: Tensor, **arguments: Any) -> None:
+        if tensor.is_cuda and self._gpu_group is not None:
+            operation(tensor, group=self._gpu_group, **arguments)
+            return
+        staged = tensor.cpu()
+        with _talking():
+            operation(staged, group=self._group, **arguments)
+        if staged is not tensor:
+            tensor.copy_(staged)
+
+    def _send(self, arrays: Arrays, rank: int) -> None:
+        packed = io.BytesIO()
+        np.savez(packed, **arrays)  # type: ignore[arg-type]
+        payload = torch.frombuffer(packed.getbuffer(), dtype=torch.uint8)
+        with _talking():
+            dist.send(torch.tensor([len(payload)]), rank, self._group)
+            dist.send(payload, rank, self._group)
+
+    def _receive(self, rank: int) -> Arrays:
+        length = torch.tensor([0])
+        with _talking():
+            dist.recv(length, rank, self._group)
+        payload = torch.empty(int(length), dtype=torch.uint8)
+        with _talking():
+            dist.recv(payload, rank, self._group)
+        return dict(np.load(io.BytesIO(payload.numpy().data), allow_pickle=False))
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PeerLost(str(error).partition("\n")[0]) from error
+
+
+def _to_json(value: Any) -> Arrays:
+    return {"json": np.frombuffer(json.dumps(value).encode(), np.uint8)}
+
+
+def _from_json(arrays: Arrays) -> Any:
+    return json.loads(arrays["json"].tobytes())
+
+
+def _choose_interface(seat: Seat) -> None:
+    """Left alone, Gloo listens on whatever the host's name resolves to."""
+    if seat.local_count == seat.count:
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+        return
+    with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((os.environ["MASTER_ADDR"], 9))  # sends nothing; only picks the route
+        own = probe.getsockname()[0]
+        for name, addresses in psutil.net_if_addrs().items():
+            if not own.startswith("127.") and any(one.address == own for one in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

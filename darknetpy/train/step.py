@@ -1,0 +1,115 @@
+"""One step of one replica: its mini-batches forward and backward, then the update."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from darknetpy.data.randomness import Purpose, torch_seed
+from darknetpy.data.stream import Batch
+from darknetpy.layers.context import Context
+from darknetpy.model.network import Network
+from darknetpy.ops.batch_norm import ROLLING_RATE
+from darknetpy.ops.head_twin import STATISTICS
+from darknetpy.train.clock import Clock
+from darknetpy.train.division import Division, Part
+from darknetpy.train.optimiser import Optimiser
+from darknetpy.train.replicas import Replicas
+
+
+class SplitMiniBatch(NamedTuple):
+    images: int
+    first: int
+    replicas: Replicas
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        return self.replicas.add_up(tensor.clone())
+
+
+def learn(network: Network, images: Tensor, truths: Tensor, context: Context) -> Tensor:
+    """Add a mini-batch's gradient to the parameters'; return each objective's statistics.
+
+    `images` is uint8 (images, height, width, channels), on the network's device.
+    """
+    lessons = network.lessons(images.permute(0, 3, 1, 2) / 255, truths, context)
+    taught = [lesson for lesson in lessons if lesson.x.requires_grad]
+    if taught:
+        gradients = [lesson.delta.neg_().to(lesson.x.dtype) for lesson in taught]
+        torch.autograd.backward([lesson.x for lesson in taught], gradients)
+    return torch.stack([lesson.statistics for lesson in lessons])
+
+
+class Step:
+    def __init__(
+        self,
+        network: Network,
+        optimiser: Optimiser,
+        division: Division,
+        replicas: Replicas,
+        seed: int,
+        beat: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.network, self.optimiser, self.flat = network, optimiser, optimiser.flat
+        self.division, self.replicas, self.seed, self.beat = division, replicas, seed, beat
+        self.parts = division.parts()
+        self._draws = any(layer.draws_random_numbers for layer in network.spec.layers)
+
+    def __call__(self, batch: Batch, before: Clock, rate: float) -> Tensor:
+        """Returns (mini-batches of all replicas, objectives, sums), with this one's filled in."""
+        network, after = self.network, before.advance()
+        shape = self.division.mini_batches, len(network.spec.objectives), STATISTICS
+        statistics = torch.zeros(shape, device=network.device)
+        images, truths = (tensor.to(network.device, non_blocking=True) for tensor in batch)
+        shares = self.division.exact and self.replicas.count > 1
+        with self.optimiser.moving_average(before.iteration, after.iteration):
+            rolling = self.flat.values[self.flat.statistics].clone() if shares else None
+            start = 0
+            for part in self.parts:
+                own = slice(start, start := start + part.count)
+                context = self._prepare(part, before)
+                statistics[part.mini_batch] = learn(network, images[own], truths[own], context)
+                self.beat()
+            if rolling is not None:
+                self._add_up_shares(rolling)
+            self.optimiser.update(rate, after.iteration)
+        network.seen = after.seen
+        return statistics
+
+    def rehearse(self, batch: Batch) -> None:
+        """Use the memory of this replica's largest mini-batch, and change nothing."""
+        count = max((part.count for part in self.parts), default=1)
+        rolling = self.flat.values[self.flat.statistics]
+        kept = rolling.clone()
+        try:
+            images, truths = (tensor.to(self.network.device) for tensor in batch)
+            # The end of the run, when a timed `stopbackward` holds no layer back.
+            context = Context(iteration=self.division.net.schedule.max_batches)
+            learn(self.network, images[:count], truths[:count], context)
+        finally:
+            rolling.copy_(kept)
+            self.flat.gradient.zero_()
+
+    def _prepare(self, part: Part, before: Clock) -> Context:
+        size = self.division.net.mini_batch
+        start = before.seen + part.mini_batch * size
+        if self._draws:
+            torch.manual_seed(torch_seed(self.seed, Purpose.DROPOUT, start))
+        split = self.division.splits_mini_batches
+        shared = SplitMiniBatch(size, part.first, self.replicas) if split else None
+        return Context(iteration=before.iteration, seen=start + size, shared=shared)
+
+    def _add_up_shares(self, rolling_before: Tensor) -> None:
+        """Leave every replica with the gradient and statistics that one device would have."""
+        flat = self.flat
+        if self.division.splits_mini_batches:  # the statistics are equal already
+            self.replicas.add_up(flat.gradient[flat.learning])
+            return
+        # One device would fade this replica's change once for each mini-batch after its last.
+        later = self.division.mini_batches - 1 - self.parts[-1].mini_batch if self.parts else 0
+        rolling, change = flat.values[flat.statistics], flat.gradient[flat.statistics]
+        torch.sub(rolling, rolling_before, out=change).mul_((1 - ROLLING_RATE) ** later)
+        self.replicas.add_up(flat.gradient)
+        torch.add(rolling_before, change, out=rolling)

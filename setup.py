@@ -1,0 +1,78 @@
+"""Packaging. The kernels are compiled here if torch can be seen, and else at first use."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import importlib.util
+import sys
+from pathlib import Path
+
+from setuptools import Distribution, find_namespace_packages, find_packages, setup
+from setuptools.command.build_py import build_py
+
+ROOT = Path(__file__).resolve().parent
+BUILDS_AHEAD = all(importlib.util.find_spec(name) for name in ("torch", "ninja", "pybind11"))
+
+
+def opencv_requirement() -> str:
+    """OpenCV's packages all install `cv2` and break each other, so one that is there stays."""
+    for name in (
+        "opencv-python-headless",
+        "opencv-contrib-python",
+        "opencv-contrib-python-headless",
+    ):
+        try:
+            importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+        return name
+    return "opencv-python"
+
+
+class BuildWithKernels(build_py):
+    def run(self) -> None:
+        super().run()
+        if not BUILDS_AHEAD or self.editable_mode:
+            return
+        sys.path.insert(0, str(ROOT))
+        from darknetpy.ops import build, recipes
+
+        folder = Path(self.build_lib, "darknetpy", build.PREBUILT).resolve()
+        folder.mkdir(exist_ok=True)
+        try:
+            build.build(recipes.CPU, folder / recipes.CPU.file_name())
+        except build.BuildError as error:
+            self.warn(f"The kernels will be compiled at first use instead, because {error}.")
+
+
+class MaybeBinary(Distribution):
+    def has_ext_modules(self) -> bool:
+        return BUILDS_AHEAD
+
+
+SHIPPED = ("csrc", "cfg")  # top-level folders that are installed inside the package
+
+setup(
+    packages=[
+        *find_packages(include=["darknetpy*"]),
+        *(
+            f"darknetpy.{name}"
+            for name in find_namespace_packages(include=[f"{s}*" for s in SHIPPED])
+        ),
+    ],
+    package_dir={f"darknetpy.{name}": name for name in SHIPPED},
+    package_data={"": ["*.h", "*.cpp", "*.cu", "*.cuh", "*.cfg", "*.names", "py.typed"]},
+    install_requires=[
+        "torch>=2.11",
+        "numpy>=1.23",
+        f"{opencv_requirement()}>=4.6",
+        "pybind11>=2.12",
+        "ninja>=1.11",
+        "setuptools",  # torch's extension builder imports it
+        "filelock",
+        "psutil",
+        "tqdm",
+    ],
+    cmdclass={"build_py": BuildWithKernels},
+    distclass=MaybeBinary,
+)
