@@ -1,0 +1,1 @@
+"""Images, data sets, their checks and augmentation."""

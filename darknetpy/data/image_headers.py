@@ -1,0 +1,92 @@
+"""What an image file's first and last bytes tell, without decoding it."""
+
+from __future__ import annotations
+
+import struct
+import warnings
+from typing import BinaryIO, NamedTuple
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import StrPath, refuse_foreign
+from darknetpy.formats.limits import MAX_IMAGE_PIXELS
+
+JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SCAN_MARKER = 0xDA
+_MOST_SEGMENTS = 100_000
+
+
+class Header(NamedTuple):
+    """`ends_well` is false where only decoding can tell whether the file is whole."""
+
+    ends_well: bool
+    jpeg_scan: int | None = None  # Where a JPEG's picture data begin.
+
+
+def read_header(file: BinaryIO, size: int, path: StrPath) -> Header:
+    """Refuse an image that is empty, of another kind or past the limit on pixels."""
+    head = file.read(32)
+    if not head:
+        raise DarknetError("the image file is empty. Copy it again.", path)
+    if head.startswith(JPEG_START):
+        scan = _walk_jpeg(file, path)
+        return Header(_ends_with(file, size, JPEG_END), scan)
+    if head.startswith(_PNG_START) and len(head) == 32:
+        _check_pixels(*struct.unpack_from(">II", head, 16), path=path)
+        return Header(_ends_with(file, size, _PNG_END))
+    refuse_foreign(head, path, "image")
+    return Header(_other_format_is_whole(file, head, size, path))
+
+
+def _ends_with(file: BinaryIO, size: int, ending: bytes) -> bool:
+    file.seek(max(0, size - len(ending)))
+    return file.read() == ending
+
+
+def _check_pixels(width: int, height: int, path: StrPath) -> None:
+    if width * height > MAX_IMAGE_PIXELS:
+        raise DarknetError(
+            f"the image is too large: {width} x {height} pixels, and the limit is "
+            f"{MAX_IMAGE_PIXELS:,}. Scale it down or cut it into tiles.",
+            path,
+        )
+
+
+def _walk_jpeg(file: BinaryIO, path: StrPath) -> int:
+    """Follow the segments, so that a thumbnail's markers are not taken for the picture's."""
+    position = 2
+    for _ in range(_MOST_SEGMENTS):
+        file.seek(position)
+        segment = file.read(9)
+        if len(segment) < 9:
+            break
+        lead, marker, length, _, height, width = struct.unpack(">BBHBHH", segment)
+        if lead != 0xFF or marker in (0x00, 0x01, 0xFF) or 0xD0 <= marker <= 0xD8:
+            position += 1  # Padding, which decoders pass over.
+            continue
+        if marker == _SCAN_MARKER:
+            return position
+        if marker in _FRAME_MARKERS:
+            _check_pixels(width, height, path)
+        position += 2 + length
+    raise DarknetError("the image is truncated or damaged in its header. Copy it again.", path)
+
+
+def _other_format_is_whole(file: BinaryIO, head: bytes, size: int, path: StrPath) -> bool:
+    from PIL import Image  # Only the rarer formats pay for this import.
+
+    file.seek(0)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            width, height = Image.open(file).size
+    except Image.DecompressionBombError as error:
+        # Pillow's own limit is below ours, and its message is the only place that has the count.
+        width, height = int(str(error).partition("(")[2].split()[0]), 1
+    except Exception:  # Its readers raise many kinds, and OpenCV may know a format that it doesn't.
+        return False
+    _check_pixels(width, height, path)
+    if head.startswith(b"RIFF"):
+        return int.from_bytes(head[4:8], "little") + 8 <= size
+    return head.startswith(b"BM") and int.from_bytes(head[2:6], "little") == size

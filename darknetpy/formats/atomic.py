@@ -1,0 +1,73 @@
+"""Writing a file so that a crash or a full disk leaves the old one whole."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import StrPath
+
+_TEMPORARY = re.compile(r"\.(.*)\.tmp([0-9]{1,9})-[0-9a-f]{8}", re.DOTALL)
+
+
+@contextmanager
+def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
+    """Give a binary file that takes the place of `path` only if the block ends well."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # Such as /dev/stdout, which a rename would destroy.
+            with open(path, "wb") as stream:
+                yield stream
+        else:
+            with _replacing(Path(os.path.realpath(path))) as file:
+                yield file
+    except OSError as error:
+        missing = isinstance(error, FileNotFoundError)
+        cause = "its folder does not exist" if missing else error.strerror or error
+        raise DarknetError(f"cannot write the file: {cause}.", path) from error
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
+    name = os.fsdecode(os.fsencode(target.name)[:220])  # The whole must fit in 255 bytes.
+    temporary = target.with_name(f".{name}.tmp{os.getpid()}-{secrets.token_hex(4)}")
+    try:
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(OSError):
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def remove_leftovers(folder: StrPath, prefix: str) -> None:
+    """Remove what killed writers left of files whose names begin with `prefix`."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            match = _TEMPORARY.fullmatch(name)
+            if match and match[1].startswith(prefix) and not _is_running(int(match[2])):
+                with suppress(OSError):
+                    os.unlink(os.path.join(folder, name))
+
+
+def _is_running(pid: int) -> bool:
+    if os.name != "posix":
+        return False  # There, a file that is still open cannot be removed anyway.
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

@@ -1,0 +1,100 @@
+"""The .data file, which names a project's lists, class names and output folders."""
+
+from __future__ import annotations
+
+import logging
+import os
+from pathlib import Path
+
+from darknetpy.errors import DarknetError, located
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.paths import PathFinder, is_foreign, plain_spelling
+from darknetpy.formats.printable import excerpt
+from darknetpy.formats.section import Section, is_comment
+from darknetpy.formats.text import read_text
+
+log = logging.getLogger(__name__)
+
+_LIST_KEYS = ("train", "valid", "test", "difficult")
+_OTHER_KEYS = (
+    *("classes", "names", "labels", "backup", "results", "eval", "map", "top", "leaves"),
+    *("saveweights", "savelast"),
+)
+
+
+class DataFile:
+    """The keys of a .data file, with its paths resolved."""
+
+    def __init__(self, path: Path, keys: Section, finder: PathFinder) -> None:
+        self.path = path
+        self._keys = keys
+        self._finder = finder
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def integer(self, key: str, default: int, low: int | None = None) -> int:
+        return self._keys.integer(key, default, low)
+
+    def text(self, key: str, default: str | None = None) -> str | None:
+        return self._keys.text(key, default)
+
+    def error(self, key: str, message: str) -> DarknetError:
+        """An error that points at the key's line."""
+        return self._keys.error(key, message)
+
+    def warn(self, key: str, message: str) -> None:
+        self._keys.warn(key, message)
+
+    def file(self, key: str, default: str | None = None) -> Path:
+        """The existing input that a key names. A folder of images may stand for a list."""
+        written = self._keys.written(key)
+        meant = written or default
+        found = self._finder.find(meant) if meant else None
+        if written and not found and key in _LIST_KEYS:
+            found = self._finder.find(written, os.path.isdir)
+        if found:
+            return Path(found)
+        if written is None:
+            raise DarknetError(f"the key '{key}' is missing. Add a line '{key} = PATH'.", self.path)
+        shown = excerpt(self.text(key) or written, 300)
+        raise self.error(key, f"{key} = {shown} does not exist. {self._finder.remedy(written)}")
+
+    def folder(self, key: str, default: str) -> Path:
+        """An output folder: in the working directory, unless it exists only beside this file."""
+        path = plain_spelling(self._keys.written(key) or default)
+        if is_foreign(path):
+            raise self.error(
+                key, f"{key} = {excerpt(path, 300)} is on a Windows drive. Name a folder here."
+            )
+        beside = self.path.parent / path
+        return beside if not os.path.isdir(path) and os.path.isdir(beside) else Path(path)
+
+    def valid_list(self) -> Path:
+        """The list to score on: `valid`, or else `train` with a warning."""
+        if "valid" in self or "train" not in self:
+            return self.file("valid", "data/train.txt")
+        message = "there is no 'valid' key, so scores come from the training list and are too high."
+        log.warning("%s", located(message, self.path))
+        return self.file("train")
+
+
+def read_data(path: StrPath) -> DataFile:
+    text = read_text(path, ".data file")
+    keys = Section("", path, None)
+    for number, line in enumerate(text.lines, 1):
+        line = line.strip()
+        if line.lower().startswith(("[net]", "[network]")):
+            raise DarknetError(
+                "this is a cfg, not a .data file. Check the order of the arguments.", path, number
+            )
+        if not is_comment(line):
+            keys.add_line(line, number)
+    if not any([key in keys for key in _LIST_KEYS + _OTHER_KEYS]):  # noqa: C419 (asks for each)
+        raise DarknetError(
+            "the .data file is empty or of another kind: it needs lines such as "
+            "'train = train.txt' and 'names = obj.names'.",
+            path,
+        )
+    keys.warn_unread()
+    return DataFile(Path(path), keys, PathFinder(path, text.code_page))

@@ -1,0 +1,79 @@
+"""Lists of images, one path on each line."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.limits import MAX_LIST_BYTES, MAX_LIST_IMAGES
+from darknetpy.formats.paths import PathFinder, plain_spelling
+from darknetpy.formats.text import read_text
+
+IMAGE_SUFFIXES = frozenset(
+    [
+        ".avif",
+        ".bmp",
+        ".dib",
+        ".exr",
+        ".gif",
+        ".hdr",
+        ".jfif",
+        ".jp2",
+        ".jpe",
+        ".jpeg",
+        ".jpg",
+        ".pam",
+        ".pbm",
+        ".pfm",
+        ".pgm",
+        ".png",
+        ".pnm",
+        ".ppm",
+        ".ras",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
+)
+
+
+def read_list(path: StrPath) -> list[Path]:
+    """The images of a list or folder. One that is found nowhere keeps the path as written."""
+    return [image for _, image in read_numbered_list(path)]
+
+
+def read_numbered_list(path: StrPath) -> list[tuple[int | None, Path]]:
+    """As `read_list`, with the line that names each image."""
+    if os.path.isdir(path):
+        return [(None, image) for image in images_in(path)]
+    text = read_text(path, "image list", MAX_LIST_BYTES)
+    if len(text.lines) > MAX_LIST_IMAGES:
+        raise DarknetError(f"too many lines: the limit is {MAX_LIST_IMAGES:,}.", path)
+    finder = PathFinder(path, text.code_page)
+    images: list[tuple[int | None, Path]] = []
+    for number, line in enumerate(text.lines, 1):
+        if not (line := line.strip()):
+            continue
+        found = finder.find(line)
+        if found or not line.startswith(("#", ";")):
+            images.append((number, Path(found or plain_spelling(line))))
+    if not images:
+        raise DarknetError("the image list is empty: expected one image path a line.", path)
+    return images
+
+
+def images_in(folder: StrPath) -> list[Path]:
+    """The images in a folder and below it, by name, without hidden files such as macOS leaves."""
+    images = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        images += [
+            Path(parent, name)
+            for name in files
+            if os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES and not name.startswith(".")
+        ]
+    if not images:
+        raise DarknetError("there are no images in this folder.", folder)
+    return sorted(images)

@@ -1,0 +1,49 @@
+"""Class names, one on each line."""
+
+from __future__ import annotations
+
+import logging
+
+from darknetpy.errors import DarknetError, located
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.printable import counted
+from darknetpy.formats.text import read_text, unquoted
+
+log = logging.getLogger(__name__)
+
+
+def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False) -> list[str]:
+    """Read `classes` names. With `extra_ok`, further ones are dropped with a warning."""
+    text = read_text(path, "names file")
+    if text.code_page:
+        message = f"not UTF-8, so read as {text.code_page}. If names look wrong, save it as UTF-8."
+        log.warning("%s", located(message, path))
+    lines = [unquoted(line.strip()) for line in text.lines]
+    names = [line for line in lines if line]
+    if not names:
+        raise DarknetError("the names file is empty: expected one class name a line.", path)
+    if len(names) == classes:
+        return names
+    # A class may be called "#1" or "#", so such lines are comments only if the count says so.
+    uncommented = [name for name in names if not name.startswith("#")]
+    if len(uncommented) == classes:
+        return uncommented
+    if classes is None:
+        return [name for name in names if not name.startswith("# ")]
+    if with_gaps := _with_unnamed_classes(lines, classes):
+        log.warning("%s", located("blank lines stand for classes, as in Darknet.", path))
+        return with_gaps
+    message = f"{counted(len(names), 'name')}, but the network has {counted(classes, 'class')}."
+    if extra_ok and len(names) > classes:
+        log.warning("%s", located(f"{message} The first {classes} are used.", path))
+        return names[:classes]
+    raise DarknetError(f"{message} Give one name a line, or correct classes= in the cfg.", path)
+
+
+def _with_unnamed_classes(lines: list[str], classes: int) -> list[str]:
+    """The names if blank lines hold the places of unused ids, and are not just double spacing."""
+    if len(lines) < classes or any(lines[classes:]) or not lines[classes - 1]:
+        return []
+    if not any(lines[1::2]):
+        return []
+    return [name or str(index) for index, name in enumerate(lines[:classes])]

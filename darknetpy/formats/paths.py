@@ -1,0 +1,94 @@
+"""Finding the file that a line of a .data file or list means."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.printable import printable
+from darknetpy.formats.text import CODE_PAGES, unquoted
+
+_COMMENT = re.compile(r"\s[#;]")
+_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
+_LONGEST_PATH = 4096
+
+
+def plain_spelling(written: str) -> str:
+    """The likeliest meaning of a path, for when no file exists to settle it."""
+    text = unquoted(written)
+    if text == written:
+        text = unquoted(_COMMENT.split(written, maxsplit=1)[0].rstrip())
+    if os.sep == "/":
+        text = text.replace("\\ ", " ").replace("\\", "/")
+    return os.path.expanduser(text) if text.startswith("~/") else text
+
+
+def is_foreign(path: str) -> bool:
+    """Whether this is a Windows drive's path on a system that has no drives."""
+    return os.sep == "/" and _DRIVE.match(path) is not None
+
+
+class PathFinder:
+    """Resolves the paths that one file names: from the working directory first, as Darknet does."""
+
+    def __init__(self, source: StrPath, code_page: str | None = None) -> None:
+        self._code_page = code_page
+        self._folder = os.path.dirname(source)
+        # Projects keep such files in data/ or data/set/, with paths that start at the top.
+        above = [os.path.normpath(os.path.join(self._folder, up)) for up in ("..", "../..")]
+        self._bases = list(dict.fromkeys(["", self._folder, *above]))
+
+    def find(self, written: str, exists: Callable[[str], bool] = os.path.isfile) -> str | None:
+        if exists(written):
+            return written
+        if len(written) > _LONGEST_PATH:
+            return None
+        spellings = list(dict.fromkeys(self._spellings(written)))
+        for base in self._bases:
+            for spelling in spellings:
+                if exists(path := os.path.join(base, spelling)):
+                    return path
+                # CVAT's paths begin with a data/ that stands for the folder of the export.
+                if base == self._folder and spelling.startswith("data/"):
+                    path = os.path.join(base, spelling.removeprefix("data/"))
+                    if exists(path):
+                        return path
+        return None
+
+    def remedy(self, written: str) -> str:
+        """What to tell the user about a path that was not found."""
+        path = plain_spelling(written)[:_LONGEST_PATH]
+        parts = path.split("/")
+        for start in range(max(1, len(parts) - 8), len(parts)):
+            if moved := self.find("/".join(parts[start:])):
+                return f"Did you mean {printable(moved)}?"
+        if is_foreign(path):
+            return "It is a path on a Windows drive: write where the file is on this machine."
+        if os.path.isabs(path):
+            return "If it comes from another machine, write where the file is on this one."
+        return "Write its path from the working directory, or from this file's folder."
+
+    def _spellings(self, written: str) -> Iterator[str]:
+        plain = plain_spelling(written)
+        yield from (written, plain, written.replace("\\", "/"))
+        yield re.sub(r"\\(.)", r"\1", written)  # As a shell escapes it.
+        yield plain.partition("#")[0].rstrip(",; ")
+        if plain.isascii():
+            return
+        # macOS stores accents apart from their letters.
+        yield from (unicodedata.normalize("NFC", plain), unicodedata.normalize("NFD", plain))
+        if self._code_page:
+            yield from _in_other_code_pages(written, self._code_page)
+
+
+def _in_other_code_pages(written: str, guessed: str) -> Iterator[str]:
+    """A code page is only a guess, which the names of the files on disk can correct."""
+    stored = written.encode(guessed, errors="replace")
+    yield plain_spelling(os.fsdecode(stored))
+    for code_page in CODE_PAGES:
+        with suppress(UnicodeDecodeError):
+            yield plain_spelling(stored.decode(code_page))

@@ -1,0 +1,126 @@
+"""The file beside a checkpoint, with what a .weights file has no room for.
+
+It is a NumPy .npz archive without pickles: `record` holds JSON, and `<replica>.<name>` the
+optimiser's buffers, each laid out like the body of the .weights file.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import atomic_write
+
+logger = logging.getLogger(__name__)
+
+VERSION = 1
+_HEADER_BYTES = 20  # of the .weights files that we write
+
+Buffers = Mapping[str, NDArray[np.float32]]
+
+
+@dataclass
+class Record:
+    """What a run knows of itself."""
+
+    seed: int
+    devices: int = 1
+    subdivisions: int = 1
+    average_loss: float | None = None
+    best_score: float | None = None
+    scored_up_to: int = 0  # the iteration
+    losses: list[list[float]] = field(default_factory=list)  # iteration, average loss, rate
+    scores: list[list[Any]] = field(default_factory=list)  # iteration, score, loss or None
+
+
+def state_path(weights: Path) -> Path:
+    return weights.with_name(f"{weights.name}.state")
+
+
+def _pending_path(weights: Path) -> Path:
+    return weights.with_name(f"{weights.name}.state.new")
+
+
+def write_checkpoint(
+    path: Path, chunks: Sequence[bytes], record: Record, buffers: Sequence[Buffers]
+) -> None:
+    """Write a .weights file and its state. However this is cut short, a matching pair remains.
+
+    The new state waits under another name until the new weights are in place.
+    """
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    header = {"version": VERSION, "weights_sha256": digest.hexdigest(), **asdict(record)}
+    arrays: dict[str, Any] = {"record": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    for replica, own in enumerate(buffers):
+        arrays.update({f"{replica}.{name}": values for name, values in own.items()})
+
+    pending = _pending_path(path)
+    with atomic_write(pending) as file:
+        np.savez(file, **arrays)
+    try:
+        with atomic_write(path) as file:
+            file.writelines(chunks)
+    except DarknetError:
+        pending.unlink(missing_ok=True)
+        raise
+    try:
+        os.replace(pending, state_path(path))
+    except OSError as error:
+        raise DarknetError(f"cannot be written: {error.strerror}", state_path(path)) from error
+
+
+def read_state(weights: Path) -> tuple[Record, list[Buffers]] | None:
+    """The state that was saved with exactly these weights, if there is one."""
+    candidates = [path for path in (_pending_path(weights), state_path(weights)) if path.is_file()]
+    if not candidates or not weights.is_file():
+        return None
+    digest = hashlib.sha256()
+    with weights.open("rb") as file:
+        while chunk := file.read(1 << 24):
+            digest.update(chunk)
+    for path in candidates:
+        try:
+            state = _read_if_tied(path, digest.hexdigest(), weights.stat().st_size)
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+            logger.warning("%s is damaged, and is ignored.", path)
+            continue
+        if state:
+            with suppress(OSError):  # finish the save that was cut short, if we may
+                os.replace(path, state_path(weights))
+            return state
+    return None
+
+
+def _read_if_tied(path: Path, digest: str, size: int) -> tuple[Record, list[Buffers]] | None:
+    with np.load(path, allow_pickle=False) as archive:
+        header = json.loads(archive["record"].tobytes())
+        if (version := header.pop("version")) > VERSION:
+            raise DarknetError(
+                f"this state has version {version}, and this darknetpy reads up to {VERSION}: "
+                "upgrade it, or move the file away to resume from the weights alone",
+                path,
+            )
+        if header.pop("weights_sha256") != digest:
+            return None
+        buffers: dict[int, dict[str, NDArray[np.float32]]] = {}
+        for key in set(archive.files) - {"record"}:
+            replica, name = key.split(".")
+            values = archive[key]
+            if values.dtype != np.float32 or values.shape != ((size - _HEADER_BYTES) // 4,):
+                raise ValueError(key)
+            buffers.setdefault(int(replica), {})[name] = values
+    return Record(**header), [buffers[replica] for replica in range(len(buffers))]
