@@ -39,10 +39,13 @@ class Shown:
     def lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
         """From left to right, as `detector test` prints them."""
         corners = self.boxes[:, :2] - self.boxes[:, 2:] / 2
-        pixels = np.hstack([corners, self.boxes[:, 2:]]) * np.float32([width, height] * 2)
+        pixels = np.hstack([corners, self.boxes[:, 2:]]) * np.array([width, height] * 2, np.float32)
         for box in np.argsort(corners[:, 0], kind="stable").tolist():
             left, top, across, down = (_round_half_away(value) for value in pixels[box].tolist())
-            place = f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {across:4.0f}   height: {down:4.0f})"
+            place = (
+                f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   "
+                f"width: {across:4.0f}   height: {down:4.0f})"
+            )
             for class_id in self.classes_of(box):
                 yield self.caption(box, class_id) + (place if with_boxes else "")
 

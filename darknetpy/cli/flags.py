@@ -86,7 +86,9 @@ FLAGS = (
     Flag("gpus", "devices, one replica on each, such as 0,1 or cpu,cpu", "LIST", devices),
     Flag("i", "the device: a GPU's number, or cpu (default: GPU 0, else the CPU)", "N", device),
     Flag("nogpu", "use the CPU"),
-    Flag("set", "override a key of the cfg's [net]; may be repeated", "KEY=VALUE", assignment, True),
+    Flag(
+        "set", "override a key of the cfg's [net]; may be repeated", "KEY=VALUE", assignment, True
+    ),
     Flag("dont_show", "open no window"),
     Flag("verbose", "accepted for hank-ai's scripts; changes nothing"),
     Flag("thresh", "the lowest score that counts as a detection (default .25)", "X", _FRACTION),
@@ -94,21 +96,47 @@ FLAGS = (
     Flag("letter_box", "keep the image's aspect ratio instead of stretching it"),
     # Training
     Flag("map", "score the validation list while training, and keep _best.weights"),
-    Flag("mAP_epochs", "epochs between scores (default 4, and 100 iterations at least)", "N", integer(1)),
+    Flag(
+        "mAP_epochs",
+        "epochs between scores (default 4, and 100 iterations at least)",
+        "N",
+        integer(1),
+    ),
     Flag("map_every", "iterations between scores; implies -map", "N", integer(1)),
     Flag("map_device", "score a snapshot there while training goes on; implies -map", "N", device),
     Flag("clear", "count iterations from 0, whatever the weights have seen"),
     Flag("seed", "make the run repeatable (default: drawn, and shown)", "N", integer(0)),
     Flag("save_weights", "iterations between numbered weights files", "N", integer(1)),
-    Flag("sync", "weights (Darknet's, default) or exact (one device's result)", "MODE", choice(*SYNC_MODES)),
-    Flag("sync_every", "steps between averages of the weights (default 4 / gcd(4, devices))", "K", integer(1)),
-    Flag("lr_scale", "multiply the rate by this instead of by the number of devices", "X", number(0)),
-    Flag("stall_timeout", "end a run after this long without progress (default 300; 0: never)", "S", number(0)),
-    Flag("memory_budget", "the most memory that each device may use, such as 8G", "SIZE", byte_size),
+    Flag(
+        "sync",
+        "weights (Darknet's, default) or exact (one device's result)",
+        "MODE",
+        choice(*SYNC_MODES),
+    ),
+    Flag(
+        "sync_every",
+        "steps between averages of the weights (default 4 / gcd(4, devices))",
+        "K",
+        integer(1),
+    ),
+    Flag(
+        "lr_scale", "multiply the rate by this instead of by the number of devices", "X", number(0)
+    ),
+    Flag(
+        "stall_timeout",
+        "end a run after this long without progress (default 300; 0: never)",
+        "S",
+        number(0),
+    ),
+    Flag(
+        "memory_budget", "the most memory that each device may use, such as 8G", "SIZE", byte_size
+    ),
     Flag("auto_subdivisions", "use the fewest subdivisions that fit in the memory"),
     # Scoring and detecting
-    Flag("points", "recall levels of AP: 0 for the area (default), 11 or 101", "N", integer(0, 10**6)),
+    Flag(
+        "points", "recall levels of AP: 0 for the area (default), 11 or 101", "N", integer(0, 10**6)
+    ),
     Flag("ext_output", "print each box's position and size"),
     Flag("out", "write the results to this file", "FILE"),
     Flag("hier", "the threshold in a class tree (default .5)", "X", _FRACTION),
-)  # fmt: skip
+)

@@ -15,7 +15,8 @@ def recolour(image: Pixels, hue: float, saturation: float, exposure: float) -> P
     """The hue stops at 0 instead of wrapping, as in Darknet, so red never turns to magenta."""
     if (hue, saturation, exposure) == (0, 1, 1):
         return image  # the round trip through HSV would lose precision
-    levels = _LEVELS * np.float32([1, saturation, exposure]) + np.float32([179 * hue, 0, 0])
+    gain, shift = np.array([[1, saturation, exposure], [179 * hue, 0, 0]], np.float32)
+    levels = _LEVELS * gain + shift
     table = levels.round().clip(0, 255).astype(np.uint8)
     if image.shape[2] < 3:
         return table[:, 2][image]
@@ -54,5 +55,5 @@ def add_noise(image: Pixels, deviation: float, rng: np.random.Generator) -> Pixe
     """Darknet's noise is unsigned, so it only brightens."""
     cv2.setRNGSeed(int(rng.integers(1, 2**31)))  # OpenCV has a generator for each thread
     rows = image.reshape(len(image), -1)
-    noise = cv2.randn(np.empty_like(rows), (0.0,), (float(deviation),))
+    noise = cv2.randn(np.empty_like(rows), np.zeros(1), np.full(1, deviation, float))
     return np.asarray(cv2.add(rows, noise), np.uint8).reshape(image.shape)

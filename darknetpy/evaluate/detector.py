@@ -62,7 +62,8 @@ class DetectorScore:
                     yield index, predictor.fit(image)
 
         def count(index: int, found: Found) -> None:
-            self.tally.add(found, dataset.truths(index), difficult and difficult.truths(index))
+            excused = difficult.truths(index) if difficult else None
+            self.tally.add(found, dataset.truths(index), excused)
             on_image(index, found)
 
         for index, found in in_shrinking_batches(detect, readable(), batch):
@@ -107,7 +108,7 @@ def load_difficult(data: DataFile, validation: DetectionSet, classes: int) -> De
     """The boxes that may be found or missed without penalty, if the .data file lists any."""
     if "difficult" not in data:
         return None
-    difficult = load_validation_set(data.file("difficult"), classes, images_needed=False)
+    difficult = load_validation_set(data.file("difficult"), classes)
     if len(difficult) != len(validation):
         raise DarknetError(
             f"this list has {len(difficult)} lines and {validation.list_path} has "

@@ -60,7 +60,9 @@ class Predictor:
             else:
                 width = max(across * height // down, 1)
         left, top = (self.width - width) / 2, (self.height - height) / 2
-        source = torch.from_numpy(np.require(image, requirements="CW")).to(self.network.device)
+        source = torch.from_numpy(np.require(image, requirements=["C", "W"])).to(
+            self.network.device
+        )
         # The image lies at the floored offset, yet Darknet maps boxes back with the exact one.
         pixels = resize_image(source, self.height, self.width, [int(left), int(top), width, height])
         frame = left / self.width, top / self.height, width / self.width, height / self.height

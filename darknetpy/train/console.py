@@ -46,8 +46,9 @@ class ConsoleSink:
         self._size, self._next_score = step.size, step.next_score
         lines += [
             f"Loaded: {step.waited_seconds:f} seconds",
-            f" {step.iteration}: {step.loss:f}, {step.average_loss:f} avg loss, {step.rate:f} rate, "
-            f"{step.seconds:f} seconds, {step.images} images, {step.hours_left:f} hours left",
+            f" {step.iteration}: {step.loss:f}, {step.average_loss:f} avg loss, "
+            f"{step.rate:f} rate, {step.seconds:f} seconds, {step.images} images, "
+            f"{step.hours_left:f} hours left",
         ]
         if self._steps % _SPEED_EVERY == 0:
             lines.append(

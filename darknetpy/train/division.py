@@ -13,7 +13,7 @@ class Part(NamedTuple):
 
     mini_batch: int  # its number among those of all replicas in the step
     first: int
-    count: int
+    images: int
 
 
 @dataclass(frozen=True)
@@ -54,5 +54,5 @@ class Division:
         return [
             seen + part.mini_batch * self.net.mini_batch + part.first + offset
             for part in self.parts()
-            for offset in range(part.count)
+            for offset in range(part.images)
         ]

@@ -70,7 +70,8 @@ def _check_inputs_quietly(options: TrainOptions) -> None:
 
 
 def _local_seats(gpus: list[str], stack: ExitStack) -> list[dict[str, Any]]:
-    devices, store = [*gpus] or [None], None
+    devices: Sequence[str | None] = gpus or (None,)
+    store = None
     if (count := len(devices)) > 1:  # they meet in a private folder, so that no port is opened
         folder = tempfile.TemporaryDirectory(prefix="darknetpy-", ignore_cleanup_errors=True)
         store = os.path.join(stack.enter_context(folder), "store")

@@ -41,7 +41,7 @@ class Scoring:
     ) -> None:
         self.task, self.due, self.network = task, due, step.network
         self.replicas, self.checkpoints, self.tether = step.replicas, checkpoints, tether
-        self._mini_batch = max((part.count for part in step.parts), default=1)
+        self._mini_batch = max((part.images for part in step.parts), default=1)
         self.record = checkpoints.record
         self._started_up_to = self.record.scored_up_to
 

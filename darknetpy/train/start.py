@@ -49,11 +49,12 @@ def _read_start(
     iteration = weights.seen // spec.net.batch if weights and not options.clear else 0
     if iteration >= (end := spec.net.schedule.max_batches):
         raise DarknetError(
-            f"these weights have been trained for {iteration} iterations of batch={spec.net.batch}, "
+            f"these weights are at iteration {iteration} of batch={spec.net.batch}, "
             f"and max_batches={end}: add -clear to fine-tune from them, or raise max_batches",
             options.weights,
         )
-    record, shares = Record(seed=secrets.randbits(31), scored_up_to=iteration), [{}] * count
+    record = Record(seed=secrets.randbits(31), scored_up_to=iteration)
+    shares: list[Buffers] = [{}] * count
     if options.weights and iteration:
         record, shares = _resume(Path(options.weights), record, options, count)
     if options.seed is not None:

@@ -68,7 +68,7 @@ class Step:
             rolling = self.flat.values[self.flat.statistics].clone() if shares else None
             start = 0
             for part in self.parts:
-                own = slice(start, start := start + part.count)
+                own = slice(start, start := start + part.images)
                 context = self._prepare(part, before)
                 statistics[part.mini_batch] = learn(network, images[own], truths[own], context)
                 self.beat()
@@ -80,7 +80,7 @@ class Step:
 
     def rehearse(self, batch: Batch) -> None:
         """Use the memory of this replica's largest mini-batch, and change nothing."""
-        count = max((part.count for part in self.parts), default=1)
+        count = max((part.images for part in self.parts), default=1)
         rolling = self.flat.values[self.flat.statistics]
         kept = rolling.clone()
         try:
