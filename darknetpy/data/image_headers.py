@@ -33,7 +33,8 @@ def read_header(file: BinaryIO, size: int, path: StrPath) -> Header:
         scan = _walk_jpeg(file, path)
         return Header(_ends_with(file, size, JPEG_END), scan)
     if head.startswith(_PNG_START) and len(head) == 32:
-        _check_pixels(*struct.unpack_from(">II", head, 16), path=path)
+        width, height = struct.unpack_from(">II", head, 16)
+        _check_pixels(width, height, path)
         return Header(_ends_with(file, size, _PNG_END))
     refuse_foreign(head, path, "image")
     return Header(_other_format_is_whole(file, head, size, path))

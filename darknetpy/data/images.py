@@ -37,7 +37,7 @@ def read_image(path: StrPath, channels: int = 3) -> Pixels:
     if pixels.ndim == 2:
         return np.repeat(pixels[:, :, None], 3, axis=2) if channels == 3 else pixels[:, :, None]
     if channels == 1:  # A few decoders ignore the request for grey.
-        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY))[:, :, None]
+        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY), np.uint8)[:, :, None]
     if mode == cv2.IMREAD_COLOR:
         cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
     return pixels

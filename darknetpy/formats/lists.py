@@ -11,31 +11,9 @@ from darknetpy.formats.limits import MAX_LIST_BYTES, MAX_LIST_IMAGES
 from darknetpy.formats.paths import PathFinder, plain_spelling
 from darknetpy.formats.text import read_text
 
-IMAGE_SUFFIXES = frozenset(
-    [
-        ".avif",
-        ".bmp",
-        ".dib",
-        ".exr",
-        ".gif",
-        ".hdr",
-        ".jfif",
-        ".jp2",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".pam",
-        ".pbm",
-        ".pfm",
-        ".pgm",
-        ".png",
-        ".pnm",
-        ".ppm",
-        ".ras",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".dib", ".exr", ".gif", ".hdr", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".pam", ".pbm", ".pfm", ".pgm", ".png", ".pnm", ".ppm", ".ras", ".tif", ".tiff", ".webp"),
 )
 
 
