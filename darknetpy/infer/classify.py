@@ -1,0 +1,67 @@
+"""From images to class scores: Darknet's resize, its centre crop and the forward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darknetpy.errors import DarknetError
+from darknetpy.model.network import Network
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.ops.resize import resize_image
+
+# Only the centre is kept, so a thinner strip is cut before its resizing can exhaust the memory.
+_LONGEST_ASPECT = 64
+
+
+def count_classes(spec: NetworkSpec) -> int:
+    """The length of a classifier's output; an error for a detector."""
+    if spec.heads:
+        raise DarknetError(
+            f"this is a detector, with a [{spec.heads[-1].section.name}] layer. "
+            "Use a classifier's cfg, or the `detector` commands",
+            spec.path,
+        )
+    return spec.layers[spec.outputs[0]].shape.values
+
+
+class ClassPredictor:
+    """Classifies with a network's weights as they are when it is made."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.classes = count_classes(network.spec)
+        self.channels, self.height, self.width = network.spec.net.shape
+        self.plan = network.for_inference()
+
+    def __call__(self, images: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        """(images, classes) scores, for (height, width, channels) images of any sizes."""
+        return self.forward([self.fit(image) for image in images])
+
+    def fit(self, image: NDArray[np.uint8]) -> Tensor:
+        """The short side goes to the network's width. A crop that overhangs repeats the edge."""
+        short = min(image.shape[:2])
+        cut_y, cut_x = (max(side - _LONGEST_ASPECT * short, 0) // 2 for side in image.shape[:2])
+        image = image[cut_y : -cut_y or None, cut_x : -cut_x or None]
+        down, across = (side * self.width // short for side in image.shape[:2])
+        source = torch.from_numpy(np.require(image, requirements=["C", "W"]))
+        pixels = resize_image(source.to(self.network.device), down, across, [0, 0, across, down])
+        left, top = (across - self.width) // 2, int((down - self.height) / 2)
+        rows = torch.arange(top, top + self.height, device=pixels.device).clamp(0, down - 1)
+        return pixels[rows, left : left + self.width]
+
+    def forward(self, fitted: Sequence[Tensor]) -> NDArray[np.float32]:
+        if not fitted:
+            return np.zeros((0, self.classes), np.float32)
+        (output,) = self.plan(torch.stack(list(fitted)).permute(0, 3, 1, 2))
+        # A copy, because a plan may use its output's memory again.
+        return output.flatten(1).to("cpu", torch.float32, copy=True).numpy()
+
+
+def best_classes(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    """Along the last axis, best first. A tie goes to the lower class, as in Darknet."""
+    return np.argsort(-scores, kind="stable")[..., :count]
