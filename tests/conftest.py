@@ -1,4 +1,34 @@
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["native", "twins"])
+def kernels(request):
+    """Runs a test once on the native kernels and once on their twins."""
+    from darknetpy.ops import native
+
+    assert native.library("cpu"), "the native library did not build"
+    if request.param == "twins":
+        with native.twins_only():
+            yield request.param
+    else:
+        yield request.param
+
+
+@pytest.fixture(params=["portable", "avx2", "avx512"])
+def instruction_set(request):
+    """Runs a test on each build of the CPU kernels that this machine can execute."""
+    from darknetpy.ops import native
+
+    library, wanted = native.library("cpu"), native.INSTRUCTION_SETS.index(request.param)
+    before = library.active_isa()
+    library.limit_isa(wanted)
+    try:
+        if library.active_isa() != wanted:
+            pytest.skip(f"this CPU lacks {request.param}")
+        yield request.param
+    finally:
+        library.limit_isa(before)

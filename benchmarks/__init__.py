@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and accuracy. Run each as `python -m benchmarks.<name>`."""

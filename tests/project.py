@@ -1,0 +1,70 @@
+"""A tiny generated project, and the command line as a real process."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from benchmarks import shapes
+from support import ROOT
+
+TINY_LAYERS = shapes.convolution(8, stride=2) + shapes.convolution(8, stride=2) + shapes.HEAD
+TINY_NET = {
+    "batch": 4, "subdivisions": 2, "width": 32, "height": 32, "burn_in": 4, "max_batches": 12,
+    "learning_rate": 0.002,
+}  # fmt: skip
+
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+COMMAND = [sys.executable, "-m", "darknetpy"]
+TRAIN = ["detector", "train", "obj.data", "net.cfg"]
+
+
+def tiny_cfg(layers=TINY_LAYERS, **net):
+    return shapes.cfg_text(layers, **{**TINY_NET, **net})
+
+
+def tiny_project(folder, layers=TINY_LAYERS, data="", train=10, valid=7, **net):
+    """obj.data, obj.names, net.cfg, the lists and images/. `data` is added to obj.data."""
+    shapes.make_project(folder, train, valid, tiny_cfg(layers, **net))
+    with (folder / "obj.data").open("a") as file:
+        file.write(data)
+    return folder
+
+
+def run(folder, *words, status=0, timeout=600, **options):
+    """Run darknetpy to its end. The result's `stdout` has both streams."""
+    options.setdefault("env", ENVIRONMENT)
+    done = subprocess.run(
+        [*COMMAND, *map(str, words)],
+        cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout,
+        **options,
+    )  # fmt: skip
+    assert done.returncode == status, done.stdout[-3000:]
+    assert "Traceback" not in done.stdout, done.stdout[-3000:]
+    return done
+
+
+class StepLine(NamedTuple):
+    iteration: int
+    loss: float
+    rate: float
+    images: int
+
+
+def step_lines(output):
+    pattern = (
+        r"^ (\d+): (\S+), \S+ avg loss, (\S+) rate, \S+ seconds, (\d+) images, \S+ hours left$"
+    )
+    rows = re.findall(pattern, output, re.MULTILINE)
+    return [StepLine(int(i), float(loss), float(rate), int(n)) for i, loss, rate, n in rows]
+
+
+def wait_until(condition, seconds=300):
+    """The limit only keeps a broken run from hanging the tests."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the awaited state did not come"
+        time.sleep(0.02)
+    return result
