@@ -69,7 +69,9 @@ setup(
         "pybind11>=2.12",
         "ninja>=1.11",
         "setuptools",  # torch's extension builder imports it
+        "charset-normalizer",
         "filelock",
+        "pillow",
         "psutil",
         "tqdm",
     ],
