@@ -47,6 +47,21 @@ class Array(NamedTuple):
         return math.prod(self.shape)
 
 
+def norm_arrays(channels: int) -> tuple[Array, ...]:
+    """What batch norm stores besides the bias."""
+    return (
+        Array("scale", (channels,), "parameter", (1, 1)),
+        Array("rolling_mean", (channels,), "statistic"),
+        Array("rolling_variance", (channels,), "statistic"),
+    )
+
+
+def weight_array(shape: tuple[int, ...], inputs: int) -> Array:
+    """Weights for units that have so many inputs each."""
+    spread = math.sqrt(2 / inputs)
+    return Array("weight", shape, "weight", (-spread, spread))
+
+
 @dataclass(frozen=True)
 class Control:
     """The training keys that any layer may have."""
@@ -133,6 +148,11 @@ class Layer:
     @classmethod
     def parse(cls, place: Place) -> Layer:
         return cls(**place.wiring())
+
+    @property
+    def is_plain(self) -> bool:
+        """False if a rare option is on, which only `forward` follows: plans must then call it."""
+        return True
 
     def output_shape(self) -> Shape:
         """Raises an error that names the cfg line if the inputs do not suit the layer."""

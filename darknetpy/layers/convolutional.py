@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import ACTIVATIONS, Array, Layer, Place, Shape
+from darknetpy.layers.base import ACTIVATIONS, Array, Layer, Place, Shape, norm_arrays, weight_array
 from darknetpy.layers.window import parse_stride, slide
 
 if TYPE_CHECKING:
@@ -68,17 +68,10 @@ class Convolutional(Layer):
         return self.filters, self.inputs[0].channels // self.groups, self.size, self.size
 
     def arrays(self) -> tuple[Array, ...]:
-        each = (self.filters,)
-        norm = (
-            Array("scale", each, "parameter", (1, 1)),
-            Array("rolling_mean", each, "statistic"),
-            Array("rolling_variance", each, "statistic"),
-        )
-        spread = math.sqrt(2 / math.prod(self.weight_shape[1:]))
         return (
-            Array("bias", each, "parameter"),
-            *(norm if self.batch_normalize else ()),
-            Array("weight", self.weight_shape, "weight", (-spread, spread)),
+            Array("bias", (self.filters,), "parameter"),
+            *(norm_arrays(self.filters) if self.batch_normalize else ()),
+            weight_array(self.weight_shape, math.prod(self.weight_shape[1:])),
         )
 
     def flops(self) -> float:

@@ -12,6 +12,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section, read_cfg
 from darknetpy.layers.base import INPUT, Layer, Objective, Place
+from darknetpy.layers.cost import Cost
 from darknetpy.layers.head import Head
 from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING, Net
 from darknetpy.layers.table import parse_layer
@@ -35,7 +36,8 @@ class NetworkSpec:
     @cached_property
     def outputs(self) -> tuple[int, ...]:
         """The layers whose outputs are the network's: what each head reads, else the last."""
-        return tuple(head.sources[0] for head in self.heads) or (len(self.layers) - 1,)
+        last = max((one.index for one in self.layers if not isinstance(one, Cost)), default=0)
+        return tuple(head.sources[0] for head in self.heads) or (last,)
 
     @property
     def last_head(self) -> Head:

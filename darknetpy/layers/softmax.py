@@ -1,0 +1,76 @@
+"""[softmax]"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from darknetpy.layers.base import Objective, Place, Shape
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from darknetpy.layers.context import Context
+
+IGNORED = -1234.0  # as a target: this output is not judged
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Objective):
+    """Keeps its input's shape. Its truths are one row of targets for each image."""
+
+    groups: int
+    temperature: float
+    spatial: bool  # over the channels of each pixel
+    noloss: bool
+
+    @classmethod
+    def parse(cls, place: Place) -> Softmax:
+        section = place.section
+        section.refuse("tree")
+        return cls(
+            **place.wiring(),
+            groups=section.integer("groups", 1, low=1),
+            temperature=section.number("temperature", 1.0, low=1e-9),
+            spatial=section.flag("spatial"),
+            noloss=section.flag("noloss"),
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        return self.groups == 1 and self.temperature == 1 and not self.spatial
+
+    def output_shape(self) -> Shape:
+        if (values := self.inputs[0].values) % self.groups:
+            raise self.section.error(
+                "groups", f"groups={self.groups} must divide the layer's {values} inputs"
+            )
+        return self.inputs[0]
+
+    def describe(self) -> str:
+        return f"{'softmax':47s}{self.shape.values:4d}"
+
+    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+        return self._logarithms(block, inputs[0]).exp()
+
+    def loss(
+        self, block: Any, context: Context, x: Tensor, truths: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        import torch
+
+        from darknetpy.ops.head_twin import pack_statistics
+
+        logarithms, targets = self._logarithms(block, x.detach()), truths.reshape(x.shape)
+        counted = (targets != IGNORED) & (not self.noloss)
+        delta = torch.where(counted, targets - logarithms.exp(), 0)
+        # Darknet counts every class with a target in full, however small the target.
+        return delta, pack_statistics(torch.where(counted & (targets != 0), -logarithms, 0).sum())
+
+    def cost(self, statistics: Tensor) -> Tensor:
+        return statistics[..., 0]
+
+    def _logarithms(self, block: Any, x: Tensor) -> Tensor:
+        if self.spatial:
+            return x.float().log_softmax(1)
+        rows = x.float().flatten(1) / self.temperature
+        return rows.unflatten(1, (self.groups, -1)).log_softmax(2).reshape(x.shape)
