@@ -43,4 +43,11 @@ COMMANDS = (
         "thresh hier ext_output out letter_box",
         "detector_test:detector_test",
     ),
+    Command(
+        "check",
+        "data [cfg] [weights]",
+        "Check a detector's files and report on its images, boxes and anchors",
+        "",
+        "check:check",
+    ),
 )

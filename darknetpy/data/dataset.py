@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.data.scan import Scan, scan_list
+from darknetpy.data.scan import Scan, scan_entries, scan_list
 from darknetpy.errors import DarknetError, located
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import StrPath
+from darknetpy.formats.labels import find_label
 from darknetpy.formats.limits import MAX_BAD_SHARE
+from darknetpy.formats.lists import read_numbered_list
 from darknetpy.formats.paths import PathFinder
 from darknetpy.formats.printable import counted, printable
 
@@ -31,6 +35,8 @@ class DetectionSet:
     images: list[Path]
     boxes: NDArray[np.float32]
     offsets: NDArray[np.int64]
+    # Images that have been warned of. A validation set keeps them: their truths count as missed.
+    unreadable: set[int] = field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -53,8 +59,25 @@ def load_training_set(
 
 
 def load_validation_set(list_path: StrPath, classes: int, report: bool = True) -> DetectionSet:
-    """Refuse any malformed row, which would falsify the score; skip a few unreadable images."""
+    """Refuse any malformed row, which would falsify the score; warn of unreadable images."""
     return validation_set(scan_list(list_path, classes), report)
+
+
+def load_difficult_set(
+    list_path: StrPath, validation: DetectionSet, classes: int | None
+) -> DetectionSet:
+    """Boxes that may be found or missed, line for line with `validation`.
+
+    The list's images need not exist: they only lead to the label files.
+    """
+    entries = read_numbered_list(list_path, lambda image: find_label(image) is not None)
+    if len(entries) != len(validation):
+        raise DarknetError(
+            f"this list has {counted(len(entries), 'line')} and {validation.list_path} has "
+            f"{len(validation):,}: `difficult` must match `valid` line for line.",
+            list_path,
+        )
+    return validation_set(scan_entries(list_path, entries, classes, lambda _: None), report=False)
 
 
 def training_set(scan: Scan, max_boxes: int, report: bool) -> DetectionSet:
@@ -67,7 +90,7 @@ def training_set(scan: Scan, max_boxes: int, report: bool) -> DetectionSet:
         raise _refusal(scan, summary, bad_rows)
     if rows == 0:
         raise DarknetError("every label file is empty: there is nothing to learn.", scan.list_path)
-    dataset = as_set(scan, keep_empty_boxes=False)
+    dataset = _usable_part(as_set(scan))
     if report:
         _warn_of(scan, unusable, "image", "skipped and listed in bad.list")
         _warn_of(scan, bad_rows, "label row", "skipped and listed in bad_label.list")
@@ -85,45 +108,54 @@ def validation_set(scan: Scan, report: bool) -> DetectionSet:
         raise _refusal(scan, summary, malformed)
     _refuse_unusable(scan, share=0.5)
     if report:
-        _warn_of(scan, scan.bad_images, "image", "left out of the score")
+        _warn_of(scan, scan.bad_images, "image", "unreadable; their boxes count as missed")
         _warn_of(scan, scan.empty_boxes, "zero-size box", "counted as missed, as in Darknet")
         _warn_of(scan, scan.overhanging, "box", "scored as written, as in Darknet")
         _report_labels(scan)
-    return as_set(scan, keep_empty_boxes=True)
+    return as_set(scan)
 
 
-def as_set(scan: Scan, keep_empty_boxes: bool) -> DetectionSet:
+def as_set(scan: Scan) -> DetectionSet:
+    """Every listed image, with every well-formed row."""
     boxes = np.array(scan.values, np.float32).reshape(-1, 5)
     offsets = np.array(scan.offsets, np.int64)
-    if not keep_empty_boxes:
-        kept = (boxes[:, 2:4] > 0).all(axis=1)
-        boxes, offsets = boxes[kept], np.concatenate([[0], np.cumsum(kept)])[offsets]
-    return DetectionSet(scan.list_path, scan.images, boxes, offsets)
+    return DetectionSet(scan.list_path, scan.images, boxes, offsets, set(scan.unusable))
 
 
-def write_bad_lists(scan: Scan) -> None:
+def _usable_part(whole: DetectionSet) -> DetectionSet:
+    """Without unreadable images and boxes of no area."""
+    usable = np.ones(len(whole), bool)
+    usable[list(whole.unreadable)] = False
+    kept = (whole.boxes[:, 2:4] > 0).all(axis=1) & np.repeat(usable, np.diff(whole.offsets))
+    offsets = np.concatenate([[0], np.cumsum(kept)])[whole.offsets][np.append(usable, True)]
+    images = list(compress(whole.images, usable))
+    return DetectionSet(whole.list_path, images, whole.boxes[kept], offsets)
+
+
+def write_bad_lists(*scans: Scan) -> None:
     """Write Darknet's two lists of faults in the working directory, if there are any."""
-    files = scan.bad_images + scan.bad_label_files + scan.missing_labels
-    rows = scan.bad_rows + scan.empty_boxes
+    files = [x for one in scans for x in one.bad_images + one.bad_label_files + one.missing_labels]
+    rows = [fault for scan in scans for fault in scan.bad_rows + scan.empty_boxes]
     for name, lines in (("bad.list", [fault.path for fault in files]), ("bad_label.list", rows)):
         if not lines:
             continue
         try:
             with atomic_write(name) as file:
-                file.writelines(f"{printable(line)}\n".encode() for line in dict.fromkeys(lines))
+                file.writelines(f"{x}\n".encode() for x in dict.fromkeys(map(printable, lines)))
         except DarknetError as error:
             log.warning("%s", error)
 
 
 def _refuse_unusable(scan: Scan, share: float) -> None:
     unusable = scan.bad_images + scan.bad_label_files
-    if len(unusable) > share * scan.listed:
-        summary = f"{len(unusable):,} of {scan.listed:,} images cannot be used, over {share:.0%}."
-        first = Path(unusable[0].path or "")
-        if not first.exists():
-            summary += " " + PathFinder(scan.list_path).remedy(str(first))
+    count, listed = len(scan.unusable), len(scan.images)
+    if count > share * listed:
+        summary = f"{count:,} of {listed:,} images cannot be used, over {share:.0%}."
+        first = str(unusable[0].path)
+        if not os.path.exists(first):
+            summary += " " + PathFinder(scan.list_path).remedy(first)
         raise _refusal(scan, summary, unusable)
-    if len(scan.missing_labels) == len(scan.images):
+    if len(scan.missing_labels) == listed - count:
         raise DarknetError(
             f"no image has a label file: {printable(scan.missing_labels[0].path)} does not exist, "
             "for one. Put the labels beside the images, or in labels/ next to images/.",

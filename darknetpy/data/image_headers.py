@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import struct
 import warnings
 from typing import BinaryIO, NamedTuple
@@ -15,6 +16,11 @@ _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN_MARKER = 0xDA
 _MOST_SEGMENTS = 100_000
+_ORIENTATION_TAG = 0x112
+
+# Pillow only reads headers here, so its worries about decoding do not apply. A filter for the
+# duration of each call would not be safe among threads.
+warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)$")
 
 
 class Header(NamedTuple):
@@ -79,9 +85,7 @@ def _other_format_is_whole(file: BinaryIO, head: bytes, size: int, path: StrPath
 
     file.seek(0)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            width, height = Image.open(file).size
+        width, height = Image.open(file).size
     except Image.DecompressionBombError as error:
         # Pillow's own limit is below ours, and its message is the only place that has the count.
         width, height = int(str(error).partition("(")[2].split()[0]), 1
@@ -91,3 +95,16 @@ def _other_format_is_whole(file: BinaryIO, head: bytes, size: int, path: StrPath
     if head.startswith(b"RIFF"):
         return int.from_bytes(head[4:8], "little") + 8 <= size
     return head.startswith(b"BM") and int.from_bytes(head[2:6], "little") == size
+
+
+def exif_orientation(content: bytes) -> int:
+    """The tag that says how a picture is stored: 1 is upright, and so is having none."""
+    if not any(mark in content[:65536] for mark in (b"Exif\0\0", b"eXIf")):
+        return 1
+    from PIL import Image
+
+    try:
+        orientation = Image.open(io.BytesIO(content)).getexif().get(_ORIENTATION_TAG)
+    except Exception:  # OpenCV, too, takes a damaged tag for none.
+        return 1
+    return orientation if orientation in range(2, 9) and isinstance(orientation, int) else 1

@@ -23,10 +23,17 @@ _JPEG_AS_RGB = getattr(cv2, "IMREAD_COLOR_RGB", cv2.IMREAD_COLOR)
 
 def read_image(path: StrPath, channels: int = 3) -> Pixels:
     """Decode by content to (height, width, channels): RGB or grey, 8 bits, turned as EXIF says."""
+    return decode_image(image_bytes(path), path, channels)
+
+
+def image_bytes(path: StrPath) -> bytes:
+    with open_input(path, "image", MAX_IMAGE_BYTES) as (file, _):
+        return file.read()
+
+
+def decode_image(content: bytes, path: StrPath, channels: int) -> Pixels:
     if channels not in (1, 3):
         raise DarknetError(f"images have 1 or 3 channels, but the cfg has channels={channels}.")
-    with open_input(path, "image", MAX_IMAGE_BYTES) as (file, _):
-        content = file.read()
     header = read_header(io.BytesIO(content), len(content), path)
     colour = cv2.IMREAD_COLOR if header.jpeg_scan is None else _JPEG_AS_RGB
     mode = colour if channels == 3 else cv2.IMREAD_GRAYSCALE

@@ -11,8 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknetpy.data.dataset import DetectionSet, load_validation_set
-from darknetpy.errors import DarknetError
+from darknetpy.data.dataset import DetectionSet, load_difficult_set
 from darknetpy.evaluate.average_precision import MapResult, MapTally
 from darknetpy.evaluate.batches import in_shrinking_batches, read_ahead
 from darknetpy.formats.datafile import DataFile
@@ -51,13 +50,12 @@ class DetectorScore:
             self._add_loss(predictor, outputs, truths)
             return list(zip(numbers, found, strict=True))
 
-        unreadable = []
-
         def readable() -> Any:
-            images = read_ahead([dataset.images[i] for i in indices], predictor.channels)
-            for index, image in zip(indices, images, strict=True):
+            wanted = [index for index in indices if index not in dataset.unreadable]
+            images = read_ahead([dataset.images[i] for i in wanted], predictor.channels)
+            for index, image in zip(wanted, images, strict=True):
                 if image is None:
-                    unreadable.append(index)
+                    dataset.unreadable.add(index)
                 else:
                     yield index, predictor.fit(image)
 
@@ -69,7 +67,7 @@ class DetectorScore:
         for index, found in in_shrinking_batches(detect, readable(), batch):
             count(index, found)
         empty = np.zeros((0, 5 + self.tally.classes), np.float32)
-        for index in unreadable:  # their truths count as missed
+        for index in sorted(dataset.unreadable.intersection(indices)):  # their truths are missed
             count(index, Found(empty[:, :4], empty[:, 4], empty[:, 5:]))
 
     def _add_loss(self, predictor: Predictor, outputs: list[Tensor], truths: Tensor) -> None:
@@ -108,11 +106,4 @@ def load_difficult(data: DataFile, validation: DetectionSet, classes: int) -> De
     """The boxes that may be found or missed without penalty, if the .data file lists any."""
     if "difficult" not in data:
         return None
-    difficult = load_validation_set(data.file("difficult"), classes)
-    if len(difficult) != len(validation):
-        raise DarknetError(
-            f"this list has {len(difficult)} lines and {validation.list_path} has "
-            f"{len(validation)}: `difficult` must match `valid` line for line",
-            difficult.list_path,
-        )
-    return difficult
+    return load_difficult_set(data.file("difficult"), validation, classes)

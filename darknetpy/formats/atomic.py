@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import StrPath
+from darknetpy.formats.files import IMAGE_START, StrPath
 
 _TEMPORARY = re.compile(r"\.(.*)\.tmp([0-9]{1,9})-[0-9a-f]{8}", re.DOTALL)
 
 
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
-    """Give a binary file that takes the place of `path` only if the block ends well."""
+    """Give a binary file that takes the place of `path` only if the block ends well.
+
+    Only a picture may take the place of a picture.
+    """
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             # Such as /dev/stdout, which a rename would destroy.
@@ -28,10 +31,27 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
         else:
             with _replacing(Path(os.path.realpath(path))) as file:
                 yield file
+                file.flush()
+                if not _is_image(file.name):
+                    refuse_overwriting_image(path)
     except OSError as error:
         missing = isinstance(error, FileNotFoundError)
         cause = "its folder does not exist" if missing else error.strerror or error
         raise DarknetError(f"cannot write the file: {cause}.", path) from error
+
+
+def refuse_overwriting_image(path: StrPath) -> None:
+    """Commands that work long before they write call this first."""
+    if _is_image(path):
+        raise DarknetError("this is an image, and is not overwritten. Name another output.", path)
+
+
+def _is_image(path: StrPath) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return IMAGE_START.match(file.read(32)) is not None
+    return False
 
 
 @contextmanager

@@ -33,8 +33,10 @@ class DataFile:
     def __contains__(self, key: str) -> bool:
         return key in self._keys
 
-    def integer(self, key: str, default: int, low: int | None = None) -> int:
-        return self._keys.integer(key, default, low)
+    def integer(
+        self, key: str, default: int, low: int | None = None, high: int | None = None
+    ) -> int:
+        return self._keys.integer(key, default, low, high)
 
     def text(self, key: str, default: str | None = None) -> str | None:
         return self._keys.text(key, default)

@@ -13,6 +13,13 @@ from darknetpy.errors import DarknetError
 
 StrPath = str | os.PathLike[str]
 
+IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|BM.{4}\0{4}|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]|GIF8[79]a|P[1-7Ff]\s+[#0-9W]"
+    rb"|.{4}ftyp(avi[fs]|hei[cx]|mif1)|.{4}jP  |\xff\x4f\xff\x51|#\?(RADIANCE|RGBE)|v/1\x01"
+    rb"|\x59\xa6\x6a\x95",
+    re.DOTALL,
+)
+
 _DOWNLOAD_AGAIN = "Download it again, from a direct link"
 _FOREIGN_KINDS = [
     (re.compile(pattern, re.IGNORECASE), kind, remedy)

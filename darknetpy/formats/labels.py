@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.limits import MAX_LABEL_BOXES
+from darknetpy.formats.limits import MAX_CHANNELS, MAX_LABEL_BOXES
 from darknetpy.formats.numerals import NUMBER, normal_form
 from darknetpy.formats.printable import excerpt
 from darknetpy.formats.text import read_lines, unquoted
@@ -136,7 +136,7 @@ def _box(fields: list[str], line: int, classes: int | None) -> Box:
     class_id, x, y, w, h = map(float, fields)
     if not class_id.is_integer():
         raise ValueError(f"the class {excerpt(fields[0])} is not a whole number. It comes first.")
-    if not 0 <= class_id < (classes or 1 << 24):
+    if not 0 <= class_id < (classes or MAX_CHANNELS):
         ids = f"0 to {classes - 1} for classes={classes}" if classes else "counted from 0"
         hint = " Do the labels count from 1?" if class_id == classes else ""
         raise ValueError(f"class {class_id:.9g} is out of range: ids are {ids}.{hint}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
@@ -22,7 +23,9 @@ def read_list(path: StrPath) -> list[Path]:
     return [image for _, image in read_numbered_list(path)]
 
 
-def read_numbered_list(path: StrPath) -> list[tuple[int | None, Path]]:
+def read_numbered_list(
+    path: StrPath, exists: Callable[[str], bool] = os.path.isfile
+) -> list[tuple[int | None, Path]]:
     """As `read_list`, with the line that names each image."""
     if os.path.isdir(path):
         return [(None, image) for image in images_in(path)]
@@ -34,7 +37,7 @@ def read_numbered_list(path: StrPath) -> list[tuple[int | None, Path]]:
     for number, line in enumerate(text.lines, 1):
         if not (line := line.strip()):
             continue
-        found = finder.find(line)
+        found = finder.find(line, exists)
         if found or not line.startswith(("#", ";")):
             images.append((number, Path(found or plain_spelling(line))))
     if not images:

@@ -33,11 +33,11 @@ def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False
     if with_gaps := _with_unnamed_classes(lines, classes):
         log.warning("%s", located("blank lines stand for classes, as in Darknet.", path))
         return with_gaps
-    message = f"{counted(len(names), 'name')}, but the network has {counted(classes, 'class')}."
+    message = f"{counted(len(names), 'name')}, but expected {classes:,}, one for each class."
     if extra_ok and len(names) > classes:
         log.warning("%s", located(f"{message} The first {classes} are used.", path))
         return names[:classes]
-    raise DarknetError(f"{message} Give one name a line, or correct classes= in the cfg.", path)
+    raise DarknetError(f"{message} Give one name a line, or correct classes=.", path)
 
 
 def _with_unnamed_classes(lines: list[str], classes: int) -> list[str]:

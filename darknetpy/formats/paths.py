@@ -27,6 +27,12 @@ def plain_spelling(written: str) -> str:
     return os.path.expanduser(text) if text.startswith("~/") else text
 
 
+def typed_path(written: str) -> str:
+    """The file that a path on the command line or standard input means; else the path as it is."""
+    text = written.strip().lstrip("\ufeff")
+    return written if os.path.isfile(written) else PathFinder(None).find(text) or text
+
+
 def is_foreign(path: str) -> bool:
     """Whether this is a Windows drive's path on a system that has no drives."""
     return os.sep == "/" and _DRIVE.match(path) is not None
@@ -35,12 +41,13 @@ def is_foreign(path: str) -> bool:
 class PathFinder:
     """Resolves the paths that one file names: from the working directory first, as Darknet does."""
 
-    def __init__(self, source: StrPath, code_page: str | None = None) -> None:
+    def __init__(self, source: StrPath | None, code_page: str | None = None) -> None:
         self._code_page = code_page
-        self._folder = os.path.dirname(source)
+        self._in_file = source is not None
+        self._folder = os.path.dirname(source or "")
         # Projects keep such files in data/ or data/set/, with paths that start at the top.
         above = [os.path.normpath(os.path.join(self._folder, up)) for up in ("..", "../..")]
-        self._bases = list(dict.fromkeys(["", self._folder, *above]))
+        self._bases = list(dict.fromkeys(["", self._folder, *above])) if source else [""]
 
     def find(self, written: str, exists: Callable[[str], bool] = os.path.isfile) -> str | None:
         if exists(written):
@@ -53,7 +60,7 @@ class PathFinder:
                 if exists(path := os.path.join(base, spelling)):
                     return path
                 # CVAT's paths begin with a data/ that stands for the folder of the export.
-                if base == self._folder and spelling.startswith("data/"):
+                if self._in_file and base == self._folder and spelling.startswith("data/"):
                     path = os.path.join(base, spelling.removeprefix("data/"))
                     if exists(path):
                         return path

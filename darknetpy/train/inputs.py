@@ -10,6 +10,11 @@ from darknetpy.train.options import TrainOptions
 
 def read_inputs(options: TrainOptions) -> tuple[DataFile, NetworkSpec]:
     data, spec = read_data(options.data), read_spec(options.cfg, options.overrides)
+    check_trainable(spec)
+    return data, spec
+
+
+def check_trainable(spec: NetworkSpec) -> None:
     section, net = spec.net_section, spec.net
     section.refuse(*UNSUPPORTED_IN_TRAINING)
     if net.batch == 1:
@@ -30,4 +35,3 @@ def read_inputs(options: TrainOptions) -> tuple[DataFile, NetworkSpec]:
         section.warn("subdivisions", f"subdivisions={asked} exceeds batch; {net.batch} is used")
     if not any(spec.stored_values()):
         raise section.error(None, "this network has no weights to train: add a [convolutional]")
-    return data, spec
