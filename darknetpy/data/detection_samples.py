@@ -13,6 +13,7 @@ from darknetpy.data import effects
 from darknetpy.data.dataset import DetectionSet
 from darknetpy.data.prefetch import read_watched
 from darknetpy.data.randomness import Purpose, generator, mixes, random_scale
+from darknetpy.data.rotation import TurnedWindow
 from darknetpy.data.window import Insets, draw_insets
 from darknetpy.errors import DarknetError
 from darknetpy.model.spec import NetworkSpec
@@ -34,13 +35,17 @@ class _View(NamedTuple):
     truths: Truths
     insets: Insets
     mirror: bool
+    degrees: float
 
 
 class DetectionSamples:
     """An endless list of samples, each a function of the seed, its index and the size."""
 
-    def __init__(self, dataset: DetectionSet, spec: NetworkSpec, seed: int) -> None:
-        self.dataset, self.seed = dataset, seed
+    def __init__(
+        self, dataset: DetectionSet, spec: NetworkSpec, seed: int, rotate: float = 0
+    ) -> None:
+        """`rotate` is the largest angle by which a source is turned, in degrees."""
+        self.dataset, self.seed, self.rotate = dataset, seed, rotate
         self.net, self.head, self.options = spec.net, spec.last_head, spec.net.augmentation
         self.truth_shape = (self.head.max_boxes, 5)
         self._unreadable: set[int] = set()
@@ -107,7 +112,9 @@ class DetectionSamples:
         height, width = image.shape[:2]
         aspect = size[0] / size[1] if self.net.letter_box else None
         insets = draw_insets(rng, width, height, self.head.jitter, self.head.resize, aspect)
-        return _View(image, truths, insets, self.options.flip and rng.random() < 0.5)
+        mirror = self.options.flip and rng.random() < 0.5
+        degrees = rng.uniform(-self.rotate, self.rotate) if self.rotate else 0
+        return _View(image, truths, insets, mirror, degrees)
 
     def _render(
         self, rng: np.random.Generator, view: _View, size: Size, part: Rectangle
@@ -116,12 +123,16 @@ class DetectionSamples:
         options = self.options
         height, width = view.image.shape[:2]
         window = view.insets.window(width, height)
-        truths = window_truths(view.truths, width, height, window, view.mirror, *size)
-        fill = tuple(map(round, cv2.mean(view.image))) if min(view.insets) < 0 else (0, 0, 0, 0)
+        padded = view.degrees or min(view.insets) < 0
+        fill = tuple(map(round, cv2.mean(view.image))) if padded else (0, 0, 0, 0)
         blur = (0, effects.BACKGROUND, options.blur)[rng.integers(3)] if options.blur else 0
-        image = cut_window(
-            view.image, window, fill, *size, view.mirror, (0, 0, *size) if blur else part
-        )
+        needed = (0, 0, *size) if blur else part
+        if view.degrees:
+            turned = TurnedWindow(view.image, view.degrees, window, view.mirror, size)
+            image, truths = turned.pixels(fill, needed), turned.truths(view.truths)
+        else:
+            image = cut_window(view.image, window, fill, *size, view.mirror, needed)
+            truths = window_truths(view.truths, width, height, window, view.mirror, *size)
         image = effects.recolour(
             image,
             options.hue * (2 * rng.random() - 1),
