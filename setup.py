@@ -14,19 +14,24 @@ ROOT = Path(__file__).resolve().parent
 BUILDS_AHEAD = all(importlib.util.find_spec(name) for name in ("torch", "ninja", "pybind11"))
 
 
-def opencv_requirement() -> str:
-    """OpenCV's packages all install `cv2` and break each other, so one that is there stays."""
-    for name in (
-        "opencv-python-headless",
-        "opencv-contrib-python",
-        "opencv-contrib-python-headless",
-    ):
+def installed_or(usual: str, *variants: str) -> str:
+    """A package's variants share a module and break each other, so one that is there stays."""
+    for name in variants:
         try:
             importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             continue
         return name
-    return "opencv-python"
+    return usual
+
+
+OPENCV = installed_or(
+    "opencv-python",
+    "opencv-python-headless",
+    "opencv-contrib-python",
+    "opencv-contrib-python-headless",
+)
+ONNX_RUNTIME = installed_or("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino")
 
 
 class BuildWithKernels(build_py):
@@ -65,14 +70,18 @@ setup(
     install_requires=[
         "torch>=2.11",
         "numpy>=1.23",
-        f"{opencv_requirement()}>=4.6",
+        f"{OPENCV}>=4.6",
         "pybind11>=2.12",
         "ninja>=1.11",
         "setuptools",  # torch's extension builder imports it
         "charset-normalizer",
         "filelock",
+        "matplotlib>=3.6",
+        "onnx>=1.14",
+        f"{ONNX_RUNTIME}>=1.16",  # `export` checks its file there
         "pillow",
         "psutil",
+        "pycocotools>=2.0.8",
         "tqdm",
     ],
     cmdclass={"build_py": BuildWithKernels},

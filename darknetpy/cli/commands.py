@@ -18,7 +18,7 @@ COMMON_FLAGS = "i nogpu gpus set dont_show verbose"
 
 TRAINING_FLAGS = (
     "clear seed save_weights sync sync_every lr_scale stall_timeout memory_budget "
-    "auto_subdivisions map_every map_device"
+    "auto_subdivisions map_every map_device tensorboard chart"
 )
 
 COMMANDS = (
@@ -26,14 +26,14 @@ COMMANDS = (
         "detector train",
         "data cfg [weights]",
         "Train a detector, from scratch, a backbone or a checkpoint",
-        f"map mAP_epochs thresh iou_thresh {TRAINING_FLAGS}",
+        f"map mAP_epochs thresh iou_thresh rotate {TRAINING_FLAGS}",
         "train:train",
     ),
     Command(
         "detector map",
         "data cfg [weights]",
         "Score a detector on the validation list",
-        "points thresh iou_thresh letter_box",
+        "points thresh iou_thresh letter_box coco plots out",
         "detector_map:detector_map",
     ),
     Command(

@@ -132,7 +132,12 @@ FLAGS = (
         "memory_budget", "the most memory that each device may use, such as 8G", "SIZE", byte_size
     ),
     Flag("auto_subdivisions", "use the fewest subdivisions that fit in the memory"),
+    Flag("rotate", "turn each image by up to this angle, either way", "DEGREES", number(0, 180)),
+    Flag("tensorboard", "also log the run to this folder, for TensorBoard", "DIR"),
+    Flag("chart", "accepted for Darknet's scripts; a resumed run's chart is whole anyway", "PNG"),
     # Scoring and detecting
+    Flag("coco", "also give COCO's AP and AR, over IoU .5 to .95"),
+    Flag("plots", "draw the precision-recall curves and the confusion matrix there", "DIR"),
     Flag(
         "points", "recall levels of AP: 0 for the area (default), 11 or 101", "N", integer(0, 10**6)
     ),

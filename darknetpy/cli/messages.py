@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from darknetpy.formats.printable import printable
 
@@ -14,7 +14,8 @@ _package_logger = logging.getLogger("darknetpy")
 
 def say(text: str) -> None:
     """Messages quote users' files, whose control characters must not reach the terminal."""
-    with suppress(OSError):
+    bars = sys.modules.get("tqdm")  # a progress bar steps aside, and comes back below
+    with suppress(OSError), bars.tqdm.external_write_mode(sys.stderr) if bars else nullcontext():
         print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 

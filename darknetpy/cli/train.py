@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import fields
 
 from darknetpy.cli.arguments import Arguments, UsageError
-from darknetpy.train.console import ConsoleSink
 from darknetpy.train.launch import launch
 from darknetpy.train.options import TrainOptions
+from darknetpy.train.sinks import open_sinks
 
 
 def train(arguments: Arguments) -> None:
-    launch(train_options(arguments), [ConsoleSink()])
+    options = train_options(arguments)
+    with open_sinks(options) as sinks:
+        launch(options, sinks)
 
 
 def train_options(arguments: Arguments) -> TrainOptions:

@@ -65,7 +65,7 @@ class MapTally:
 
         # Darknet settles these counts in the list's order, and mAP in the order of the scores.
         confident = scores > np.float32(self.thresh)
-        hit = _first_claims(claimed, np.arange(len(scores))) & confident
+        hit = first_claims(claimed, np.arange(len(scores))) & confident
         self._counts += [
             np.bincount(truths[:, 4].astype(np.intp), minlength=self.classes),
             np.bincount(class_ids[hit], minlength=self.classes),
@@ -74,7 +74,7 @@ class MapTally:
         ]
         records = np.empty(len(scores), _DETECTION)
         records["score"], records["class_id"] = scores, class_ids
-        records["correct"] = _first_claims(claimed, np.argsort(-scores, kind="stable"))
+        records["correct"] = first_claims(claimed, np.argsort(-scores, kind="stable"))
         if difficult is not None:
             excused, _ = match_truths(detections, difficult, self.iou_thresh)
             records = records[(claimed >= 0) | (excused < 0)]
@@ -116,7 +116,7 @@ class MapTally:
         )
 
 
-def _first_claims(claimed: NDArray[np.int32], order: NDArray[np.intp]) -> NDArray[np.bool_]:
+def first_claims(claimed: NDArray[np.int32], order: NDArray[np.intp]) -> NDArray[np.bool_]:
     """Whether each detection is the first in `order` to claim its truth. There is no second try."""
     first = np.zeros(len(claimed), bool)
     first[order[np.unique(claimed[order], return_index=True)[1]]] = True

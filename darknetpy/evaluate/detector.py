@@ -38,9 +38,10 @@ class DetectorScore:
         indices: range,
         batch: int,
         difficult: DetectionSet | None = None,
-        on_image: Callable[[int, Found], object] = lambda index, found: None,
+        on_image: Callable[[int, Found, tuple[int, int]], object] = lambda *_: None,
     ) -> None:
-        """Add these images of the set. `on_image` hears of each, with what was found in it."""
+        """Add these images of the set. `on_image` gets each one's index, boxes and size."""
+        sizes: dict[int, tuple[int, int]] = {}
 
         def detect(items: list[tuple[int, Fitted]]) -> list[tuple[int, Found]]:
             numbers, fitted = zip(*items, strict=True)
@@ -57,12 +58,13 @@ class DetectorScore:
                 if image is None:
                     dataset.unreadable.add(index)
                 else:
+                    sizes[index] = image.shape[1], image.shape[0]
                     yield index, predictor.fit(image)
 
         def count(index: int, found: Found) -> None:
             excused = difficult.truths(index) if difficult else None
             self.tally.add(found, dataset.truths(index), excused)
-            on_image(index, found)
+            on_image(index, found, sizes.pop(index, (predictor.width, predictor.height)))
 
         for index, found in in_shrinking_batches(detect, readable(), batch):
             count(index, found)

@@ -37,7 +37,9 @@ class Planned(Event):
     plan: list[str]
     iteration: int
     max_batches: int
-    max_chart_loss: float
+    max_chart_loss: float | None  # if the cfg sets it
+    training_images: int
+    score_name: str
     # From before a resume:
     losses: list[list[float]]  # iteration, average loss, rate
     scores: list[list[Any]]  # iteration, score, validation loss or None

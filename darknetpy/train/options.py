@@ -19,6 +19,8 @@ class TrainOptions:
     clear: bool = False
     seed: int | None = None
     save_weights: int | None = None
+    rotate: float = 0.0  # degrees
+    tensorboard: str | None = None
 
     gpus: list[str] = field(default_factory=list)
     sync: str = "weights"

@@ -128,6 +128,7 @@ class Run:
             "cfg": repr((self.spec.net, self.spec.layers)),
             "image lists": [task.training_images, task.validation_images],
             "flags": [options.sync, options.sync_every, options.lr_scale, options.map_every],
+            "-rotate": options.rotate,
         }
         first, *others = self.replicas.exchange(own)
         for rank, other in enumerate(others, 1):
@@ -229,7 +230,11 @@ class Run:
             plan=plan,
             iteration=clock.iteration,
             max_batches=clock.max_batches,
-            max_chart_loss=division.net.max_chart_loss,
+            max_chart_loss=(
+                division.net.max_chart_loss if "max_chart_loss" in self.spec.net_section else None
+            ),
+            training_images=self.task.training_images,
+            score_name=self.task.score_name,
             losses=self.record.losses,
             scores=self.record.scores,
         )

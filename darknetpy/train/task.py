@@ -10,6 +10,7 @@ from darknetpy.data.dataset import load_training_set, load_validation_set
 from darknetpy.data.detection_samples import DetectionSamples
 from darknetpy.data.stream import Samples
 from darknetpy.evaluate.detector import DetectorScore, load_difficult
+from darknetpy.evaluate.evaluation import summarise
 from darknetpy.evaluate.report import map_lines
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.names import read_names
@@ -68,7 +69,7 @@ class DetectorTask:
         self.training_images = len(self.training)
 
     def samples(self, seed: int) -> Samples:
-        return DetectionSamples(self.training, self.spec, seed)
+        return DetectionSamples(self.training, self.spec, seed, self.options.rotate)
 
     def score_interval(self) -> int:
         return max(self.options.map_epochs * self.training_images // self.spec.net.batch, 100)
@@ -97,7 +98,7 @@ class DetectorTask:
             "",
             f" mean_average_precision (mAP@{result.iou_thresh:.2f}) = {result.map:f} ",
         ]
-        return Verdict(result.map, result.loss, lines, {**asdict(result), "names": self.names})
+        return Verdict(result.map, result.loss, lines, asdict(summarise(result, self.names)))
 
     def _blank_score(self) -> DetectorScore:
         return DetectorScore(self.spec, self.options.iou_thresh, self.options.thresh)
