@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from darknetpy.cli.commands import COMMANDS, COMMON_FLAGS, Command
+from darknetpy.cli.commands import ABSENT_COMMANDS, COMMANDS, COMMON_FLAGS, Command
 from darknetpy.cli.flags import FLAGS, Flag
 from darknetpy.errors import DarknetError
 
@@ -48,23 +48,32 @@ def _plain(name: str) -> str:
     return re.sub("[-_]", "", name).lower()
 
 
-_FLAGS = {_plain(flag.name): flag for flag in FLAGS}
+_FLAGS = {_plain(name): flag for flag in FLAGS for name in (flag.name, *flag.aliases.split())}
 
 
 def parse(argv: Sequence[str]) -> Arguments:
     words, flags = _split(argv)
     command = find_command(words)
     positionals = _bind(command, words[len(command.name.split()) :])
-    for name in flags.keys() - {*COMMON_FLAGS.split(), *command.flags.split()}:
-        logger.warning("-%s has no effect on `%s`.", name, command.name)
-        del flags[name]
+    read = {*COMMON_FLAGS.split(), *command.flags.split()}
+    for flag in [_FLAGS[_plain(name)] for name in flags if name not in read]:
+        del flags[flag.name]
+        if flag.idle:
+            logger.warning("-%s %s.", flag.name, flag.help)
+        else:
+            logger.warning("-%s has no effect on `%s`.", flag.name, command.name)
     return Arguments(command, {**flags, **positionals})
 
 
 def find_command(words: Sequence[str]) -> Command:
     for command in COMMANDS:
-        if command.name.split() == list(words[: len(command.name.split())]):
+        own = command.name.split()
+        if list(map(_plain, own)) == list(map(_plain, words[: len(own)])):
             return command
+    for absent, remedy in ABSENT_COMMANDS.items():
+        for name in absent.split(", "):
+            if name.split() == list(words[: len(name.split())]):
+                raise UsageError(f"darknetpy does not have Darknet's `{name}`: {remedy}")
     names = [command.name for command in COMMANDS]
     family = [name for name in names if words and name.startswith(f"{words[0]} ")]
     typed = " ".join(words[:2])
@@ -119,15 +128,15 @@ def _convert(flag: Flag, text: str | None) -> Any:
 def _bind(command: Command, words: list[str]) -> dict[str, Any]:
     usage = f"darknetpy {command.name} {command.positionals}"
     values: dict[str, Any] = {}
-    for slot in command.positionals.split():
+    for slot, name in zip(command.positionals.split(), command.slots, strict=True):
         if not words:
             if not slot.startswith("["):
                 raise UsageError(f"`{slot}` is missing. Usage: {usage}")
             break
         if "..." in slot:
-            values[slot.strip("[].")], words = words, []
+            values[name], words = words, []
         else:
-            values[slot.strip("[]")], words = words[0], words[1:]
+            values[name], words = words[0], words[1:]
     if words:
         raise UsageError(f"`{words[0]}` is one argument too many. Usage: {usage}")
     return values

@@ -41,13 +41,17 @@ class Shown:
         corners = self.boxes[:, :2] - self.boxes[:, 2:] / 2
         pixels = np.hstack([corners, self.boxes[:, 2:]]) * np.array([width, height] * 2, np.float32)
         for box in np.argsort(corners[:, 0], kind="stable").tolist():
-            left, top, across, down = (_round_half_away(value) for value in pixels[box].tolist())
-            place = (
-                f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   "
-                f"width: {across:4.0f}   height: {down:4.0f})"
-            )
+            place = _place(*map(_round_half_away, pixels[box].tolist()))
             for class_id in self.classes_of(box):
                 yield self.caption(box, class_id) + (place if with_boxes else "")
+
+    def video_lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
+        """As `detector demo` prints them: unsorted, a line for each box, and cut at the top left."""
+        for box, (x, y, across, down) in enumerate(self.boxes.clip(max=1).tolist()):
+            captions = (self.caption(box, class_id) for class_id in sorted(self.classes_of(box)))
+            left, top = max(int((x - across / 2) * width), 0), max(int((y - down / 2) * height), 0)
+            place = _place(left, top, across * width, down * height)
+            yield f"{' , '.join(captions)} {place if with_boxes else ''}"
 
     def drawn_on(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
         order = np.argsort(self.scores.max(1), kind="stable").tolist()  # the best lies on top
@@ -74,6 +78,21 @@ class Shown:
         named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
         listed = ", \n".join(objects)
         return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n{listed}\n ] \n}}'
+
+
+def without_classes(found: Found, spans: Sequence[range]) -> Found:
+    """For `-skip_classes`."""
+    if not spans:
+        return found
+    wanted = [not any(one in span for span in spans) for one in range(found.scores.shape[1])]
+    return found._replace(scores=found.scores * np.array(wanted))
+
+
+def _place(left: float, top: float, width: float, height: float) -> str:
+    return (
+        f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   "
+        f"width: {width:4.0f}   height: {height:4.0f})"
+    )
 
 
 def _round_half_away(value: float) -> float:

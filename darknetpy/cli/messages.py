@@ -48,10 +48,15 @@ def on_stderr() -> Iterator[None]:
 @contextmanager
 def held_back() -> Iterator[None]:
     """Let what the block prints come before its warnings."""
-    held = _handler.held = []
+    _handler.held = []
     try:
         yield
     finally:
-        _handler.held = None
-        for text in held:
-            say(text)
+        release()
+
+
+def release() -> None:
+    """End `held_back` before its block does."""
+    held, _handler.held = _handler.held, None
+    for text in held or ():
+        say(text)

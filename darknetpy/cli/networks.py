@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from typing import TYPE_CHECKING
 
 from darknetpy.cli.arguments import Arguments
+from darknetpy.data.coco_classes import COCO_NAMES
+from darknetpy.formats.datafile import read_data
+from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.formats.weights import count_layers, read_weights
 from darknetpy.model.spec import NetworkSpec, read_spec
 
 if TYPE_CHECKING:
+    from darknetpy.infer.predict import Predictor
     from darknetpy.model.network import Network
 
 logger = logging.getLogger(__name__)
@@ -21,12 +26,26 @@ def read_cfg_argument(arguments: Arguments) -> NetworkSpec:
     return read_spec(arguments["cfg"], arguments.overrides)
 
 
+def guess_names(spec: NetworkSpec, classes: int, darknets_data: str) -> list[str]:
+    """For `detect` and `classify`, which in Darknet work only within its own folder."""
+    if os.path.isfile(darknets_data):
+        return read_names(read_data(darknets_data).file("names"), classes, extra_ok=True)
+    beside = spec.path.with_suffix(".names")
+    if beside.is_file():
+        return read_names(beside, classes, extra_ok=True)
+    if spec.heads and classes == len(COCO_NAMES):
+        logger.info("There is no %s, so the 80 classes are taken to be COCO's.", darknets_data)
+        return list(COCO_NAMES)
+    logger.warning("Classes are numbered, as neither %s nor %s exists.", darknets_data, beside)
+    return list(map(str, range(classes)))
+
+
 def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
     """In evaluation mode, on the device asked for, which the first line of output names."""
     weights = read_weights(path) if (path := arguments.get("weights")) else None
     if weights:
         count_layers(weights, spec.stored_values(), spec.path, partial=False)
-    else:
+    elif "weights" in arguments.command.slots:
         logger.warning("No weights are given, so the network is untrained.")
     from darknetpy.model.devices import choose_device
     from darknetpy.model.network import Network
@@ -39,6 +58,12 @@ def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
         print(f"Loading weights from {printable(str(path))}...", file=sys.stderr)
         print(f"Done! Loaded {len(spec.layers)} layers from weights-file ", file=sys.stderr)
     return network
+
+
+def open_predictor(arguments: Arguments, network: Network) -> Predictor:
+    from darknetpy.infer.predict import Predictor
+
+    return Predictor(network, arguments.get("letter_box", False))
 
 
 def print_heads(spec: NetworkSpec) -> None:

@@ -47,6 +47,16 @@ def draw_boxes(
     return picture
 
 
+def draw_anchors(sizes: NDArray[np.float32], anchors: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Each box's size as a dot and each anchor as a frame, from the top left. Both are fractions."""
+    side = 700
+    picture = np.zeros((side, side, 3), np.uint8)
+    across, down = (sizes.clip(0, 1) * (side - 1)).astype(int).T
+    picture[down, across] = 255
+    frames = np.hstack([anchors / 2, anchors])
+    return draw_boxes(picture, frames, range(len(anchors)), [""] * len(anchors))
+
+
 def _in_ascii(text: str) -> str:
     """OpenCV 4's fonts have nothing else, so accents are dropped and other scripts become `?`."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))

@@ -1,0 +1,48 @@
+"""The images that a command is given: one, a folder, or a path on each line of standard input."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from darknetpy.cli import messages
+from darknetpy.data.images import Pixels, read_image
+from darknetpy.errors import DarknetError
+from darknetpy.formats.lists import images_in
+from darknetpy.formats.paths import PathFinder
+
+
+class ImageInputs:
+    def __init__(self, given: str | None) -> None:
+        self.folder = Path(given) if given and os.path.isdir(given) else None
+        # None while they are still to come from standard input.
+        self.paths = [given] if given else None
+        if self.folder:
+            self.paths = list(map(os.fspath, images_in(self.folder)))
+        self.status = 0  # for the command's exit
+
+    def read(
+        self, channels: int, before: Callable[[str], None] = lambda path: None
+    ) -> Iterator[tuple[int, str, Pixels]]:
+        """Each one's number from 1, path and pixels. One bad image does not end a long list."""
+        for number, path in enumerate(_prompted_paths() if self.paths is None else self.paths, 1):
+            before(path)
+            try:
+                image = read_image(path, channels)
+            except DarknetError as error:
+                messages.say(f"error: {error}")
+                self.status = 1
+            else:
+                yield number, path, image
+
+
+def _prompted_paths() -> Iterator[str]:
+    finder = PathFinder("")
+    while True:
+        print("Enter Image Path: ", end="", flush=True)
+        if not sys.stdin or not (line := sys.stdin.buffer.readline()):
+            return
+        if path := os.fsdecode(line).strip().lstrip("\ufeff"):
+            yield finder.find(path) or path

@@ -1,0 +1,38 @@
+"""Checks on where a command is about to write."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.lists import IMAGE_SUFFIXES
+
+
+def make_folder(folder: Path) -> None:
+    """Create it and try it, so that a fault shows before the work and not after."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "a file has its name" if isinstance(error, FileExistsError) else error.strerror
+        raise DarknetError(f"cannot write in this folder: {cause}", folder) from error
+
+
+def same_file(first: StrPath, second: StrPath) -> bool:
+    with suppress(OSError, ValueError):
+        return os.path.samefile(first, second)
+    return False
+
+
+def refuse_overwriting(output: StrPath | None, *inputs: StrPath | None) -> None:
+    """For a result that is no picture."""
+    if output and Path(output).suffix.lower() in IMAGE_SUFFIXES:
+        raise DarknetError("this is an image's name, but the result is none: name another", output)
+    if output and any(same_file(output, path) for path in inputs if path):
+        raise DarknetError(
+            "this is an input too, which would be lost: name another file for the result", output
+        )

@@ -1,0 +1,73 @@
+"""`partial`, `average`, `ops` and `speed`"""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from darknetpy.cli.arguments import Arguments, UsageError
+from darknetpy.cli.flags import integer
+from darknetpy.cli.networks import open_network, read_cfg_argument
+from darknetpy.cli.outputs import refuse_overwriting
+from darknetpy.formats.printable import printable
+
+
+def partial(arguments: Arguments) -> None:
+    layers, spec = _count(arguments, "layers"), read_cfg_argument(arguments)
+    refuse_overwriting(arguments["output"], arguments["cfg"], arguments["weights"])
+    from darknetpy.model.surgery import write_partial
+
+    write_partial(spec, arguments["weights"], arguments["output"], layers)
+    print(f"Saving weights to {printable(arguments['output'])}", file=sys.stderr)
+
+
+def average(arguments: Arguments) -> None:
+    spec = read_cfg_argument(arguments)
+    refuse_overwriting(arguments["output"], arguments["cfg"], *arguments["weights"])
+    if len(arguments["weights"]) < 2:  # most likely the output was left out, and would be lost
+        raise UsageError("`average` needs a file for the result, then two weights files or more")
+    from darknetpy.model.surgery import write_average
+
+    write_average(spec, arguments["weights"], arguments["output"])
+    print(f"Saving weights to {printable(arguments['output'])}", file=sys.stderr)
+
+
+def ops(arguments: Arguments) -> None:
+    spec = read_cfg_argument(arguments)
+    print(*spec.table(), sep="\n", file=sys.stderr)
+    counted = [one for one in spec.layers if one.section.name.startswith(("conv", "conn"))]
+    darknets = sum(int(one.flops()) * getattr(one, "groups", 1) for one in counted)
+    print(f"Floating Point Operations: {darknets}")
+    print(f"Floating Point Operations: {darknets / 1e9:.2f} Bn")
+    if (true := sum(one.flops() for one in counted)) != darknets:
+        print(f"That is Darknet's count, which ignores groups. With them: {true / 1e9:.2f} Bn")
+
+
+def speed(arguments: Arguments) -> None:
+    runs = _count(arguments, "runs") if arguments.get("runs", "0") != "0" else 1000
+    network = open_network(arguments, read_cfg_argument(arguments))
+    import torch
+
+    plan = network.for_inference()
+    image = torch.zeros(1, *network.spec.net.shape, device=network.device)
+    image = image.contiguous(memory_format=torch.channels_last)
+
+    def seconds_for(passes: int) -> float:
+        began = time.perf_counter()
+        for _ in range(passes):
+            plan(image)
+        if image.is_cuda:
+            torch.cuda.synchronize(image.device)
+        return time.perf_counter() - began
+
+    seconds_for(3)  # the first passes choose algorithms and allocate
+    seconds = seconds_for(runs)
+    print(f"\n{runs} evals, {seconds:f} Seconds")
+    print(f"Speed: {seconds / runs:f} sec/eval\nSpeed: {runs / seconds:f} Hz")
+
+
+def _count(arguments: Arguments, name: str) -> int:
+    try:
+        return integer(1)(arguments[name])
+    except ValueError as error:
+        raise UsageError(f"`{name}` must be {error}, not `{arguments[name]}`") from None

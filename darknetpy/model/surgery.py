@@ -1,0 +1,55 @@
+"""New weights files from old ones: a network's first layers, and the mean of several."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from darknetpy.errors import DarknetError, located
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.model.network import Network
+from darknetpy.model.spec import NetworkSpec
+
+logger = logging.getLogger(__name__)
+
+
+def write_partial(spec: NetworkSpec, source: StrPath, target: StrPath, layers: int) -> None:
+    """Keep layers 0 to `layers` - 1, as a backbone that has seen no images.
+
+    The source's later layers may differ from the cfg's, as a head for other classes does.
+    """
+    ends = list(accumulate(spec.stored_values()))
+    if not 0 < layers <= len(ends):
+        raise DarknetError(f"it has {len(ends)} layers: keep 1 to {len(ends)}", spec.path)
+    if not (needed := ends[layers - 1]):
+        raise DarknetError(f"its first {layers} layers have no weights: keep more", spec.path)
+    weights = read_weights(source)
+    if (have := weights.values.size) < needed:
+        raise DarknetError(
+            f"the file has {have:,} values, and the first {layers} layers of {spec.path} need "
+            f"{needed:,}. It is truncated or of another network.",
+            source,
+        )
+    if have not in ends:
+        message = (
+            f"the file has {have:,} values, and {spec.path} needs {ends[-1]:,}. The result is "
+            f"right only if their first {layers} layers are alike."
+        )
+        logger.warning("%s", located(message, source))
+    head_off = replace(spec, layers=spec.layers[:layers])
+    network = Network(head_off, replace(weights, values=weights.values[:needed]))
+    write_weights(target, 0, network.stored_arrays())
+
+
+def write_average(spec: NetworkSpec, sources: Sequence[StrPath], target: StrPath) -> None:
+    """The mean of every stored value, with the first file's count of images."""
+    total: np.ndarray | float = 0.0
+    for source in reversed(sources):
+        network = Network(spec, read_weights(source))
+        total += np.concatenate([[], *(array.ravel() for array in network.stored_arrays())])
+    write_weights(target, network.seen, [np.divide(total, len(sources))])
