@@ -13,6 +13,11 @@ class Command:
     flags: str  # the names of those that it reads, besides COMMON_FLAGS
     handler: str  # module:function within darknetpy.cli; it takes the Arguments
 
+    @property
+    def slots(self) -> list[str]:
+        """The positionals' names."""
+        return [slot.strip("[].") for slot in self.positionals.split()]
+
 
 COMMON_FLAGS = "i nogpu gpus set dont_show verbose"
 
@@ -20,6 +25,8 @@ TRAINING_FLAGS = (
     "clear seed save_weights sync sync_every lr_scale stall_timeout memory_budget "
     "auto_subdivisions map_every map_device tensorboard chart"
 )
+
+_TEST_FLAGS = "thresh hier ext_output out out_folder save_labels letter_box skip_classes"
 
 COMMANDS = (
     Command(
@@ -39,10 +46,56 @@ COMMANDS = (
     Command(
         "detector test",
         "data cfg [weights] [image]",
-        "Detect objects in an image, or in each path read from standard input",
-        "thresh hier ext_output out letter_box",
+        "Detect objects in an image, a folder, or each path read from standard input",
+        _TEST_FLAGS,
         "detector_test:detector_test",
     ),
+    Command(
+        "detector demo",
+        "data cfg [weights] [video]",
+        "Detect objects in a video, a stream or a camera's frames",
+        "thresh hier ext_output letter_box skip_classes c out_filename json_file_output prefix "
+        "dontdraw_bbox time_limit_sec benchmark",
+        "detector_demo:detector_demo",
+    ),
+    Command(
+        "detector valid",
+        "data cfg [weights]",
+        "Write the validation list's detections in the format that `eval` names",
+        "out letter_box",
+        "detector_valid:detector_valid",
+    ),
+    Command(
+        "detector recall",
+        "data cfg [weights]",
+        "Count the validation boxes that are found, whatever the class",
+        "letter_box",
+        "detector_valid:detector_recall",
+    ),
+    Command(
+        "detector calc_anchors",
+        "data",
+        "Compute anchors from the training list's boxes",
+        "num_of_clusters width height seed show",
+        "calc_anchors:calc_anchors",
+    ),
+    Command(
+        "detect",
+        "cfg weights [image]",
+        "`detector test` without a .data file",
+        _TEST_FLAGS,
+        "detector_test:detect",
+    ),
+    Command(
+        "partial",
+        "cfg weights output layers",
+        "Keep a network's first layers, as a backbone to train from",
+        "",
+        "tools:partial",
+    ),
+    Command("average", "cfg output weights...", "Average weights files", "", "tools:average"),
+    Command("ops", "cfg", "Count a network's operations", "", "tools:ops"),
+    Command("speed", "cfg [runs]", "Time a network's forward pass", "", "tools:speed"),
     Command(
         "check",
         "data [cfg] [weights]",
@@ -51,3 +104,21 @@ COMMANDS = (
         "check:check",
     ),
 )
+
+# Darknet's commands that we lack, and what to do instead.
+ABSENT_COMMANDS = {
+    "yolo, coco": "use the `detector` commands, which also take YOLOv1's cfgs",
+    "detector valid2": "use `detector valid`, which does not mirror the images",
+    "classifier validcrop, classifier valid10, classifier validfull, classifier validmulti": (
+        "`classifier valid` scores one centre crop of each image"
+    ),
+    "classifier label, classifier test, classifier try": "`classifier predict` takes lists too",
+    "classifier demo, classifier gun, classifier threat": "only detectors run on video",
+    "cfglayers, statistics, visualize": "`summary` describes a network",
+    "rgbgr, rescale, reset, normalize, denormalize, oneoff": (
+        "in Python, change the tensors of `darknetpy.load` and call `save_weights`"
+    ),
+    "rnn, vid": "recurrent networks are not supported",
+    "detector draw, go, cifar, nightmare, art, tag, super, voxel, compare, dice, writing, "
+    "captcha, 3d, imtest": "it has the `detector` and `classifier` commands; --help lists them",
+}

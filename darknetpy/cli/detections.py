@@ -90,8 +90,7 @@ def without_classes(found: Found, spans: Sequence[range]) -> Found:
 
 def _place(left: float, top: float, width: float, height: float) -> str:
     return (
-        f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   "
-        f"width: {width:4.0f}   height: {height:4.0f})"
+        f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {width:4.0f}   height: {height:4.0f})"
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from darknetpy.formats.limits import MAX_SIDE
 from darknetpy.train.options import SYNC_MODES
 
 
@@ -18,6 +19,8 @@ class Flag:
     value: str = ""  # its name in the help; empty for a switch
     convert: Callable[[str], Any] = str  # raises ValueError with what was expected
     repeats: bool = False
+    aliases: str = ""  # other Darknets' names for it
+    idle: bool = False  # no command reads it; `help` is the warning, after the flag's name
 
 
 def number(low: float, high: float = math.inf) -> Callable[[str], float]:
@@ -80,7 +83,16 @@ def assignment(text: str) -> tuple[str, str]:
     return key, value
 
 
+def class_spans(text: str) -> tuple[range, ...]:
+    spans = [re.fullmatch(r" *([0-9]{1,9})(?:-([0-9]{1,9}))? *", one) for one in text.split(",")]
+    ranges = tuple(range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span)
+    if len(ranges) < len(spans) or not all(ranges):
+        raise ValueError("class numbers and ranges, such as 2,5-8")
+    return ranges
+
+
 _FRACTION = number(0, 1)
+_NO_NETWORK = "does nothing yet: darknetpy serves and posts nothing"
 
 FLAGS = (
     Flag("gpus", "devices, one replica on each, such as 0,1 or cpu,cpu", "LIST", devices),
@@ -89,9 +101,19 @@ FLAGS = (
     Flag(
         "set", "override a key of the cfg's [net]; may be repeated", "KEY=VALUE", assignment, True
     ),
-    Flag("dont_show", "open no window"),
-    Flag("verbose", "accepted for hank-ai's scripts; changes nothing"),
-    Flag("thresh", "the lowest score that counts as a detection (default .25)", "X", _FRACTION),
+    Flag("dont_show", "open no window", aliases="no_show"),
+    Flag(
+        "verbose",
+        "accepted for hank-ai's scripts; changes nothing",
+        aliases="show_details trace colour color no_colour no_color",
+    ),
+    Flag(
+        "thresh",
+        "the lowest score that counts as a detection (default .25)",
+        "X",
+        _FRACTION,
+        aliases="threshold",
+    ),
     Flag("iou_thresh", "the IoU above which a detection is right (default .5)", "X", _FRACTION),
     Flag("letter_box", "keep the image's aspect ratio instead of stretching it"),
     # Training
@@ -105,7 +127,7 @@ FLAGS = (
     Flag("map_every", "iterations between scores; implies -map", "N", integer(1)),
     Flag("map_device", "score a snapshot there while training goes on; implies -map", "N", device),
     Flag("clear", "count iterations from 0, whatever the weights have seen"),
-    Flag("seed", "make the run repeatable (default: drawn, and shown)", "N", integer(0)),
+    Flag("seed", "the seed of all random choices, to repeat a run", "N", integer(0)),
     Flag("save_weights", "iterations between numbered weights files", "N", integer(1)),
     Flag(
         "sync",
@@ -144,4 +166,36 @@ FLAGS = (
     Flag("ext_output", "print each box's position and size"),
     Flag("out", "write the results to this file", "FILE"),
     Flag("hier", "the threshold in a class tree (default .5)", "X", _FRACTION),
+    Flag("out_folder", "write a picture for each image there", "DIR"),
+    Flag("save_labels", "write the detections as the image's label file, keeping the old one"),
+    Flag("skip_classes", "leave out these classes, such as 2,5-8", "LIST", class_spans),
+    # Video
+    Flag(
+        "c", "the camera, if no video is given (default 0)", "N", integer(0, 9999), aliases="camera"
+    ),
+    Flag("out_filename", "write the frames, with their boxes, to this video", "FILE"),
+    Flag("json_file_output", "write each frame's detections to this file", "FILE"),
+    Flag("prefix", "write each frame to NAME_00000001.jpg and so on", "NAME"),
+    Flag("dontdraw_bbox", "neither draw nor print the boxes"),
+    Flag("time_limit_sec", "stop after this long", "S", number(0)),
+    Flag("benchmark", "repeat the first frame, to measure the frame rate"),
+    # Anchors
+    Flag("num_of_clusters", "how many anchors (default 5)", "N", integer(1, 1000)),
+    Flag("width", "the network's width (default 416)", "N", integer(1, MAX_SIDE)),
+    Flag("height", "the network's height (default 416)", "N", integer(1, MAX_SIDE)),
+    Flag("show", "show the boxes' sizes and the anchors in a window"),
+    # Accepted, so that scripts for any of the three Darknets run
+    Flag("mjpeg_port", _NO_NETWORK, "PORT", idle=True),
+    Flag("json_port", _NO_NETWORK, "PORT", idle=True),
+    Flag("http_post_host", _NO_NETWORK, "HOST", idle=True),
+    Flag("avgframes", "does nothing: each frame gets its own boxes", "N", aliases="avg", idle=True),
+    Flag("s", "does nothing: every frame of a file is used", "N", idle=True),
+    Flag("dontuse_opencv", "does nothing: OpenCV reads all images", idle=True),
+    Flag("check_mistakes", "does nothing: the data are always checked", idle=True),
+    Flag("cuda_debug_sync", "does nothing: set CUDA_LAUNCH_BLOCKING=1", idle=True),
+    Flag("log", "does nothing: redirect the output instead", "FILE", idle=True),
+    Flag("heatmaps", "does nothing: no heat maps are drawn", aliases="heatmap", idle=True),
+    Flag("random", "does nothing: images are taken in their order", idle=True),
+    Flag("fullscreen", "does nothing: the window has the picture's size", idle=True),
+    Flag("fps", "does nothing: the source sets the frame rate", "N", idle=True),
 )

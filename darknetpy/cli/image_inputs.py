@@ -11,11 +11,12 @@ from darknetpy.cli import messages
 from darknetpy.data.images import Pixels, read_image
 from darknetpy.errors import DarknetError
 from darknetpy.formats.lists import images_in
-from darknetpy.formats.paths import PathFinder
+from darknetpy.formats.paths import typed_path
 
 
 class ImageInputs:
     def __init__(self, given: str | None) -> None:
+        given = given and typed_path(given)
         self.folder = Path(given) if given and os.path.isdir(given) else None
         # None while they are still to come from standard input.
         self.paths = [given] if given else None
@@ -39,10 +40,9 @@ class ImageInputs:
 
 
 def _prompted_paths() -> Iterator[str]:
-    finder = PathFinder("")
     while True:
         print("Enter Image Path: ", end="", flush=True)
         if not sys.stdin or not (line := sys.stdin.buffer.readline()):
             return
-        if path := os.fsdecode(line).strip().lstrip("\ufeff"):
-            yield finder.find(path) or path
+        if path := typed_path(os.fsdecode(line)):
+            yield path

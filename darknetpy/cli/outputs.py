@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import refuse_overwriting_image
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.lists import IMAGE_SUFFIXES
 
 
 def make_folder(folder: Path) -> None:
@@ -30,9 +30,10 @@ def same_file(first: StrPath, second: StrPath) -> bool:
 
 def refuse_overwriting(output: StrPath | None, *inputs: StrPath | None) -> None:
     """For a result that is no picture."""
-    if output and Path(output).suffix.lower() in IMAGE_SUFFIXES:
-        raise DarknetError("this is an image's name, but the result is none: name another", output)
-    if output and any(same_file(output, path) for path in inputs if path):
+    if not output:
+        return
+    refuse_overwriting_image(output)
+    if any(same_file(output, path) for path in inputs if path):
         raise DarknetError(
             "this is an input too, which would be lost: name another file for the result", output
         )
