@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from darknetpy.infer.cpu_plan import cpu_plan
+from darknetpy.infer.ir import lower
+from darknetpy.infer.passes import optimise
+from darknetpy.infer.stages import StagedPlan, torch_plan
 from darknetpy.model.network import Network
+from darknetpy.ops.convolution import tuned_library
 
 Plan = Callable[[Tensor], list[Tensor]]
 
 
 def make_plan(network: Network) -> Plan:
-    return torch.no_grad()(copy.deepcopy(network).eval().forward)
+    return staged_plan(network)
+
+
+def staged_plan(network: Network) -> StagedPlan:
+    """Native steps where this CPU has tuned ones, and torch's everywhere else."""
+    graph = optimise(lower(network))
+    single = all(array.dtype == torch.float32 for array in network.parameters())
+    library = tuned_library() if single and network.device.type == "cpu" else None
+    return cpu_plan(graph, library) if library else torch_plan(graph)

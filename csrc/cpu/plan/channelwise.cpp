@@ -1,0 +1,87 @@
+// The steps that keep channels apart. A task is a few rows of the output.
+#include "cpu/plan/steps.h"
+
+namespace darknetpy::plan {
+namespace {
+
+template <class Body>
+class ByRows final : public Step {
+ public:
+  ByRows(const char* name, const Layout& out, Body body) : out_(out), body_(body) { method = name; }
+
+  void run(Team& team, const Operands& operands) const override {
+    const int64_t rows = int64_t{out_.images} * out_.height;
+    const int64_t blocks = even_blocks(rows, count_blocks(8192, int64_t{out_.width} * out_.channels));
+    team.share(blocks, [&](int64_t block) {
+      const Span span(rows, blocks, block);
+      for (int64_t row = span.first; row < span.end(); ++row) {
+        body_(operands, row / out_.height, int(row % out_.height));
+      }
+    });
+  }
+
+ private:
+  const Layout out_;
+  const Body body_;
+};
+
+template <class Body>
+std::unique_ptr<Step> by_rows(const char* name, const Layout& out, Body body) {
+  return std::make_unique<ByRows<Body>>(name, out, body);
+}
+
+}  // namespace
+
+std::unique_ptr<Step> depthwise_convolution(const Geometry& g, const Filters& filters,
+                                            const Epilogue& epilogue) {
+  const auto kernel = filters.kernels.depthwise[g.down.size == 5][g.down.stride == 2];
+  return by_rows("depthwise", g.out, [=, &filters](const Operands& operands, int64_t n, int y) {
+    const float* rows[5];
+    for (int k = 0; k < g.down.size; ++k) {
+      const int row = y * g.down.stride - g.down.padding + k;
+      rows[k] = row >= 0 && row < g.in.height ? operands.in + g.in.at(n, row) : nullptr;
+    }
+    kernel({rows, g.in.pixel, g.in.width, g.across.padding, g.out.channels, g.out.width,
+            filters.panel(0), filters.bias.data(), epilogue.slope(),
+            {operands.out + g.out.at(n, y), g.out.pixel}});
+    finish(filters.kernels, epilogue, g.out, operands, {n, y, 0, 0}, g.out.width, g.out.channels);
+  });
+}
+
+std::unique_ptr<Step> max_pool(const Geometry& g) {
+  const auto maximum = kernels_for(g.out.channels).maximum;
+  return by_rows("pool", g.out, [=](const Operands& operands, int64_t n, int y) {
+    for (int x = 0; x < g.out.width; ++x) {
+      const Patch window = g.in.patch(operands.in, n, y * g.down.stride - g.down.padding,
+                                      x * g.across.stride - g.across.padding, g.down.size);
+      maximum(window, g.out.channels, operands.out + g.out.at(n, y, x));
+    }
+  });
+}
+
+std::unique_ptr<Step> upsample(const Geometry& g) {
+  const auto copy = kernels_for(g.out.channels).activate_add;
+  return by_rows("copy", g.out, [=](const Operands& operands, int64_t n, int y) {
+    const Run in{operands.in + g.in.at(n, y / g.down.stride), g.in.pixel};
+    for (int x = 0; x < g.across.stride; ++x) {
+      const Run out{operands.out + g.out.at(n, y, x), g.out.pixel * g.across.stride};
+      copy(Activation::linear, in, {}, g.in.width, g.in.channels, out);
+    }
+  });
+}
+
+std::unique_ptr<Step> activate_and_add(const Geometry& g, const Epilogue& epilogue) {
+  const Kernels& kernels = kernels_for(g.out.channels);
+  return by_rows("add", g.out, [=, &kernels](const Operands& operands, int64_t n, int y) {
+    const Run in{operands.in + g.in.at(n, y), g.in.pixel};
+    const Run out{operands.out + g.out.at(n, y), g.out.pixel};
+    const Run addend{operands.residual ? operands.residual + epilogue.residual.at(n, y) : nullptr,
+                     epilogue.residual.pixel};
+    kernels.activate_add(epilogue.activation, in, addend, g.out.width, g.out.channels, out);
+    if (epilogue.after != Activation::linear) {
+      kernels.activate_add(epilogue.after, out, {}, g.out.width, g.out.channels, out);
+    }
+  });
+}
+
+}  // namespace darknetpy::plan

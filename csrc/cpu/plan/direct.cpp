@@ -1,0 +1,99 @@
+// Convolution as one matrix product over the windows where they lie: nothing is unfolded.
+#include "cpu/plan/band.h"
+#include "cpu/plan/steps.h"
+#include "cpu/plan/knob.h"
+
+namespace darknetpy::plan {
+namespace {
+
+// A task is a block of the output's pixels with one panel of filters, or with all if they are few.
+class Direct final : public Step {
+ public:
+  Direct(const Geometry& g, const Filters& filters, const Epilogue& epilogue)
+      : g_(g), filters_(filters), epilogue_(epilogue), band_(g, 1) {
+    flat_ = g.down.is(1, 1) && g.across.is(1, 1) && !g.down.padding && !g.across.padding &&
+            g.in.pixels() == g.out.pixels() && g.in.width == g.out.width && g.in.rows_adjoin() &&
+            g.out.rows_adjoin() && (!epilogue.residual.images || epilogue.residual.rows_adjoin());
+    method = flat_ ? "product" : "direct";
+    // Small enough to stay in the cache for all the panels, large enough to repay reading one.
+    const int64_t pixels = std::clamp<int64_t>(knob("DB", 4096) / (g.in.channels + 16), knob("DMIN", 96), 512);
+    const int64_t length = flat_ ? g.out.pixels() : g.out.height;
+    blocks_ = even_blocks(length, flat_ ? pixels : count_blocks(pixels, g.out.width));
+    groups_ = filters.weights.size() <= knob("DG", 8192) && blocks_ > 1 ? 1 : filters.panels();
+    if (flat_) {
+      offsets_ = evenly_spaced(g.in.channels);
+      return;
+    }
+    band_ = Band(g, count_blocks(length, blocks_));
+    scratch.local = band_.layout.image;
+    for (int c = 0; c < g.in.channels; ++c) {
+      for (int y = 0; y < g.down.size; ++y) {
+        for (int x = 0; x < g.across.size; ++x) {
+          offsets_.push_back(int32_t(band_.tap(g, y, x) + c * band_.layout.channel));
+        }
+      }
+    }
+  }
+
+  void run(Team& team, const Operands& operands) const override {
+    int64_t in_band = -1;
+    team.share(g_.out.images * blocks_ * groups_, [&](int64_t task) {
+      const int64_t block = task / groups_, n = block / blocks_;
+      const Span span(flat_ ? g_.out.pixels() : g_.out.height, blocks_, block % blocks_);
+      if (!flat_ && in_band != block) band_.fill(filters_.kernels, g_, operands.in, n, span, team.local);
+      in_band = block;
+      const Span panels(filters_.panels(), groups_, task % groups_);
+      for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
+        const Ahead next{filters_.panel((panel + 1) % filters_.panels()),
+                         groups_ > 1 ? filters_.panel_floats() : 0};
+        if (flat_) {
+          const Run in{operands.in + g_.in.at(n, 0, span.first), g_.in.pixel};
+          convolve(in, operands, {n, 0, span.first}, span.count, panel, next);
+          continue;
+        }
+        for (int64_t y = 0; y < span.count; ++y) {
+          const Run in{team.local + band_.layout.at(0, y * g_.down.stride),
+                       band_.layout.pixel * g_.across.stride};
+          convolve(in, operands, {n, span.first + y, 0}, g_.out.width, panel, next.part(y, span.count));
+        }
+      }
+    });
+  }
+
+ private:
+  void convolve(Run in, const Operands& operands, std::array<int64_t, 3> start, int64_t pixels,
+                int64_t panel, Ahead next) const {
+    const auto [n, y, x] = start;
+    const Kernels& kernels = filters_.kernels;
+    const int64_t c = panel * kernels.panel;
+    const int columns = filters_.columns(panel);
+    kernels.multiply({pixels, filters_.depth(), columns, in.data, in.stride, offsets_.data(),
+                      filters_.panel(panel), operands.out + g_.out.at(n, y, x) + c, g_.out.pixel,
+                      filters_.bias.data() + c, 0, epilogue_.slope(), next});
+    finish(kernels, epilogue_, g_.out, operands, {n, y, x, c}, pixels, columns);
+  }
+
+  const Geometry g_;
+  const Filters& filters_;
+  const Epilogue epilogue_;
+  Band band_;
+  bool flat_;  // a 1x1 filter, which reads its input in place, as one long row
+  int64_t blocks_, groups_;
+  std::vector<int32_t> offsets_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> direct_convolution(const Geometry& g, const Filters& filters,
+                                         const Epilogue& epilogue) {
+  return std::make_unique<Direct>(g, filters, epilogue);
+}
+
+std::unique_ptr<Step> convolution(const Geometry& g, const Filters& filters,
+                                  const Epilogue& epilogue) {
+  const Tiling* tiling = best_tiling(g, filters.kernels);
+  return tiling ? winograd_convolution(g, filters, epilogue, *tiling)
+                : direct_convolution(g, filters, epilogue);
+}
+
+}  // namespace darknetpy::plan

@@ -1,0 +1,36 @@
+#include "cpu/plan/filters.h"
+
+#include <stdexcept>
+
+namespace darknetpy::plan {
+
+const Kernels& kernels_for([[maybe_unused]] int channels) {
+#if defined(__x86_64__)
+  const cpu::Isa isa = cpu::active_isa();
+  if (isa == cpu::Isa::avx512 && channels > avx2_kernels().lanes) return avx512_kernels();
+  if (isa != cpu::Isa::portable) return avx2_kernels();
+#endif
+  throw std::invalid_argument("there are no tuned convolutions for this instruction set");
+}
+
+Filters::Filters(const WeightView& view, const float* biases, int threads)
+    : kernels(kernels_for(view.filters)),
+      count(view.filters),
+      channels(view.channels),
+      height(view.height),
+      width(view.width),
+      weights(panels() * panel_floats()),
+      bias(panels() * kernels.panel) {
+  std::fill_n(bias.data(), bias.size(), 0.f);
+  if (biases) std::copy_n(biases, count, bias.data());
+#pragma omp parallel for num_threads(threads) if (weights.size() > 16384)
+  for (int64_t index = 0; index < panels(); ++index) {
+    float* to = weights.data() + index * panel_floats();
+    if (columns(index) < kernels.panel) std::fill_n(to, panel_floats(), 0.f);
+    for_each_tap(view, kernels.panel, index, [&](int64_t packed, const float* from, int filters) {
+      for (int i = 0; i < filters; ++i) to[packed + i] = from[i * view.filter];
+    });
+  }
+}
+
+}  // namespace darknetpy::plan

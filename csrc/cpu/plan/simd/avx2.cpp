@@ -1,0 +1,36 @@
+// The kernels for AVX2: 16 registers of 8 floats.
+#if defined(__x86_64__)
+#include "cpu/plan/simd/prelude.h"
+
+DK_BEGIN_TARGET("avx2,fma")
+
+namespace darknetpy::plan::avx2 {
+
+constexpr int kLanes = 8, kTileRows = 6, kTileVectors = 2;
+using Vector = __m256;
+using Mask = __m256i;
+
+DK_INLINE Mask first_lanes(int count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+DK_INLINE Vector broadcast(float value) { return _mm256_set1_ps(value); }
+DK_INLINE Vector load(const float* from) { return _mm256_loadu_ps(from); }
+DK_INLINE Vector load(const float* from, Mask mask) { return _mm256_maskload_ps(from, mask); }
+DK_INLINE void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
+DK_INLINE void store(float* to, Vector value, int count) {
+  // Masked stores are very slow on AMD's cores.
+  if (count >= kLanes) return store(to, value);
+  if (count == 4) return _mm_storeu_ps(to, _mm256_castps256_ps128(value));
+  _mm256_maskstore_ps(to, first_lanes(count), value);
+}
+DK_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+DK_INLINE Vector larger(Vector a, Vector b) { return _mm256_max_ps(a, b); }
+
+#include "cpu/plan/simd/table.h"
+
+}  // namespace darknetpy::plan::avx2
+
+DK_END_TARGET
+
+const darknetpy::plan::Kernels& darknetpy::plan::avx2_kernels() { return avx2::kKernels; }
+#endif

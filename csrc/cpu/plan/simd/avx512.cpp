@@ -1,0 +1,35 @@
+// The kernels for AVX-512: 32 registers of 16 floats.
+#if defined(__x86_64__)
+#include "cpu/plan/simd/prelude.h"
+
+DK_BEGIN_TARGET("avx512f,avx512vl,avx512dq,avx512bw,avx2,fma")
+
+namespace darknetpy::plan::avx512 {
+
+#ifndef XMR
+#define XMR 8
+#define XNV 2
+#endif
+constexpr int kLanes = 16, kTileRows = XMR, kTileVectors = XNV;
+using Vector = __m512;
+using Mask = __mmask16;
+
+DK_INLINE Mask first_lanes(int count) { return count >= kLanes ? 0xffff : (1 << count) - 1; }
+DK_INLINE Vector broadcast(float value) { return _mm512_set1_ps(value); }
+DK_INLINE Vector load(const float* from) { return _mm512_loadu_ps(from); }
+DK_INLINE Vector load(const float* from, Mask mask) { return _mm512_maskz_loadu_ps(mask, from); }
+DK_INLINE void store(float* to, Vector value) { _mm512_storeu_ps(to, value); }
+DK_INLINE void store(float* to, Vector value, int count) {
+  _mm512_mask_storeu_ps(to, first_lanes(count), value);
+}
+DK_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+DK_INLINE Vector larger(Vector a, Vector b) { return _mm512_max_ps(a, b); }
+
+#include "cpu/plan/simd/table.h"
+
+}  // namespace darknetpy::plan::avx512
+
+DK_END_TARGET
+
+const darknetpy::plan::Kernels& darknetpy::plan::avx512_kernels() { return avx512::kKernels; }
+#endif

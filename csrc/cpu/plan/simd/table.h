@@ -1,0 +1,25 @@
+// The kernels of one instruction set. Its file includes this inside its own namespace, after
+// defining Vector and the operations on it; hence no header of this folder has an include guard.
+
+constexpr int kPanel = kLanes * kTileVectors;
+alignas(64) constexpr float kZeros[kPanel] = {};
+
+DK_INLINE Vector leak(Vector value, Vector slope) { return larger(value * slope, value); }
+
+#include "cpu/plan/simd/multiply.h"
+#include "cpu/plan/simd/pixels.h"
+#include "cpu/plan/simd/transforms.h"
+
+constexpr Tiling kTilings[] = {tiling<kFourOutputs>(), tiling<kFiveOutputs>(),
+                               tiling<kSixOutputs>(), tiling<kFourStrided>()};
+
+constexpr Kernels kKernels = {
+    kLanes,
+    kPanel,
+    multiply,
+    activate_add,
+    maximum,
+    {{depthwise<3, 1>, depthwise<3, 2>}, {depthwise<5, 1>, depthwise<5, 2>}},
+    kTilings,
+    int(std::size(kTilings)),
+};

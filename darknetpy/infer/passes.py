@@ -1,0 +1,75 @@
+"""Rewrites of a graph that give the same outputs for less work, on any device."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from darknetpy.infer.ir import Add, Convolution, Graph, Join, Node, Pool
+
+
+def optimise(graph: Graph) -> Graph:
+    for rewrite in (drop_identities, drop_unused, fuse_shortcuts, chain_pools):
+        graph = rewrite(graph)
+    return graph
+
+
+def drop_identities(graph: Graph) -> Graph:
+    """Dropouts, and routes to one whole layer."""
+    same: dict[int, int] = {}
+    nodes = []
+    for node in graph.nodes:
+        sources = tuple(same.get(source, source) for source in node.sources)
+        if isinstance(node, Join) and node.parts == (range(node.layer.inputs[0].channels),):
+            same[node.result] = sources[0]
+        else:
+            nodes.append(replace(node, sources=sources))
+    return Graph(graph.spec, tuple(nodes), tuple(same.get(i, i) for i in graph.outputs))
+
+
+def drop_unused(graph: Graph) -> Graph:
+    """The heads, above all: the outputs are what those read."""
+    needed = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if node.result in needed:
+            needed.update(node.sources)
+    return graph._replace(nodes=tuple(node for node in graph.nodes if node.result in needed))
+
+
+def fuse_shortcuts(graph: Graph) -> Graph:
+    """A sum moves into the convolution before it, if nothing else reads that."""
+    readers = Counter([*graph.outputs, *(i for node in graph.nodes for i in node.sources)])
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        last = nodes[-1] if nodes else None
+        if (
+            isinstance(node, Add)
+            and isinstance(last, Convolution)
+            and last.result == node.sources[0]
+            and readers[last.result] == len(last.sources) == 1
+        ):
+            sources = (*last.sources, node.sources[1])
+            nodes[-1] = replace(last, sources=sources, result=node.result, after=node.activation)
+        else:
+            nodes.append(node)
+    return graph._replace(nodes=tuple(nodes))
+
+
+def chain_pools(graph: Graph) -> Graph:
+    """SPP's pools of 5, 9 and 13 become three of 5, each reading the one before."""
+    widest: dict[int, Pool] = {}  # by source
+    nodes = []
+    for node in graph.nodes:
+        if isinstance(node, Pool) and _is_centred(node):
+            before = widest.get(node.sources[0])
+            if before is None or before.size < node.size:
+                widest[node.sources[0]] = node
+            if before and before.size < node.size:
+                reach = node.size - before.size
+                node = replace(node, sources=(before.result,), size=reach + 1, padding=reach)
+        nodes.append(node)
+    return graph._replace(nodes=tuple(nodes))
+
+
+def _is_centred(pool: Pool) -> bool:
+    return pool.stride == (1, 1) and pool.size % 2 == 1 and pool.padding == pool.size - 1
