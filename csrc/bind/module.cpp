@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "bind/module.h"
 #include "cpu/augment.h"
 #include "cpu/isa.h"
 #include "cpu/match.h"
@@ -19,10 +20,6 @@ using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 using Four = std::array<int, 4>;
 
 constexpr int kMaxCoordinate = 1 << 28;
-
-void require(bool condition, const char* message) {
-  if (!condition) throw py::value_error(message);
-}
 
 cpu::Rectangle rectangle(Four values) {
   for (const int value : values) {
@@ -98,6 +95,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("window_truths", &window_truths);
   module.def("tile_truths", &tile_truths);
   module.def("match_truths", &match_truths);
+  bind_plan(module);
 }
 
 }  // namespace darknetpy::bind

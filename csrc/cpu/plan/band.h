@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <stdexcept>
 
 #include "cpu/plan/step.h"
 
@@ -19,6 +20,7 @@ struct Band {
     layout.row = layout.width * layout.pixel;
     layout.channel = planar ? layout.height * layout.row : 1;
     layout.image = round_up(layout.height * layout.row * (planar ? layout.channels : 1), 16);
+    if (layout.image > INT32_MAX) throw std::length_error("a convolution's rows are too long");
   }
 
   int64_t tap(const Geometry& g, int y, int x) const {

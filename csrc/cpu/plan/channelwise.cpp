@@ -48,6 +48,14 @@ std::unique_ptr<Step> depthwise_convolution(const Geometry& g, const Filters& fi
   });
 }
 
+bool pools_pixels(const Geometry& g) {
+  const auto fits = [](Axis axis, int64_t inputs, int64_t outputs) {
+    return axis.padding < axis.size && (outputs - 1) * axis.stride - axis.padding < inputs;
+  };
+  return g.in.channels == g.out.channels && g.down.size == g.across.size &&
+         fits(g.down, g.in.height, g.out.height) && fits(g.across, g.in.width, g.out.width);
+}
+
 std::unique_ptr<Step> max_pool(const Geometry& g) {
   const auto maximum = kernels_for(g.out.channels).maximum;
   return by_rows("pool", g.out, [=](const Operands& operands, int64_t n, int y) {

@@ -19,7 +19,8 @@ const Tiling* best_tiling(const Geometry&, const Kernels&);
 // Square filters of size 3 or 5, one a channel, with a stride of 1 or 2.
 std::unique_ptr<Step> depthwise_convolution(const Geometry&, const Filters&, const Epilogue&);
 
-// Square windows, each of which holds a pixel.
+// Whether the windows are square and each holds a pixel, as max_pool needs.
+bool pools_pixels(const Geometry&);
 std::unique_ptr<Step> max_pool(const Geometry&);
 
 // Repeats each pixel by the strides, so that strides of 1 copy.

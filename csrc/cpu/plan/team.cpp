@@ -1,11 +1,16 @@
 #include "cpu/plan/team.h"
 
-#include <omp.h>
 #include <sys/mman.h>
 
 #include <new>
 #include <vector>
 
+#ifdef _OPENMP
+#include <omp.h>
+#else
+static int omp_get_thread_num() { return 0; }
+static int omp_get_num_threads() { return 1; }
+#endif
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
