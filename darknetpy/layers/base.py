@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 INPUT = -1  # the source of the first layer
 
-ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "mish", "swish")
+PLAIN_ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "mish", "swish")
+ACTIVATIONS = (
+    *PLAIN_ACTIVATIONS, "elu", "gelu", "hard_mish", "hardtan", "lhtan", "loggy", "plse", "ramp",
+    "relie", "revleaky", "selu", "stair", "tanh", "normalize_channels",
+    "normalize_channels_softmax", "normalize_channels_softmax_maxval",
+)  # fmt: skip
 
 
 class Shape(NamedTuple):
@@ -73,11 +78,12 @@ class Control:
     dont_update: int = 0
     burnin_update: int = 0
     clip: float = 0.0
+    dontload: bool = False
+    dontloadscales: bool = False
     frozen: bool = False  # lies before a `stopbackward=1`
 
     @classmethod
     def parse(cls, section: Section) -> Control:
-        section.refuse("dontload", "dontloadscales")
         return cls(
             learning_rate=section.number("learning_rate", 1.0),
             stopbackward=section.integer("stopbackward", 0, low=0),
@@ -86,6 +92,8 @@ class Control:
             dont_update=section.integer("dont_update", 0),
             burnin_update=section.integer("burnin_update", 0),
             clip=section.number("clip", 0.0, low=0),
+            dontload=section.flag("dontload"),
+            dontloadscales=section.flag("dontloadscales"),
         )
 
 
@@ -115,6 +123,12 @@ class Place:
                 )
         return tuple(number % index for number in numbers)
 
+    def reference(self, key: str) -> int:
+        first, *others = self.references(key)
+        if others:
+            raise self.section.error(key, f"{key} in [{self.section.name}] takes one layer only")
+        return first
+
     def wiring(self, *sources: int) -> dict[str, Any]:
         """The fields of Layer, for one that reads these layers (by default the previous one)."""
         sources = sources or (self.previous,)
@@ -134,6 +148,8 @@ class Layer:
     """A layer's description. It holds no tensor; `model.block.Block` holds those."""
 
     draws_random_numbers: ClassVar[bool] = False
+    # Keys that change only how Darknet trains, in ways that are not built. Inference ignores them.
+    unsupported_in_training: ClassVar[tuple[str, ...]] = ()
 
     section: Section = field(compare=False, repr=False)
     index: int
@@ -153,6 +169,16 @@ class Layer:
     def is_plain(self) -> bool:
         """False if a rare option is on, which only `forward` follows: plans must then call it."""
         return True
+
+    @property
+    def follows_iteration(self) -> bool:
+        """Whether `forward` in training reads `Context.iteration`, and so cannot be replayed."""
+        return False
+
+    @property
+    def lender(self) -> int | None:
+        """The layer whose arrays this one uses, if it has none of its own."""
+        return None
 
     def output_shape(self) -> Shape:
         """Raises an error that names the cfg line if the inputs do not suit the layer."""
@@ -175,7 +201,7 @@ class Layer:
         raise NotImplementedError
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        """`block` has the arrays and constants as attributes, and `training`."""
+        """`block` has the arrays and constants as attributes, `training` and `lender`."""
         raise NotImplementedError
 
     def describe_change(self) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, Place, Shape
-from darknetpy.layers.window import parse_stride, slide
+from darknetpy.layers.base import Place, Shape
+from darknetpy.layers.pool import Pool
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,34 +16,53 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Maxpool(Layer):
-    size: int
-    stride: tuple[int, int]  # down, across
-    padding: int  # the total along an axis
+class Maxpool(Pool):
+    out_channels: int = 0  # if not 0, it pools along the channels instead, down to so many
+    zero_nonmax: bool = False  # keeps only the pixels that are the largest around them
 
     @classmethod
     def parse(cls, place: Place) -> Maxpool:
         section = place.section
-        stride = parse_stride(section)
-        size = section.integer("size", section.integer("stride", 1), low=1, high=limits.MAX_SIDE)
-        section.refuse("maxpool_depth", "antialiasing", "maxpool_zero_nonmax")
-        section.accept("out_channels")
-        padding = section.integer("padding", size - 1, low=0, high=2 * size - 1)
-        return cls(**place.wiring(), size=size, stride=stride, padding=padding)
+        out_channels = section.integer("out_channels", 1, low=1)
+        return cls(
+            **cls.parse_window(place),
+            antialiasing=section.integer("antialiasing", 0, low=0, high=2),
+            out_channels=out_channels if section.flag("maxpool_depth") else 0,
+            zero_nonmax=section.flag("maxpool_zero_nonmax"),
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.antialiasing or self.out_channels or self.zero_nonmax)
 
     def output_shape(self) -> Shape:
-        return Shape(self.inputs[0].channels, *slide(self, self.size, self.stride, self.padding))
+        channels, height, width = self.inputs[0]
+        if self.out_channels > channels:
+            raise self.section.error(
+                "out_channels", f"out_channels must be at most the {channels} input channels"
+            )
+        if self.out_channels:
+            return Shape(self.out_channels, *self.after_blur((height, width)))
+        if self.zero_nonmax and self.positions(self.size, self.padding) != (height, width):
+            raise self.section.error(
+                "maxpool_zero_nonmax", "maxpool_zero_nonmax needs stride=1 and the default padding"
+            )
+        return super().output_shape()
 
     def flops(self) -> float:
-        return self.size**2 * self.shape.values
+        return self.size**2 * self.inputs[0].values if self.out_channels else super().flops()
 
     def describe(self) -> str:
-        down, across = self.stride
-        window = f"{self.size:2d}x{self.size:2d}/{across:2d}"
-        window = f" {window}   " if down == across else f"{window}x{down:2d} "
-        return f"max              {window}{self.describe_change()}"
+        return self.describe_as("max-depth" if self.out_channels else "max")
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+        import torch.nn.functional as F
+
         from darknetpy.ops.pool import max_pool
 
-        return max_pool(inputs[0], self.size, self.stride, self.padding)
+        (x,) = inputs
+        if self.out_channels:
+            x = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % self.out_channels), value=-math.inf)
+            return self.blur(x.unflatten(1, (-1, self.out_channels)).max(1).values)
+        pooled = max_pool(x, self.size, self.step, self.padding)
+        return self.blur(x * (x == pooled) if self.zero_nonmax else pooled)

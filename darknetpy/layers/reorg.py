@@ -33,7 +33,11 @@ class Reorg3d(Layer):
     reverse: bool
 
     @classmethod
-    def parse(cls, place: Place) -> Reorg3d:
+    def parse(cls, place: Place) -> Layer:
+        place.section.refuse("flatten")  # pjreddie's, like `extra`
+        if extra := place.section.integer("extra", 0, low=0, high=limits.MAX_CHANNELS):
+            place.section.accept("stride")
+            return Extend(**place.wiring(), extra=extra)
         stride = place.section.integer("stride", 1, low=1, high=limits.MAX_SIDE)
         return cls(**place.wiring(), stride=stride, reverse=place.section.flag("reverse"))
 
@@ -88,3 +92,21 @@ class Reorg(Reorg3d):
         misread = x.reshape(images, -1, height * self.stride, width * self.stride)
         shuffled = _to_depth(misread, self.stride)
         return shuffled.reshape(images, -1, height // self.stride, width // self.stride)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extend(Layer):
+    """pjreddie's [reorg] with `extra`: the flat input, and so many zeros after it."""
+
+    extra: int
+
+    def output_shape(self) -> Shape:
+        return Shape(self.inputs[0].values + self.extra, 1, 1)
+
+    def describe(self) -> str:
+        return f"reorg              {self.inputs[0].values:4d}   ->  {self.shape.values:4d}"
+
+    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+        import torch.nn.functional as F
+
+        return F.pad(inputs[0].flatten(1), (0, self.extra))[..., None, None]

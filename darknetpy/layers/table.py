@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
-
+from darknetpy.formats.cfg import Section
+from darknetpy.formats.printable import excerpt, suggestion
+from darknetpy.layers.activation import Activation, Empty
 from darknetpy.layers.avgpool import Avgpool
 from darknetpy.layers.base import Layer, Place
 from darknetpy.layers.batchnorm import Batchnorm
@@ -12,7 +13,12 @@ from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.cost import Cost
 from darknetpy.layers.crop import Crop
 from darknetpy.layers.dropout import Dropout
+from darknetpy.layers.gate import Gate
+from darknetpy.layers.implicit import Implicit
+from darknetpy.layers.local import Local
+from darknetpy.layers.local_avgpool import LocalAvgpool
 from darknetpy.layers.maxpool import Maxpool
+from darknetpy.layers.normalization import Normalization
 from darknetpy.layers.region import Region
 from darknetpy.layers.reorg import Reorg, Reorg3d
 from darknetpy.layers.route import Route
@@ -22,36 +28,70 @@ from darknetpy.layers.upsample import Upsample
 from darknetpy.layers.yolo import Yolo
 
 LAYERS: dict[str, type[Layer]] = {
-    "avg": Avgpool,
+    "activation": Activation,
     "avgpool": Avgpool,
     "batchnorm": Batchnorm,
-    "conn": Connected,
     "connected": Connected,
-    "conv": Convolutional,
     "convolutional": Convolutional,
     "cost": Cost,
     "crop": Crop,
     "dropout": Dropout,
-    "max": Maxpool,
+    "empty": Empty,
+    "implicit": Implicit,
+    "local": Local,
+    "local_avgpool": LocalAvgpool,
     "maxpool": Maxpool,
+    "normalization": Normalization,
     "region": Region,
     "reorg": Reorg,
     "reorg3d": Reorg3d,
     "route": Route,
+    "sam": Gate,
+    "scale_channels": Gate,
     "shortcut": Shortcut,
-    "soft": Softmax,
     "softmax": Softmax,
     "upsample": Upsample,
     "yolo": Yolo,
 }
 
+ALIASES = {
+    "avg": "avgpool",
+    "conn": "connected",
+    "conv": "convolutional",
+    "local_avg": "local_avgpool",
+    "lrn": "normalization",
+    "max": "maxpool",
+    "silence": "empty",
+    "soft": "softmax",
+}
+
+# The sections of a Darknet that are not built, each with what it is.
+_UNSUPPORTED = {
+    **dict.fromkeys(("conv_lstm", "crnn", "gru", "history", "lstm", "rnn"), "a recurrent layer"),
+    **dict.fromkeys(
+        ("deconv", "deconvolutional", "iseg", "l2norm", "logistic"),
+        "a layer of pjreddie's Darknet alone",
+    ),
+    "contrastive": "a layer for learning embeddings",
+}
+
+
+def refuse_unsupported(section: Section) -> None:
+    if section.name in _UNSUPPORTED:
+        raise section.error(
+            None,
+            f"[{section.name}] is {_UNSUPPORTED[section.name]}, which darknetpy does not support: "
+            "use a cfg without it",
+        )
+
 
 def parse_layer(place: Place) -> Layer:
     section = place.section
-    if section.name not in LAYERS:
-        nearest = difflib.get_close_matches(section.name, LAYERS, n=1)
-        remedy = f"did you mean [{nearest[0]}]?" if nearest else f"use {', '.join(LAYERS)}"
-        raise section.error(None, f"[{section.name}] is no layer that darknetpy knows: {remedy}")
-    layer = LAYERS[section.name].parse(place)
+    name = ALIASES.get(section.name, section.name)
+    if name not in LAYERS:
+        remedy = suggestion(name, LAYERS) or f" Use one of: {', '.join(LAYERS)}."
+        raise section.error(None, f"[{excerpt(name)}] is no layer that darknetpy knows.{remedy}")
+    layer = LAYERS[name].parse(place)
+    section.accept(*layer.unsupported_in_training)
     section.warn_unread()
     return layer

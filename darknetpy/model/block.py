@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from darknetpy.layers.base import Layer
@@ -14,9 +18,10 @@ _OUTSIDE_A_NETWORK = Context()
 class Block(nn.Module):
     """Holds a layer's arrays, uninitialised at first, under their names."""
 
-    def __init__(self, spec: Layer) -> None:
+    def __init__(self, spec: Layer, lender: Block | None = None) -> None:
         super().__init__()
         self.spec = spec
+        object.__setattr__(self, "lender", lender)  # not as a child: its arrays are stored once
         for array in spec.arrays():
             # Channels last like the activations, so that no convolution has to reorder them.
             layout = torch.channels_last if len(array.shape) == 4 else torch.contiguous_format
@@ -37,6 +42,11 @@ class Block(nn.Module):
         for array, tensor in zip(self.spec.arrays(), self.stored(), strict=True):
             low, high = array.initial
             tensor.copy_(torch.rand(array.shape, generator=generator) * (high - low) + low)
+
+    @torch.no_grad()
+    def load(self, arrays: Mapping[str, NDArray[np.float32]]) -> None:
+        for name, values in arrays.items():
+            getattr(self, name).copy_(torch.tensor(values))
 
     def forward(self, *inputs: Tensor, context: Context = _OUTSIDE_A_NETWORK) -> Tensor:
         return self.spec.forward(self, context, *inputs)

@@ -11,12 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from darknetpy.formats.weights import Weights, count_layers, write_weights
+from darknetpy.formats.weights import Weights, write_weights
 from darknetpy.layers.base import INPUT
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import Head
 from darknetpy.model.block import Block
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.stored import split_weights
 
 
 class Lesson(NamedTuple):
@@ -45,15 +46,18 @@ class Network(nn.Module):
         super().__init__()
         self.spec = spec
         self.seen = weights.seen if weights else 0
-        sizes = spec.stored_values()
-        self.loaded_layers = count_layers(weights, sizes, spec.path, backbone) if weights else 0
-        self.layers = nn.ModuleList(Block(layer) for layer in spec.layers)
+        stored = split_weights(spec, weights, backbone) if weights else []
+        self.loaded_layers = len(stored)
+        blocks: list[Block] = []
+        for layer in spec.layers:
+            arrays = stored[layer.index] if layer.index < len(stored) else {}
+            blocks.append(Block(layer, None if layer.lender is None else blocks[layer.lender]))
+            if len(arrays) < len(layer.arrays()):
+                blocks[-1].initialise(generator)
+            blocks[-1].load(arrays)
+        self.layers = nn.ModuleList(blocks)
         self.register_buffer("_device_marker", torch.empty(0), persistent=False)
         self._last_reader = {i: layer.index for layer in spec.layers for i in layer.sources}
-        if weights:
-            self.fill(weights.values, self.loaded_layers)
-        for block in self.blocks[self.loaded_layers :]:
-            block.initialise(generator)
 
     @property
     def blocks(self) -> list[Block]:
@@ -97,10 +101,10 @@ class Network(nn.Module):
                 yield tensor.detach().float().cpu().contiguous().numpy()
 
     @torch.no_grad()
-    def fill(self, values: NDArray[np.float32], layers: int | None = None) -> None:
-        """Set the first `layers` layers, or all, from the body of a .weights file."""
+    def fill(self, values: NDArray[np.float32]) -> None:
+        """Set every array from the body of a .weights file."""
         start = 0
-        for block in self.blocks[:layers]:
+        for block in self.blocks:
             for tensor in block.stored():
                 stored = values[start : start + tensor.numel()]
                 tensor.copy_(torch.tensor(stored).view(tensor.shape))

@@ -15,7 +15,7 @@ from darknetpy.layers.base import INPUT, Layer, Objective, Place
 from darknetpy.layers.cost import Cost
 from darknetpy.layers.head import Head
 from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING, Net
-from darknetpy.layers.table import parse_layer
+from darknetpy.layers.table import parse_layer, refuse_unsupported
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,24 @@ class NetworkSpec:
         """For each layer, its count of floats in a .weights file."""
         return [sum(array.values for array in layer.arrays()) for layer in self.layers]
 
+    def refuse_untrainable(self) -> None:
+        """Raise if a key asks for a way of training that is not built."""
+        self.net_section.refuse(*UNSUPPORTED_IN_TRAINING)
+        for layer in self.layers:
+            layer.section.refuse(*layer.unsupported_in_training)
+
     def resized(self, width: int, height: int) -> NetworkSpec:
         """The same network on another input size; an error if its layers do not allow that."""
         shapes = {INPUT: self.net.shape._replace(width=width, height=height)}
         layers = []
         for layer in self.layers:
             layers.append(replace(layer, inputs=tuple(shapes[i] for i in layer.sources)))
+            if layers[-1].arrays() != layer.arrays():
+                raise layer.section.error(
+                    None,
+                    f"[{layer.section.name}] has weights for one input size only, so the network "
+                    f"cannot run at {width}x{height}: keep its size, and set random=0",
+                )
             shapes[layer.index] = _within_limits(layers[-1]).shape
         return replace(self, net=replace(self.net, shape=shapes[INPUT]), layers=tuple(layers))
 
@@ -74,6 +86,8 @@ class NetworkSpec:
 def read_spec(path: str | PathLike[str], overrides: Mapping[str, str] | None = None) -> NetworkSpec:
     """`overrides` replaces keys of [net]."""
     first, *sections = read_cfg(path, overrides)
+    for section in sections:  # first, since such a cfg's [net] has faults that follow from it
+        refuse_unsupported(section)
     net = Net.parse(first)
     first.accept(*UNSUPPORTED_IN_TRAINING)
     first.refuse("time_steps", neutral=1)

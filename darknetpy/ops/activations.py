@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -9,6 +10,33 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LEAKY_SLOPE = 0.1
+_NORMALISING_EPSILON = 1e-4
+
+
+def _leaky_clamp(x: Tensor, low: float, high: float, inside: float, outside: float) -> Tensor:
+    """A line through 0 with one slope between `low` and `high`, and another beyond."""
+    held = x.clamp(low, high)
+    return inside * held + outside * (x - held)
+
+
+def _stair(x: Tensor) -> Tensor:
+    whole = x.floor()
+    return (x / 2).floor() + (x - whole) * (whole % 2)
+
+
+def shares(x: Tensor, axis: int) -> Tensor:
+    """Each value as a share of the sum along an axis, with Darknet's epsilon."""
+    return x / (x.sum(axis, keepdim=True) + _NORMALISING_EPSILON)
+
+
+def softmax_shares(x: Tensor, axis: int) -> Tensor:
+    return shares((x - x.amax(axis, keepdim=True)).exp(), axis)
+
+
+def _unshifted_softmax(x: Tensor) -> Tensor:
+    """`shares(x.exp(), 1)`, in a form that cannot overflow."""
+    return F.pad(x, (0, 0, 0, 0, 0, 1), value=math.log(_NORMALISING_EPSILON)).softmax(1)[:, :-1]
+
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda x: x,
@@ -18,6 +46,22 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "logistic": torch.sigmoid,
     "mish": F.mish,
     "swish": F.silu,
+    "elu": F.elu,
+    "gelu": lambda x: F.gelu(x, approximate="tanh"),
+    "hard_mish": lambda x: x * (x / 2 + 1).clamp(0, 1),
+    "hardtan": F.hardtanh,
+    "lhtan": lambda x: _leaky_clamp(x, 0, 1, 1, 0.001),
+    "loggy": lambda x: torch.tanh(x / 2),
+    "plse": lambda x: _leaky_clamp(x, -4, 4, 0.125, 0.01) + 0.5,
+    "ramp": lambda x: F.relu(x) + 0.1 * x,
+    "relie": lambda x: F.leaky_relu(x, 0.01),
+    "revleaky": lambda x: F.leaky_relu(x, LEAKY_SLOPE),
+    "selu": lambda x: 1.0507 * F.elu(x, 1.6732),  # Darknet's constants are rounded
+    "stair": _stair,
+    "tanh": torch.tanh,
+    "normalize_channels": lambda x: shares(F.relu(x), 1),
+    "normalize_channels_softmax": _unshifted_softmax,
+    "normalize_channels_softmax_maxval": lambda x: softmax_shares(x, 1),
 }
 
 # Those that kernels fuse, in the order of Activation in csrc/math/activation.h.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from darknetpy.formats.datafile import DataFile, read_data
-from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.train.options import TrainOptions
 
@@ -16,7 +15,7 @@ def read_inputs(options: TrainOptions) -> tuple[DataFile, NetworkSpec]:
 
 def check_trainable(spec: NetworkSpec) -> None:
     section, net = spec.net_section, spec.net
-    section.refuse(*UNSUPPORTED_IN_TRAINING)
+    spec.refuse_untrainable()
     if net.batch == 1:
         raise section.error(
             "batch",
