@@ -64,6 +64,14 @@ Array<uint8_t> cut_window(Array<uint8_t> image, Four window, std::array<uint8_t,
   return out;
 }
 
+void map_levels(py::array_t<uint8_t, py::array::c_style> image, Array<uint8_t> tables) {
+  require(image.ndim() == 3 && image.shape(2) == 3 && tables.size() == 3 * 256,
+          "expected an image of three channels, and a table of 256 levels for each");
+  uint8_t* pixels = image.mutable_data();
+  const py::gil_scoped_release unlocked;
+  cpu::map_levels(pixels, image.size() / 3, tables.data());
+}
+
 Array<float> window_truths(Array<float> truths, int image_width, int image_height, Four window,
                            bool mirror, int width, int height) {
   return to_array(cpu::window_truths(to_vector(truths), image_width, image_height,
@@ -92,6 +100,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("active_isa", [] { return int(cpu::active_isa()); });
   module.def("limit_isa", [](int widest) { cpu::limit_isa(cpu::Isa(std::max(widest, 0))); });
   module.def("cut_window", &cut_window);
+  module.def("map_levels", &map_levels, py::arg("image").noconvert(), py::arg("tables"));
   module.def("window_truths", &window_truths);
   module.def("tile_truths", &tile_truths);
   module.def("match_truths", &match_truths);

@@ -6,37 +6,24 @@
 namespace darknetpy::cpu {
 namespace {
 
-constexpr int kOne = 2048;  // OpenCV's fixed point for weights
-constexpr int kOutside = -1;
-
-// Two neighbours in the source image along one axis, or kOutside for the fill.
+// Two neighbours in the source image along one axis. The index one past the last is the fill.
 struct Pair {
   int first, second;
-  int16_t first_weight, second_weight;
+  float fraction;
 };
 
 Pair half_pixel_pair(int target, int targets, int start, int length, int sources) {
-  const float position = (target + 0.5) * (double(length) / targets) - 0.5;
+  const double position = (target + 0.5) * (double(length) / targets) - 0.5;
   const int below = int(std::floor(position));
   const auto source = [&](int index) {
-    const int64_t at = int64_t{start} + std::clamp(index, 0, length - 1);
-    return at >= 0 && at < sources ? int(at) : kOutside;
+    const int at = start + std::clamp(index, 0, length - 1);
+    return at >= 0 && at < sources ? at : sources;
   };
-  const int weight = std::lrint((position - below) * kOne);
-  return {source(below), source(below + 1), int16_t(kOne - weight), int16_t(weight)};
+  return {source(below), source(below + 1), float(position - below)};
 }
 
-template <int kChannels>
-void resize_row(const uint8_t* row, const uint8_t* fill, const std::vector<Pair>& columns,
-                int16_t* __restrict out) {
-  for (const Pair pair : columns) {
-    const uint8_t* a = row && pair.first != kOutside ? row + pair.first * kChannels : fill;
-    const uint8_t* b = row && pair.second != kOutside ? row + pair.second * kChannels : fill;
-    for (int c = 0; c < kChannels; ++c) {
-      *out++ = (a[c] * pair.first_weight + b[c] * pair.second_weight) >> 4;
-    }
-  }
-}
+// A pixel of up to four channels. Its spare lanes spill into the next, which then overwrites them.
+using Lanes = float __attribute__((vector_size(16), aligned(4), may_alias));
 
 // Clips [low, high] to the canvas by the whole pixels that overhang it.
 bool clip_to_canvas(float& centre, float& size, int pixels) {
@@ -60,37 +47,54 @@ bool clip_to_tile(float& centre, float& size, int pixels, int start, int length)
 
 void cut_window(Pixels image, Rectangle window, std::array<uint8_t, 4> fill, int width, int height,
                 bool mirror, Rectangle part, uint8_t* out) {
+  const int channels = image.channels;
+  const int64_t source_values = int64_t{image.width} * channels;
+  const int64_t values = int64_t{part.width} * channels;
   std::vector<Pair> columns(part.width);
+  int64_t begin = source_values, end = 0;  // the values of a source row that are used
   for (int x = 0; x < part.width; ++x) {
     const int column = mirror ? width - 1 - (part.left + x) : part.left + x;
     columns[x] = half_pixel_pair(column, width, window.left, window.width, image.width);
+    for (int* index : {&columns[x].first, &columns[x].second}) {
+      *index *= channels;
+      if (*index == source_values) continue;
+      begin = std::min<int64_t>(begin, *index);
+      end = std::max<int64_t>(end, *index + channels);
+    }
   }
-  const int64_t values = int64_t{part.width} * image.channels;
-  constexpr decltype(&resize_row<1>) kResizers[] = {resize_row<1>, resize_row<2>, resize_row<3>,
-                                                    resize_row<4>};
-  // Two source rows, already resized across; neighbouring target rows often share them.
-  struct Line {
-    int source;
-    std::vector<int16_t> values;
-  } upper{-2, std::vector<int16_t>(values)}, lower = upper;
-  const auto load = [&](Line& line, int source) {
-    if (line.source == source) return;
-    const uint8_t* row =
-        source == kOutside ? nullptr : image.data + int64_t{source} * image.width * image.channels;
-    kResizers[image.channels - 1](row, fill.data(), columns, line.values.data());
-    line.source = source;
-  };
+  std::vector<uint8_t> fill_row(source_values);
+  for (int64_t i = 0; i < source_values; i += channels) std::copy_n(fill.begin(), channels, &fill_row[i]);
+  std::vector<float> blended(source_values + 4), resized(values + 4);
+  std::copy(fill.begin(), fill.end(), blended.begin() + source_values);
+
+  // Down first, where whole rows vectorise, and only then across.
   for (int y = 0; y < part.height; ++y, out += values) {
     const Pair rows = half_pixel_pair(part.top + y, height, window.top, window.height, image.height);
-    if (lower.source == rows.first) std::swap(upper, lower);
-    load(upper, rows.first);
-    load(lower, rows.second);
-    vectorised([=, a = upper.values.data(), b = lower.values.data()] {
+    const auto row = [&](int index) {
+      return index == image.height ? fill_row.data() : image.data + index * source_values;
+    };
+    vectorised([=, upper = row(rows.first), lower = row(rows.second), pairs = columns.data(),
+                wide = blended.data(), narrow = resized.data()] {
 #pragma omp simd
-      for (int64_t i = 0; i < values; ++i) {
-        out[i] = (((rows.first_weight * a[i]) >> 16) + ((rows.second_weight * b[i]) >> 16) + 2) >> 2;
+      for (int64_t i = begin; i < end; ++i) wide[i] = upper[i] + rows.fraction * (lower[i] - upper[i]);
+      for (int x = 0; x < part.width; ++x) {
+        const Lanes left = *reinterpret_cast<const Lanes*>(wide + pairs[x].first);
+        const Lanes right = *reinterpret_cast<const Lanes*>(wide + pairs[x].second);
+        *reinterpret_cast<Lanes*>(narrow + int64_t{x} * channels) = left + pairs[x].fraction * (right - left);
       }
+      uint8_t* const target = out;
+      const float* const source = narrow;
+      const int64_t count = values;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) target[i] = uint8_t(int(source[i] + 0.5f));
     });
+  }
+}
+
+void map_levels(uint8_t* pixels, int64_t count, const uint8_t* tables) {
+  for (uint8_t* pixel = pixels; pixel < pixels + 3 * count; pixel += 3) {
+    const uint8_t first = tables[pixel[0]], second = tables[256 + pixel[1]], third = tables[512 + pixel[2]];
+    pixel[0] = first, pixel[1] = second, pixel[2] = third;
   }
 }
 

@@ -16,10 +16,13 @@ struct Pixels {
   int height, width, channels;
 };
 
-// Cuts `window` from the image (with `fill` where it overhangs), resizes it to width x height as
-// OpenCV's bilinear filter does and mirrors it if asked. Only `part` of that result is computed.
+// Cuts `window` from the image (with `fill` where it overhangs), resizes it to width x height with
+// OpenCV's half-pixel bilinear filter and mirrors it if asked. Only `part` of that is computed.
 void cut_window(Pixels image, Rectangle window, std::array<uint8_t, 4> fill, int width, int height,
                 bool mirror, Rectangle part, uint8_t* out);
+
+// Replaces each value of three-channel pixels by its entry in that channel's table of 256.
+void map_levels(uint8_t* pixels, int64_t count, const uint8_t* tables);
 
 using Truth = std::array<float, 5>;  // x, y, w, h, class
 

@@ -82,8 +82,11 @@ struct Nearest {
 DK_INLINE Nearest nearest_truth(Box box, Truths truths, int classes) {
   Nearest nearest{-1, 0.f};
   for (int index = 0; index < truths.count; ++index) {
-    const float overlap = iou(box, truths.box(index));
-    if (overlap > nearest.iou && truths.class_id(index, classes) >= 0) nearest = {index, overlap};
+    const Box truth = truths.box(index);
+    const float overlap = iou(box, truth);
+    if (overlap > nearest.iou && is_finite(truth.x + truth.y) && truths.class_id(index, classes) >= 0) {
+      nearest = {index, overlap};
+    }
   }
   return nearest;
 }

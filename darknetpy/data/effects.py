@@ -5,9 +5,9 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from darknetpy.ops.augment import Pixels, Truths
+from darknetpy.ops.augment import Pixels, Truths, map_levels
 
-_LEVELS = np.arange(256, dtype=np.float32)[:, None]
+_LEVELS = np.arange(256, dtype=np.float32)
 BACKGROUND = 1  # the blur mode that spares the boxes
 
 
@@ -16,12 +16,11 @@ def recolour(image: Pixels, hue: float, saturation: float, exposure: float) -> P
     if (hue, saturation, exposure) == (0, 1, 1):
         return image  # the round trip through HSV would lose precision
     gain, shift = np.array([[1, saturation, exposure], [179 * hue, 0, 0]], np.float32)
-    levels = _LEVELS * gain + shift
-    table = levels.round().clip(0, 255).astype(np.uint8)
+    tables = (_LEVELS * gain[:, None] + shift[:, None]).round().clip(0, 255).astype(np.uint8)
     if image.shape[2] < 3:
-        return table[:, 2][image]
-    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
-    cv2.LUT(hsv, table[None], dst=hsv)
+        return tables[2][image]
+    hsv = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), np.uint8)
+    map_levels(hsv, tables)
     return np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv), np.uint8)
 
 

@@ -36,6 +36,11 @@ def cut_window(
 
 
 @HostKernel
+def map_levels(image: Pixels, tables: Pixels) -> None:
+    cv2.LUT(image, np.ascontiguousarray(tables.T[None]), dst=image)
+
+
+@HostKernel
 def window_truths(
     truths: Truths,
     image_width: int,

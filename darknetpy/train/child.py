@@ -17,9 +17,15 @@ from darknetpy.train.options import TrainOptions
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-# Every step allocates the same large tensors. With these, glibc keeps their pages instead of
-# having the system zero them anew each time.
-_ALLOCATOR_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+# Defaults for a rank's libraries, which read them only at start.
+_SETTINGS = {
+    # Every step allocates the same large tensors. With these, glibc keeps their pages instead of
+    # having the system zero them anew each time.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    # By default an idle OpenMP thread spins for milliseconds, on a core that a loader needs.
+    "GOMP_SPINCOUNT": "2000",
+}
 
 
 class Child:
@@ -37,7 +43,7 @@ class Child:
         try:
             self.process = subprocess.Popen(
                 command,
-                env={**_ALLOCATOR_SETTINGS, **environment},
+                env={**_SETTINGS, **environment},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,  # where Gloo would greet once for each rank
                 pass_fds=[far_end, self._stacks.fileno()],
