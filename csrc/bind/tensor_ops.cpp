@@ -5,14 +5,11 @@
 namespace darknetpy::bind {
 namespace {
 
-constexpr int64_t kMaxIndex = INT32_MAX;
-
 Normalisation normalisation(const Call& call, int64_t columns, const Tensor& mean,
                             const Tensor& variance, const Tensor& scale, const Tensor& bias,
                             int64_t activation) {
-  STD_TORCH_CHECK(activation >= 0 && activation < int64_t(Activation::count), "unknown activation");
   return {call.dense(mean, {columns}), call.dense(variance, {columns}),
-          call.dense(scale, {columns}), call.dense(bias, {columns}), Activation(activation)};
+          call.dense(scale, {columns}), call.dense(bias, {columns}), activation_of(activation)};
 }
 
 void channel_moments(Tensor x, Tensor moments) {

@@ -23,6 +23,13 @@ namespace darknetpy::bind {
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 
+constexpr int64_t kMaxIndex = INT32_MAX;
+
+inline Activation activation_of(int64_t index) {
+  STD_TORCH_CHECK(index >= 0 && index < int64_t(Activation::count), "unknown activation");
+  return Activation(index);
+}
+
 // One call of an op, on the device and current stream of its first tensor.
 class Call final : public Queue {
  public:
@@ -64,12 +71,18 @@ class Call final : public Queue {
 
   // A matrix with the first tensor's shape and type.
   Matrix matrix(const Tensor& tensor) const {
+    const Matrix found = any_matrix(tensor);
+    STD_TORCH_CHECK(found.rows == first_.size(0) && found.columns == first_.size(1),
+                    "the matrices differ in shape");
+    return found;
+  }
+
+  // A matrix with the first tensor's type.
+  Matrix any_matrix(const Tensor& tensor) const {
     check_device(tensor);
     STD_TORCH_CHECK(tensor.dim() == 2 && tensor.numel() > 0, "expected a matrix with values");
     const int64_t rows = tensor.size(0), columns = tensor.size(1);
-    STD_TORCH_CHECK(rows == first_.size(0) && columns == first_.size(1) &&
-                        tensor.scalar_type() == first_.scalar_type(),
-                    "the matrices differ in shape or type");
+    STD_TORCH_CHECK(tensor.scalar_type() == first_.scalar_type(), "the matrices differ in type");
     STD_TORCH_CHECK(columns == 1 || tensor.stride(1) == 1, "a matrix's rows are not contiguous");
     return {tensor.data_ptr(), rows, columns, tensor.stride(0), dtype_of(tensor)};
   }

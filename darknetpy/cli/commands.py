@@ -103,6 +103,13 @@ COMMANDS = (
         "",
         "check:check",
     ),
+    Command(
+        "selftest",
+        "",
+        "Check every native kernel against plain torch, on the CPU and each GPU",
+        "",
+        "selftest:selftest",
+    ),
 )
 
 # Darknet's commands that we lack, and what to do instead.

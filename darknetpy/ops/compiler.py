@@ -29,6 +29,9 @@ def compile_library(recipe: Recipe, folder: Path) -> None:
         os.environ.setdefault("MAX_JOBS", str(len(os.sched_getaffinity(0))))
     # Torch would wait for ever on the lock of a killed build. The caller holds a real lock.
     (folder / "lock").unlink(missing_ok=True)
+    for name, target in recipe.links.items():
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(target)
     cpp_extension.load(
         recipe.name,
         [str(path) for path in find_sources(tuple(recipe.sources))],

@@ -10,11 +10,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from darknetpy.errors import DarknetError
 from darknetpy.ops import recipes
 from darknetpy.ops.build import BuildError, find_or_build
+
+if TYPE_CHECKING:
+    import torch
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +37,12 @@ def library(device_type: str = "cpu") -> Any:
             if device_type not in _libraries:
                 _libraries[device_type] = _load_or_warn(device_type)
     return _libraries[device_type]
+
+
+def runs(op: str, device: torch.device) -> bool:
+    """Whether an op's native kernel runs there. On a GPU it must have passed its check first."""
+    loaded = library(device.type)
+    return loaded is not None and (device.type != "cuda" or op in loaded.trusted(device))
 
 
 def describe(device_type: str) -> str:
@@ -90,7 +99,13 @@ def _load_cpu() -> ModuleType:
     return module
 
 
-_LOADERS: dict[str, Callable[[], Any]] = {"cpu": _load_cpu}
+def _load_cuda() -> Any:
+    from darknetpy.ops import cuda_library
+
+    return cuda_library.load()
+
+
+_LOADERS: dict[str, Callable[[], Any]] = {"cpu": _load_cpu, "cuda": _load_cuda}
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

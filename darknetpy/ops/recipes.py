@@ -13,7 +13,7 @@ from darknetpy.paths import shipped
 # Torch's stable ABI as of 2.10: a library built under one release loads under every later one.
 _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # The two -fno flags let loops with comparisons vectorise. Unlike fast-math they change no result.
-_HOST_FLAGS = ("-O3", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math", _STABLE_ABI)
+HOST_FLAGS = ("-O3", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math", _STABLE_ABI)
 # Apple's compiler has no OpenMP runtime, so there the kernels use one thread.
 _OPENMP = "-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"
 
@@ -27,6 +27,7 @@ class Recipe:
     link_flags: tuple[str, ...] = ()
     cuda_flags: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)  # symbolic ones, in the build folder
 
     def file_name(self) -> str:
         """Holds a digest of all that the library depends on, so a stale one is never loaded."""
@@ -45,6 +46,6 @@ CPU = Recipe(
     "darknetpy_cpu",
     sources=("cpu/**/*.cpp", "bind/*.cpp"),
     headers=("*.h", "math/*.h", "bind/*.h", "cpu/**/*.h"),
-    host_flags=(*_HOST_FLAGS, _OPENMP),
+    host_flags=(*HOST_FLAGS, _OPENMP),
     link_flags=(_OPENMP,),
 )

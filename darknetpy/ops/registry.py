@@ -21,13 +21,21 @@ class Op:
 
     `allocate` takes the op's arguments and returns its results, uninitialised. It serves as the
     fake kernel, and the native kernel receives its results as further arguments to fill.
+    `devices` are the kinds that have a native kernel.
     """
 
-    def __init__(self, schema: str, allocate: Callable[..., Any], twin: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        schema: str,
+        allocate: Callable[..., Any],
+        twin: Callable[..., Any],
+        devices: tuple[str, ...] = ("cpu", "cuda"),
+    ) -> None:
         head, _, results = schema.partition(") -> ")
         self.name = head.partition("(")[0]
         self.allocate = allocate
         self.twin = twin
+        self.devices = devices
         outputs = [f", Tensor({'xyz'[i]}!) result{i}" for i in range(results.count("Tensor"))]
         _native.define(f"{head}{''.join(outputs)}) -> ()")
         _public.define(schema)
@@ -41,8 +49,13 @@ class Op:
         return self.overload(*arguments)
 
     def _run(self, *arguments: Any) -> Any:
-        if native.library(arguments[0].device.type) is None:
-            return self.twin(*arguments)
+        device = arguments[0].device
+        if native.runs(self.name, device) and device.type in self.devices:
+            return self.run_native(*arguments)
+        return self.twin(*arguments)
+
+    def run_native(self, *arguments: Any) -> Any:
+        """The kernel itself, trusted or not. Its library must be loaded."""
         results = self.allocate(*arguments)
         self._kernel(*arguments, *([results] if isinstance(results, Tensor) else results or ()))
         return results

@@ -1,0 +1,89 @@
+// Runs the formulas of math/heads.h over every prediction of a batch, one thread each.
+#include "cuda/reduce.cuh"
+
+namespace darknetpy::cuda {
+namespace {
+
+constexpr int kHeadThreads = 64;
+constexpr int kWidestStaged = 160;  // floats a prediction: 40 KB a block
+
+using Statistics = Sums<kHeadStatistics>;
+
+Launch head_launch(int64_t predictions, int width) {
+  const size_t staged = width <= kWidestStaged ? kHeadThreads * width * sizeof(float) : 0;
+  return {divide_up(predictions, kHeadThreads), kHeadThreads, staged};
+}
+
+// Calls body(prediction, its `width` results). Threads would write far apart, so the block's
+// results are gathered in shared memory, where they fit, and stored side by side.
+template <class Body>
+DK_DEVICE void for_own_prediction(int64_t predictions, int width, float* results, Body body) {
+  const int64_t first = int64_t{blockIdx.x} * kHeadThreads, own = first + threadIdx.x;
+  const bool staged = width <= kWidestStaged;
+  float* tile = staged ? static_cast<float*>(block_memory()) : results + first * width;
+  if (own < predictions) body(own, tile + int64_t{threadIdx.x} * width);
+  if (!staged) return;
+  __syncthreads();
+  const int count = int(predictions - first < kHeadThreads ? predictions - first : kHeadThreads);
+  for (int index = threadIdx.x; index < count * width; index += kHeadThreads) {
+    results[first * width + index] = tile[index];
+  }
+}
+
+template <class Head>
+__global__ void __launch_bounds__(kHeadThreads)
+    prediction_losses(Head head, int64_t predictions, const float* raw, const float* truths,
+                      int capacity, float* delta, Statistics* partials) {
+  const int64_t each = head.grid.predictions();
+  Statistics sums{};
+  for_own_prediction(predictions, head.grid.values, delta, [&](int64_t index, float* own) {
+    const float* listed = truths + index / each * capacity * kTruthValues;
+    head.loss(raw + index * head.grid.values, cell_of(head.grid, index % each),
+              Truths::until_padding(listed, capacity), own, sums.values);
+  });
+  merge_in_warp(sums, 1);
+  if (threadIdx.x % kWarp == 0) partials[thread_in_grid() / kWarp] = sums;
+}
+
+template <class Head>
+__global__ void __launch_bounds__(kHeadThreads)
+    decode_predictions(Head head, int64_t predictions, const float* raw, const float* frames,
+                       float threshold, float* rows) {
+  const int64_t each = head.grid.predictions();
+  for_own_prediction(predictions, kRowHeader + head.classes(), rows, [&](int64_t index, float* row) {
+    head.decode(raw + index * head.grid.values, cell_of(head.grid, index % each),
+                frames + 4 * (index / each), threshold, row);
+  });
+}
+
+}  // namespace
+}  // namespace darknetpy::cuda
+
+namespace darknetpy::kernels {
+
+using namespace cuda;
+
+void head_loss(Queue& queue, const HeadSetup& setup, int64_t images, const float* raw,
+               const float* truths, int capacity, float* delta, float* statistics) {
+  const int64_t predictions = images * setup.grid.predictions();
+  const Launch shape = head_launch(predictions, setup.grid.values);
+  const int64_t warps = shape.blocks[0] * (kHeadThreads / kWarp);
+  Statistics* partials = scratch<Statistics>(queue, warps);
+  with_head(setup, [&](auto head) {
+    launch(queue, prediction_losses<decltype(head)>, shape, head, predictions, raw, truths, capacity,
+           delta, partials);
+  });
+  report_totals(queue, partials, 1, warps, statistics);
+}
+
+void head_decode(Queue& queue, const HeadSetup& setup, int64_t images, const float* raw,
+                 const float* frames, float threshold, float* rows) {
+  const int64_t predictions = images * setup.grid.predictions();
+  with_head(setup, [&](auto head) {
+    launch(queue, decode_predictions<decltype(head)>,
+           head_launch(predictions, kRowHeader + head.classes()), head, predictions, raw, frames,
+           threshold, rows);
+  });
+}
+
+}  // namespace darknetpy::kernels

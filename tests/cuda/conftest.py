@@ -1,0 +1,43 @@
+import fcntl
+import functools
+import os
+from contextlib import closing
+
+import pytest
+
+from darknetpy.ops import native
+from darknetpy.ops.samples import SAMPLES
+from emulation import Build, Emulator
+
+
+def _build_once(sanitizer, tmp_path_factory):
+    """Workers of pytest-xdist share one build."""
+    root = tmp_path_factory.getbasetemp()
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / sanitizer
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return Build(sanitizer, folder)
+
+
+@pytest.fixture(scope="session")
+def builds(tmp_path_factory):
+    """`builds(sanitizer)` is the emulated CUDA library under "address" or "thread"."""
+    return functools.cache(lambda sanitizer: _build_once(sanitizer, tmp_path_factory))
+
+
+@pytest.fixture
+def emulator(builds):
+    with closing(Emulator(builds("address").program)) as running:
+        yield running
+
+
+@pytest.fixture
+def on_emulator(emulator, monkeypatch):
+    """Every op that has a CUDA kernel runs that, emulated, on CPU tensors."""
+    assert native.library("cpu")
+    for op in SAMPLES:
+        if "cuda" in op.devices:
+            monkeypatch.setattr(op, "run_native", emulator.run(op))
+            monkeypatch.setattr(op, "devices", ("cpu", "cuda"))
+    return emulator

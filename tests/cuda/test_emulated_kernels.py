@@ -1,0 +1,163 @@
+"""The CUDA sources and their bindings, run on the CPU under sanitizers, against the twins."""
+
+from contextlib import closing
+
+import pytest
+import torch
+
+from darknetpy.ops import batch_norm, cuda_conv, selftest, suppress
+from darknetpy.ops.cuda_conv import Window
+from darknetpy.ops.registry import OPS
+from darknetpy.ops.samples import ALL_TYPES, SAMPLES, Source
+from darknetpy.ops.selftest import CPU, difference, outcome
+from emulation import Caught, Emulator, needs_emulator
+
+pytestmark = needs_emulator
+
+each_op = pytest.mark.parametrize("op", selftest.ops_of("cuda"), ids=lambda op: op.name)
+
+
+def small_samples(op, types):
+    samples = SAMPLES[op](Source(types))
+    return [sample for sample in samples if sample.arguments[0].numel() < 20_000]
+
+
+def check(emulator, op, sample):
+    found = outcome(emulator.run(op), sample, CPU)
+    assert difference(found, outcome(op.twin, sample, CPU)) == "", sample.name
+    return found
+
+
+@each_op
+def test_kernel_equals_its_twin_within_its_memory(op, emulator):
+    for sample in SAMPLES[op](Source(ALL_TYPES)):
+        check(emulator, op, sample)
+    assert len(emulator.calls) >= 3
+
+
+@each_op
+def test_kernel_has_no_race_and_ignores_the_order_of_threads_and_blocks(op, builds, emulator):
+    with closing(Emulator(builds("thread").program)) as watched:
+        watched.backwards = True
+        for sample in small_samples(op, (torch.float16,)):
+            backwards = check(watched, op, sample)
+            forwards = outcome(emulator.run(op), sample, CPU)
+            torch.testing.assert_close(backwards, forwards, rtol=0, atol=0, equal_nan=True)
+    assert watched.calls
+
+
+# The op, its file, the right and the wrong text, the sanitizer, and words of the report.
+BUGS = {
+    "overrun": ("momentum_update", "update.cu", ">= packs", "> packs", "address", "overflow"),
+    "misaligned": (
+        "momentum_update",
+        "update.cu",
+        "= aligned ?",
+        "= true ?",
+        "address",
+        "misaligned",
+    ),
+    "shared overrun": ("suppress", "suppress.cu", "sizeof(Group)", "512", "address", "overflow"),
+    "short warp": ("suppress", "suppress.cu", ".x < kWarp", ".x < 31", "address", "do not reach"),
+    "block barrier": (
+        "suppress",
+        "suppress.cu",
+        "__syncthreads();  // its",
+        "//",
+        "thread",
+        "data race",
+    ),
+    "warp barrier": ("suppress", "suppress.cu", "__syncwarp();", "", "thread", "data race"),
+    "staging barrier": ("head_decode", "heads.cu", "__syncthreads();", "", "thread", "data race"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, builds):
+    name, file, right, wrong, sanitizer, report = BUGS[bug]
+    op = OPS[name]
+    program = builds(sanitizer).with_bug(file, right, wrong)
+    with closing(Emulator(program)) as broken, pytest.raises(Caught, match=report):
+        for sample in small_samples(op, (torch.float32,)):
+            outcome(broken.run(op), sample, CPU)
+
+
+def test_a_copy_that_is_used_before_it_is_awaited_gives_a_wrong_result(builds):
+    op = cuda_conv.tensor_core_convolution
+    program = builds("thread").with_bug("convolution.cu", "<kStages - 2>", "<kStages - 1>")
+    sample = small_samples(op, (torch.float16,))[0]
+    with closing(Emulator(program)) as broken, pytest.raises((Caught, AssertionError)):
+        check(broken, op, sample)
+
+
+def far_apart(values):
+    """The same matrix with its last rows past 2^32 values. Only its rows take up memory."""
+    rows, columns = values.shape
+    stride = 2**30 + 8
+    try:
+        return torch.empty_strided((rows, columns), (stride, 1), dtype=values.dtype).copy_(values)
+    except RuntimeError:
+        pytest.skip("this system does not reserve 8 GB of untouched memory")
+
+
+def test_offsets_past_32_bits(emulator):
+    source = Source(ALL_TYPES)
+    x, weights = source.matrix(5, 8, 0, torch.float16), source.matrix(8, 8, 0, torch.float16)
+    ones, far = torch.ones(8), far_apart(x)
+    norm = (ones, ones, ones, ones, 1)
+    for op, arguments in (
+        (batch_norm.channel_moments, lambda m: (m,)),
+        (batch_norm.normalise_activate, lambda m: (m, *norm)),
+        (batch_norm.normalise_backward_sums, lambda m: (m, m, *norm)),
+        (batch_norm.normalise_backward_input, lambda m: (m, m, *norm, torch.ones(2, 8), 0.5)),
+    ):
+        assert difference([emulator.run(op)(*arguments(far))], [op.twin(*arguments(x))]) == ""
+
+    op, window, expected = cuda_conv.tensor_core_convolution, [1, 5, 1, 1, 1, 0, 1], x.clone()
+    op.twin(x, weights, window, 0, 1, ones, 1, None, 0, expected)
+    emulator.run(op)(far, weights, window, 0, 1, ones, 1, None, 0, found := x.clone())
+    assert difference([found], [expected]) == ""
+    emulator.run(op)(x, weights, window, 0, 1, ones, 1, None, 0, far)
+    assert difference([far], [expected]) == ""
+
+
+def test_float32_is_rounded_to_tf32_and_not_cut_off(emulator):
+    source, op = Source(ALL_TYPES), cuda_conv.tensor_core_convolution
+    x, weights, y = source.uniform(16, 512), source.uniform(8, 512), torch.empty(16, 8)
+    emulator.run(op)(
+        x, weights, list(Window(4, 4, 1, 1, 1, 0, 1)), 0, 1, torch.zeros(8), 0, None, 0, y
+    )
+    # Cutting would shrink every sum by about 7e-4.
+    assert 0 < (y / (x @ weights.T) - 1).abs().max() < 1e-4
+
+
+def test_boxes_that_are_not_finite_harm_no_others(emulator):
+    rows = Source(ALL_TYPES).uniform(1, 80, 7)
+    rows[0, ::7, 2], rows[0, 1::9, 5], rows[0, 2::11, 4] = torch.inf, torch.nan, torch.nan
+    rows[0, 3, 0], rows[0, 4, 6] = torch.nan, torch.inf
+    found, expected = (
+        emulator.run(suppress.suppress)(rows, 0.45, -1),
+        suppress.suppress.twin(rows, 0.45, -1),
+    )
+    sound = rows[..., :4].isfinite().all(-1)  # the others are never reported
+    assert torch.equal(found[sound], expected[sound])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({0: torch.zeros(16, 9)[:, 1:]}, "aligned packs"),
+        ({1: torch.zeros(8, 16)}, "weights do not match"),
+        ({2: [4, 3, 1, 1, 1, 0, 1]}, "pixels do not match"),
+        ({2: [4, 4, 1, 0, 1, 0, 1]}, "out of range"),
+        ({2: [4, 4, 5, 1, 1, 0, 1]}, "larger than the map"),
+        ({3: 3}, "unknown tiling"),
+        ({5: torch.zeros(7)}, "wrong shape"),
+        ({7: torch.zeros(16, 8).half()}, "differ in type"),
+    ],
+)
+def test_a_convolution_that_does_not_add_up_is_refused(change, message, emulator):
+    x, weights, bias, y = torch.zeros(16, 8), torch.zeros(8, 8), torch.zeros(8), torch.zeros(16, 8)
+    arguments = dict(enumerate([x, weights, [4, 4, 1, 1, 1, 0, 1], 0, 1, bias, 0, None, 0, y]))
+    with pytest.raises(RuntimeError, match=message):
+        emulator.run(cuda_conv.tensor_core_convolution)(*(arguments | change).values())

@@ -1,0 +1,123 @@
+"""Every op against its twin and `opcheck` on the CPU, and the verdicts that guard a GPU."""
+
+import importlib
+import pkgutil
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import darknetpy.ops
+from darknetpy.ops import cuda_library, native, selftest, suppress
+from darknetpy.ops.cuda_library import CudaLibrary, NotChecked, check_apart
+from darknetpy.ops.registry import OPS
+from darknetpy.ops.samples import SAMPLES
+from darknetpy.ops.selftest import CPU, difference, placed, samples_for
+from darknetpy.paths import module_command
+from project import run
+
+GPU = torch.device("cuda", 0)
+
+
+def test_every_op_with_a_cuda_kernel_has_samples():
+    for module in pkgutil.iter_modules(darknetpy.ops.__path__):
+        importlib.import_module(f"darknetpy.ops.{module.name}")
+    assert [op.name for op in OPS.values() if "cuda" in op.devices and op not in SAMPLES] == []
+
+
+@pytest.mark.parametrize("op", selftest.ops_of("cpu"), ids=lambda op: op.name)
+def test_cpu_kernel_equals_its_twin(op, instruction_set):
+    assert selftest.check_op(op, CPU) == ""
+
+
+@pytest.mark.parametrize("op", SAMPLES, ids=lambda op: op.name)
+def test_op_passes_opcheck(op):
+    sample = next(samples_for(op, CPU))
+    verdicts = torch.library.opcheck(
+        op.overload, [placed(value, CPU) for value in sample.arguments]
+    )
+    assert set(verdicts.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("wrong", [torch.nan, torch.inf, 2.001, 0.0])
+def test_the_comparison_lets_no_wrong_value_pass(wrong):
+    assert "1 of 2 values" in difference([torch.tensor([1, wrong])], [torch.tensor([1.0, 2.0])])
+
+
+def test_the_command_prints_a_verdict_for_each_op(tmp_path):
+    printed = run(tmp_path, "selftest").stdout
+    assert f"torch {torch.__version__}" in printed and printed.endswith("All kernels passed.\n")
+    assert printed.count(" ok\n") >= len(selftest.ops_of("cpu"))
+
+
+# Stands in for the checking process: one op is wrong, one crashes and one hangs.
+UNSOUND = """
+import json, os, sys, time
+skip = json.load(sys.stdin)["skip"]
+for op in [op for op in ("good", "wrong", "crashes", "hangs", "last") if op not in skip]:
+    print(json.dumps({"op": op}), flush=True)
+    if op == "crashes": os.kill(os.getpid(), 9)
+    if op == "hangs": time.sleep(600)
+    print(json.dumps({"op": op, "failure": "differs" * (op == "wrong")}), flush=True)
+    if op == "wrong": sys.exit()
+print(json.dumps({"done": True}))
+"""
+
+
+def checked_by(program, monkeypatch):
+    environment = module_command("")[1]
+    command = [sys.executable, "-S", "-c", program]
+    monkeypatch.setattr(cuda_library, "module_command", lambda _: (command, environment))
+
+
+def test_a_crash_or_a_hang_fails_only_its_own_op(monkeypatch):
+    checked_by(UNSOUND, monkeypatch)
+    monkeypatch.setattr(cuda_library, "CHECK_SECONDS", 3)
+    assert check_apart(GPU, None) == {
+        "good": "",
+        "wrong": "differs",
+        "crashes": "exit code -9",
+        "hangs": "no answer in 3 s",
+        "last": "",
+    }
+
+
+def test_a_check_that_never_starts_blames_no_op(monkeypatch):
+    checked_by("raise SystemExit('the card is busy')", monkeypatch)
+    with pytest.raises(NotChecked, match="the card is busy"):
+        check_apart(GPU, None)
+
+
+@pytest.fixture
+def card(monkeypatch, tmp_path):
+    """A pretended card, whose checks end in `card.verdicts`."""
+    card = SimpleNamespace(uuid="one", checks=0, verdicts={"head_loss": "", "suppress": ""})
+
+    def check(*_):
+        card.checks += 1
+        return card.verdicts
+
+    monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    monkeypatch.setattr(cuda_library, "check_apart", check)
+    return card
+
+
+def test_the_quick_check_runs_once_per_card_and_build(card, tmp_path):
+    for build, uuid, checks in (("a", "one", 1), ("a", "one", 1), ("b", "one", 2), ("a", "two", 3)):
+        card.uuid = uuid
+        assert CudaLibrary(tmp_path / build).trusted(GPU) == {"head_loss", "suppress"}
+        assert card.checks == checks
+
+
+def test_an_op_that_fails_is_named_and_not_run(card, tmp_path, monkeypatch, caplog):
+    card.verdicts["suppress"] = "3 values differ"
+    for _ in range(2):  # every run says so
+        monkeypatch.setitem(native._libraries, "cuda", CudaLibrary(tmp_path / "a"))
+        assert native.runs("head_loss", GPU) and not native.runs("suppress", GPU)
+    assert len(caplog.messages) == 2
+    assert "suppress failed its check on GPU 0 (3 values differ)" in caplog.messages[1]
+
+    monkeypatch.setattr(suppress.suppress, "twin", lambda *_: "the twin")
+    assert suppress.suppress._run(SimpleNamespace(device=GPU)) == "the twin"
