@@ -54,7 +54,7 @@ def _ends_with(file: BinaryIO, size: int, ending: bytes) -> bool:
 def _check_pixels(width: int, height: int, path: StrPath) -> None:
     if width * height > MAX_IMAGE_PIXELS:
         raise DarknetError(
-            f"the image is too large: {width} x {height} pixels, and the limit is "
+            f"the image is too large: {width * height:,} pixels, and the limit is "
             f"{MAX_IMAGE_PIXELS:,}. Scale it down or cut it into tiles.",
             path,
         )
@@ -94,7 +94,9 @@ def _other_format_is_whole(file: BinaryIO, head: bytes, size: int, path: StrPath
     _check_pixels(width, height, path)
     if head.startswith(b"RIFF"):
         return int.from_bytes(head[4:8], "little") + 8 <= size
-    return head.startswith(b"BM") and int.from_bytes(head[2:6], "little") == size
+    if head.startswith(b"BM"):
+        return int.from_bytes(head[2:6], "little") == size
+    return head.startswith((b"II", b"MM"))  # A TIFF's directory, just read, usually comes last.
 
 
 def exif_orientation(content: bytes) -> int:

@@ -81,6 +81,8 @@ def _decode(content: bytes, mode: int, path: StrPath) -> Pixels:
 
 def _decode_unended_jpeg(content: bytes, mode: int, path: StrPath) -> Pixels:
     """Some cameras leave out the end mark. The picture is whole if what follows cannot alter it."""
+    if content.endswith(bytes(64)):  # A download that stopped leaves the rest of its file zero.
+        content = content.rstrip(b"\0")
     pixels = _decode(content + JPEG_END, mode, path)
     if not np.array_equal(pixels, _decode(content + b"\xa5\x5a" * 64 + JPEG_END, mode, path)):
         raise DarknetError("the image is truncated. Copy it again.", path)

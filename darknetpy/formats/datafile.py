@@ -64,7 +64,8 @@ class DataFile:
 
     def folder(self, key: str, default: str) -> Path:
         """An output folder: in the working directory, unless it exists only beside this file."""
-        path = plain_spelling(self._keys.written(key) or default)
+        written = self._keys.written(key) or default
+        path = written if os.path.isdir(written) else plain_spelling(written)
         if is_foreign(path):
             raise self.error(
                 key, f"{key} = {excerpt(path, 300)} is on a Windows drive. Name a folder here."

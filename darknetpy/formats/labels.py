@@ -23,9 +23,11 @@ _HEADER = re.compile(
     r"(c|center.?)?y(c|.?cent(er|re))?\W+w(idth)?\W+h(eight)?",
     re.IGNORECASE,
 )
+_QUOTED_DECIMAL = re.compile(r'"(-?[0-9]+),([0-9eE+-]+)"')
 _DARKNET_FOLDERS = re.compile(r"/(?:JPEGImages(?=/)|images(?=/(?:train|val)201[47]/))")
 # A box may reach well outside its image, but a larger figure than this is in pixels or per cent.
 _LARGEST_FRACTION = 2.0
+_LONGEST_ROW = 100
 
 
 class Box(NamedTuple):
@@ -74,13 +76,17 @@ def _label_places(image: str) -> Iterator[str]:
 
 def read_labels(path: StrPath, classes: int | None = None) -> Labels:
     """Read a label file. Only a fault of the whole file is raised."""
-    rows = []
+    rows, words = [], 0
     for number, line in enumerate(read_lines(path, "label file"), 1):
         if _USUAL_ROW.fullmatch(line):
-            rows.append((number, line.split()))
-        elif fields := _fields(line):
+            fields = line.split()
+        else:
+            _check_count(len(line) // _LONGEST_ROW, path)  # Before a huge line is split.
+            fields = _fields(line)
+        if fields:
             rows.append((number, fields))
-        _check_count(len(rows) // 5, path)
+            words += len(fields)
+            _check_count(words // 5, path)
     labels = Labels()
     rows = _regrouped(rows)
     _check_count(len(rows), path)
@@ -102,9 +108,8 @@ def _fields(line: str) -> list[str]:
     line = normal_form(line).partition("#")[0].partition("//")[0].strip()
     if line.startswith(";") or _HEADER.fullmatch(line.strip("\"'<>")):
         return []
-    if line.count('"') == 2:
-        line = unquoted(line)
-    line = line.strip("[](),; ")
+    # A spreadsheet quotes a whole row, or each cell that has a decimal comma.
+    line = _QUOTED_DECIMAL.sub(r"\1.\2", line).replace('"', "").replace("|", " ").strip("[](),; ")
     fields = [unquoted(word.strip(",")) for word in line.replace(";", " ").split() if word != ","]
     if len(fields) >= 4 and all(word.count(",") + word.count(".") <= 1 for word in fields):
         return [word.replace(",", ".") for word in fields]
@@ -157,5 +162,5 @@ def _wrong_count(count: int) -> str:
     if count == 6:
         return f"{message} If one is a confidence or a track id, remove it."
     if count > 6 and count % 2:
-        return f"{message} If it is a polygon or a rotated box, export plain boxes."
+        return f"{message} Export plain boxes, not polygons, and write decimal points."
     return message

@@ -2,7 +2,7 @@
 
 MAX_TEXT_BYTES = 16 << 20  # A cfg, .data, names or label file.
 MAX_LIST_BYTES = 1 << 30
-MAX_LIST_IMAGES = 20_000_000
+MAX_LINES = 20_000_000  # Of any text file, and so the images of a list.
 MAX_LABEL_BOXES = 100_000  # In one label file.
 
 MAX_IMAGE_BYTES = 1 << 30

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.limits import MAX_LIST_BYTES, MAX_LIST_IMAGES
+from darknetpy.formats.limits import MAX_LIST_BYTES
 from darknetpy.formats.paths import PathFinder, plain_spelling
 from darknetpy.formats.text import read_text
 
@@ -30,8 +30,6 @@ def read_numbered_list(
     if os.path.isdir(path):
         return [(None, image) for image in images_in(path)]
     text = read_text(path, "image list", MAX_LIST_BYTES)
-    if len(text.lines) > MAX_LIST_IMAGES:
-        raise DarknetError(f"too many lines: the limit is {MAX_LIST_IMAGES:,}.", path)
     finder = PathFinder(path, text.code_page)
     images: list[tuple[int | None, Path]] = []
     for number, line in enumerate(text.lines, 1):

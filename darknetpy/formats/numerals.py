@@ -11,11 +11,11 @@ import unicodedata
 
 NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(NUMBER)
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:[0-9]*,|0 ?, ?)[0-9]+(?:[eE][-+]?[0-9]+)?")
 _SPACED_THOUSANDS = re.compile(r"[0-9]{1,3}(?: [0-9]{3})+")
 _COMMA_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+")
 # What Darknet passes over after a number, and that cannot be a slip of the finger within it.
-_REMARK = re.compile(r"(?<=[0-9.,])(?:px$|f$| ?(?://|[(<;] ?[^\W\d]|%% )| [^\W\d]{2}| ?[^\0-\x7f])")
+_REMARK = re.compile(r"(?<=[0-9.,])(?:px$|f$|//| [(<]| [^\W\d]{2}| ?[\u2e80-\uffff])")
 _FLOAT32_MAX = 3.4028234e38
 _INT32_MAX = 2**31 - 1
 
@@ -28,10 +28,12 @@ def normal_form(text: str) -> str:
 
 
 def read_number(text: str) -> tuple[float, str]:
-    text = _without_remark(text)
+    text = _without_remark(text.partition(";")[0])
     if _DECIMAL_COMMA.fullmatch(text):
-        value = _plain(text.replace(",", "."))
+        value = _plain(text.replace(",", ".").replace(" ", ""))
         return value, f"read as {value:g}. Write a decimal point: Darknet stops at the comma."
+    if text.startswith("0,"):
+        raise ValueError("could be read in several ways. Write one number, with a decimal point.")
     if "," in text:
         return _first_of(text)
     return _plain(text), ""
@@ -39,7 +41,7 @@ def read_number(text: str) -> tuple[float, str]:
 
 def read_integer(text: str, one_value: bool = False) -> tuple[int, str]:
     """With `one_value`, a second value is refused instead of dropped."""
-    text = _without_remark(text)
+    text = _without_remark(text.partition(";")[0])
     if "," not in text:
         return _whole(_plain(text), text)
     groups = text.split(",")

@@ -43,28 +43,23 @@ class PathFinder:
 
     def __init__(self, source: StrPath | None, code_page: str | None = None) -> None:
         self._code_page = code_page
-        self._in_file = source is not None
-        self._folder = os.path.dirname(source or "")
+        self._listings: dict[str, dict[str, list[str]]] = {}
+        self._folder = None if source is None else os.path.dirname(source)
+        self._bases = [""]
+        if self._folder is None:
+            return
         # Projects keep such files in data/ or data/set/, with paths that start at the top.
         above = [os.path.normpath(os.path.join(self._folder, up)) for up in ("..", "../..")]
-        self._bases = list(dict.fromkeys(["", self._folder, *above])) if source else [""]
+        self._bases = list(dict.fromkeys(["", self._folder, *above]))
 
     def find(self, written: str, exists: Callable[[str], bool] = os.path.isfile) -> str | None:
         if exists(written):
             return written
         if len(written) > _LONGEST_PATH:
             return None
-        spellings = list(dict.fromkeys(self._spellings(written)))
-        for base in self._bases:
-            for spelling in spellings:
-                if exists(path := os.path.join(base, spelling)):
-                    return path
-                # CVAT's paths begin with a data/ that stands for the folder of the export.
-                if self._in_file and base == self._folder and spelling.startswith("data/"):
-                    path = os.path.join(base, spelling.removeprefix("data/"))
-                    if exists(path):
-                        return path
-        return None
+        places = list(self._places(written))
+        found = next(filter(exists, places), None)
+        return found or next(filter(exists, map(self._in_stored_case, places)), None)
 
     def remedy(self, written: str) -> str:
         """What to tell the user about a path that was not found."""
@@ -79,23 +74,53 @@ class PathFinder:
             return "If it comes from another machine, write where the file is on this one."
         return "Write its path from the working directory, or from this file's folder."
 
+    def _places(self, written: str) -> Iterator[str]:
+        spellings = [spelling for spelling in dict.fromkeys(self._spellings(written)) if spelling]
+        for base in self._bases:
+            for spelling in spellings:
+                yield os.path.join(base, spelling)
+                # CVAT's paths begin with a data/ that stands for the folder of the export.
+                if base == self._folder and spelling.startswith("data/"):
+                    yield os.path.join(base, spelling.removeprefix("data/"))
+
+    def _in_stored_case(self, path: str) -> str:
+        """Windows and macOS ignore case. Empty unless exactly one name matches at each level."""
+        found = "/" if path.startswith("/") else ""
+        for name in filter(None, path.split("/")):
+            if found not in self._listings:
+                self._listings[found] = _names_by_lower_case(found or ".")
+            names = [name] if name in (".", "..") else self._listings[found].get(name.lower(), [])
+            if name not in names and len(names) != 1:
+                return ""
+            found = os.path.join(found, name if name in names else names[0])
+        return found
+
     def _spellings(self, written: str) -> Iterator[str]:
         plain = plain_spelling(written)
         yield from (written, plain, written.replace("\\", "/"))
         yield re.sub(r"\\(.)", r"\1", written)  # As a shell escapes it.
         yield plain.partition("#")[0].rstrip(",; ")
+        yield "".join(plain.split())  # Darknet drops every blank from a .data file.
         if plain.isascii():
             return
         # macOS stores accents apart from their letters.
         yield from (unicodedata.normalize("NFC", plain), unicodedata.normalize("NFD", plain))
-        if self._code_page:
-            yield from _in_other_code_pages(written, self._code_page)
+        yield from _in_other_code_pages(written, self._code_page)
 
 
-def _in_other_code_pages(written: str, guessed: str) -> Iterator[str]:
+def _names_by_lower_case(folder: str) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            names.setdefault(name.lower(), []).append(name)
+    return names
+
+
+def _in_other_code_pages(written: str, guessed: str | None) -> Iterator[str]:
     """A code page is only a guess, which the names of the files on disk can correct."""
-    stored = written.encode(guessed, errors="replace")
+    stored = written.encode(guessed or "utf-8", errors="replace")
     yield plain_spelling(os.fsdecode(stored))
-    for code_page in CODE_PAGES:
+    # Some Chinese words are, by chance, valid UTF-8 too.
+    for code_page in CODE_PAGES if guessed else ["gbk"]:
         with suppress(UnicodeDecodeError):
             yield plain_spelling(stored.decode(code_page))

@@ -16,8 +16,8 @@ from darknetpy.formats.text import unquoted
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
-# `;` starts a comment too, except between numbers.
-_COMMENT = re.compile(r"#|;(?!\s*[-+.0-9][-+.,;0-9\s]{0,4096}(#|$))|\s//\s")
+# `;` starts a comment too, except where it separates numbers.
+_COMMENT = re.compile(r"#|\s;|\s//|;(?! ?[-+.]{0,2}[0-9])")
 _MISSING_EQUALS = re.compile(r"([a-z][a-z_0-9]*)(?:\s*:\s*(\S+)|\s+([-.0-9][-.,0-9 ]*))")
 # Other forks give these one value for each axis, so taking the first would change the network.
 _ONE_VALUE_KEYS = frozenset({"size", "stride", "pad", "padding", "dilation"})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -66,7 +67,7 @@ def _header_of(head: bytes, path: StrPath) -> struct.Struct:
     refuse_foreign(head, path, "weights file")
     if not head:
         raise DarknetError("the weights file is empty. Download or copy it again.", path)
-    if b"\0" not in head and head.decode(errors="replace")[:8].strip().isprintable():
+    if re.fullmatch(rb"[^\0-\x08\x0e-\x1f]+", head):
         raise DarknetError(
             "this is text, not a weights file. Check the order of the arguments, or download it "
             "again.",

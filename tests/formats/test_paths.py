@@ -1,0 +1,115 @@
+import os
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+from darknetpy.errors import DarknetError
+from darknetpy.formats.datafile import read_data
+from darknetpy.formats.labels import label_path
+from darknetpy.formats.lists import read_list
+from darknetpy.formats.paths import typed_path
+
+SPELLINGS = [
+    "my set/été.jpg",
+    "  ./my set/été.jpg \t",
+    '"my set/été.jpg"  # checked',
+    "\u201cmy set/été.jpg\u201d",
+    ".\\my set\\été.jpg",
+    "my set\\\\été.jpg",
+    "my\\ set/été.jpg",
+    "My Set\\ÉTÉ.JPG",
+    "my set/été.jpg#checked",
+    unicodedata.normalize("NFD", "my set/été.jpg"),
+]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("start", [".", "runs/first"])
+def test_spellings_of_a_path(put, monkeypatch, spelling, start):
+    image = put("my set/été.jpg").absolute()
+    assert image.samefile(typed_path(spelling))
+    files = put("list.txt", spelling).absolute(), put("obj.data", f"names={spelling}").absolute()
+    os.makedirs(start, exist_ok=True)
+    monkeypatch.chdir(start)
+    assert image.samefile(*read_list(os.path.relpath(files[0])))
+    assert image.samefile(read_data(os.path.relpath(files[1])).file("names"))
+
+
+@pytest.mark.parametrize(
+    ("name", "page"), [("été", "cp1252"), ("été", "cp850"), ("żółw", "cp1250"), ("猫", "gbk")]
+)
+def test_files_on_disk_settle_a_lists_code_page(put, name, page):
+    image = put(f"{name}.jpg")
+    assert read_list(put("list.txt", f"{name}.jpg\r\n".encode(page))) == [image]
+
+
+def test_a_literal_name_wins(put):
+    names = ["#1.jpg", "a #2.jpg", "a\\b.jpg", '"c.jpg"']
+    put("a/b.jpg"), put("c.jpg")
+    images = [put(name) for name in names]
+    assert read_list(put("list.txt", "\n".join(["# a comment", *names]))) == images
+
+
+def test_the_working_directory_wins_then_the_naming_file(put):
+    put("set/a.jpg")
+    expected = [put("a.jpg"), put("set/b.jpg"), Path("gone/c.jpg")]
+    assert read_list(put("set/list.txt", "a.jpg\nb.jpg\ngone\\c.jpg\n")) == expected
+
+
+def test_a_cvat_export_anywhere(put, caplog):
+    image = put("export/obj_train_data/a.jpg")
+    put("export/train.txt", "data/obj_train_data/a.jpg\n")
+    data = read_data(put("export/obj.data", "classes = 1\ntrain = data/train.txt\n"))
+    assert read_list(data.valid_list()) == [image]
+    assert "no 'valid' key" in caplog.text
+
+
+def test_a_folder_stands_for_a_list(put):
+    images = [put("train/a.JPG"), put("train/more/b.webp")]
+    put("train/_darknet.labels"), put("train/a.txt"), put("train/._a.JPG")
+    assert read_list(read_data(put("obj.data", "train=train/")).file("train")) == images
+
+
+def test_a_moved_file_is_suggested_but_not_assumed(put):
+    put("set/train.txt")
+    with pytest.raises(DarknetError, match=r"obj.data:2: .*Did you mean set/train.txt"):
+        read_data(put("obj.data", "\ntrain=/content/gone/set/train.txt")).file("train")
+
+
+def test_output_folders(put):
+    put("set/old/keep")
+    data = read_data(put("set/obj.data", 'backup="My Drive\\b" # x\nresults=old\nmap=D:\\out'))
+    assert data.folder("backup", "") == Path("My Drive/b")
+    assert data.folder("results", "") == Path("set/old")
+    with pytest.raises(DarknetError, match="Windows drive"):
+        data.folder("map", "")
+
+
+@pytest.mark.parametrize(("text", "cause"), [("[net]\nbatch=1", "is a cfg"), ("", "empty")])
+def test_what_is_no_data_file(put, text, cause):
+    with pytest.raises(DarknetError, match=cause):
+        read_data(put("obj.data", text))
+
+
+@pytest.mark.parametrize(
+    ("image", "label", "decoy"),
+    [
+        ("a/images/x.jpg", "a/images/x.txt", "a/labels/x.txt"),
+        ("a/JPEGImages/x.jpg", "a/labels/x.txt", "a/JPEGImages/x.txt"),
+        ("a/images/val2017/x.jpg", "a/labels/val2017/x.txt", "a/images/val2017/x.txt"),
+        ("images/a/images/v/x.jpg", "images/a/labels/v/x.txt", "labels/a/images/v/x.txt"),
+        ("train/Images/x.png", "train/Labels/x.txt", "x.txt"),
+        ("a/JPEGImages/x.jpg", "a/JPEGImages/x.txt", "x.txt"),
+        ("a.v1/x.jpg.14.Tif", "a.v1/x.jpg.14.txt", "a.v1/x.txt"),
+    ],
+)
+def test_where_labels_are(put, image, label, decoy):
+    put(label), put(decoy)
+    assert label_path(image) == Path(label)
+
+
+def test_labels_of_images_named_from_inside_their_folder(put, monkeypatch):
+    label = put("labels/x.txt").absolute()
+    monkeypatch.chdir(put("images/x.jpg").parent)
+    assert label.samefile(label_path("x.jpg"))
