@@ -74,7 +74,6 @@ setup(
         "pybind11>=2.12",
         "ninja>=1.11",
         "setuptools",  # torch's extension builder imports it
-        "charset-normalizer",
         "filelock",
         "matplotlib>=3.6",
         "onnx>=1.14",
