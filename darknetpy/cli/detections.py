@@ -46,7 +46,7 @@ class Shown:
                 yield self.caption(box, class_id) + (place if with_boxes else "")
 
     def video_lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
-        """As `detector demo` prints them: unsorted, a line for each box, and cut at the top left."""
+        """As `detector demo` prints them: unsorted, a line a box, and cut at the top left."""
         for box, (x, y, across, down) in enumerate(self.boxes.clip(max=1).tolist()):
             captions = (self.caption(box, class_id) for class_id in sorted(self.classes_of(box)))
             left, top = max(int((x - across / 2) * width), 0), max(int((y - down / 2) * height), 0)

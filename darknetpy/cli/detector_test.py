@@ -7,7 +7,7 @@ import time
 from darknetpy.cli import messages
 from darknetpy.cli.arguments import Arguments
 from darknetpy.cli.detections import Shown, without_classes
-from darknetpy.cli.image_inputs import ImageInputs
+from darknetpy.cli.image_inputs import ImageInputs, predicted_line
 from darknetpy.cli.json_frames import json_frames
 from darknetpy.cli.networks import (
     guess_names,
@@ -21,7 +21,6 @@ from darknetpy.cli.pictures import Pictures
 from darknetpy.cli.window import Window
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
-from darknetpy.formats.printable import printable
 from darknetpy.infer.saved_labels import save_labels
 from darknetpy.model.spec import NetworkSpec
 
@@ -53,8 +52,7 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
             print_heads(spec)
             began = time.perf_counter()
             (found,) = predictor([image], thresh)
-            milliseconds = 1000 * (time.perf_counter() - began)
-            print(f"{printable(path)}: Predicted in {milliseconds:f} milli-seconds.")
+            print(predicted_line(path, began))
             found = without_classes(found, arguments.get("skip_classes", ()))
             shown = Shown(found, names)
             height, width = image.shape[:2]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from darknetpy.data.images import Pixels, read_image
 from darknetpy.errors import DarknetError
 from darknetpy.formats.lists import images_in
 from darknetpy.formats.paths import typed_path
+from darknetpy.formats.printable import printable
 
 
 class ImageInputs:
@@ -37,6 +39,12 @@ class ImageInputs:
                 self.status = 1
             else:
                 yield number, path, image
+
+
+def predicted_line(path: str, began: float) -> str:
+    """`began` is from `time.perf_counter`."""
+    milliseconds = 1000 * (time.perf_counter() - began)
+    return f"{printable(path)}: Predicted in {milliseconds:f} milli-seconds."
 
 
 def _prompted_paths() -> Iterator[str]:

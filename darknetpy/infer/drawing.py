@@ -48,7 +48,7 @@ def draw_boxes(
 
 
 def draw_anchors(sizes: NDArray[np.float32], anchors: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """Each box's size as a dot and each anchor as a frame, from the top left. Both are fractions."""
+    """Each box's size as a dot and each anchor as a frame, from the top left, as fractions."""
     side = 700
     picture = np.zeros((side, side, 3), np.uint8)
     across, down = (sizes.clip(0, 1) * (side - 1)).astype(int).T
