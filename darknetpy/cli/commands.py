@@ -22,7 +22,7 @@ class Command:
 COMMON_FLAGS = "i nogpu gpus set dont_show verbose"
 
 TRAINING_FLAGS = (
-    "clear seed save_weights sync sync_every lr_scale stall_timeout memory_budget "
+    "clear seed show_imgs save_weights sync sync_every lr_scale stall_timeout memory_budget "
     "auto_subdivisions map_every map_device tensorboard chart"
 )
 
@@ -85,6 +85,34 @@ COMMANDS = (
         "`detector test` without a .data file",
         _TEST_FLAGS,
         "detector_test:detect",
+    ),
+    Command(
+        "classifier train",
+        "data cfg [weights]",
+        "Train a classifier, from scratch, a backbone or a checkpoint",
+        f"topk {TRAINING_FLAGS}",
+        "train:train",
+    ),
+    Command(
+        "classifier valid",
+        "data cfg [weights]",
+        "Score a classifier on the validation list",
+        "t",
+        "classifier:valid",
+    ),
+    Command(
+        "classifier predict",
+        "data cfg [weights] [image]",
+        "Classify an image, a folder, or each path read from standard input",
+        "t",
+        "classifier:predict",
+    ),
+    Command(
+        "classify",
+        "cfg weights [image]",
+        "`classifier predict` without a .data file",
+        "t",
+        "classifier:classify",
     ),
     Command(
         "partial",

@@ -126,6 +126,8 @@ FLAGS = (
     ),
     Flag("map_every", "iterations between scores; implies -map", "N", integer(1)),
     Flag("map_device", "score a snapshot there while training goes on; implies -map", "N", device),
+    Flag("topk", "score a classifier's validation list while training, and keep _best.weights"),
+    Flag("show_imgs", "save the first 1000 augmented samples as aug_*.jpg"),
     Flag("clear", "count iterations from 0, whatever the weights have seen"),
     Flag("seed", "the seed of all random choices, to repeat a run", "N", integer(0)),
     Flag("save_weights", "iterations between numbered weights files", "N", integer(1)),
@@ -169,6 +171,7 @@ FLAGS = (
     Flag("out_folder", "write a picture for each image there", "DIR"),
     Flag("save_labels", "write the detections as the image's label file, keeping the old one"),
     Flag("skip_classes", "leave out these classes, such as 2,5-8", "LIST", class_spans),
+    Flag("t", "how many of the best classes (default: the .data file's `top`)", "N", integer(0)),
     # Video
     Flag(
         "c", "the camera, if no video is given (default 0)", "N", integer(0, 9999), aliases="camera"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,7 +82,9 @@ def load_class_set(
     entries = read_numbered_list(list_path)
     paths = [image.as_posix() for _, image in entries]
     # The folder that holds all images, such as cats_and_dogs/, tells nothing about any one.
-    shared = os.path.commonprefix(paths).rfind("/") + 1
+    first, last = min(paths), max(paths)
+    ends = (index + 1 for index, character in enumerate(first) if character == "/")
+    shared = max((end for end in ends if last.startswith(first[:end])), default=0)
     match = LabelMatcher(labels)
     dataset = ClassSet(Path(list_path), [], [])
     unlabelled, unreadable = [], []

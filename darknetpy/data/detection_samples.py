@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from typing import NamedTuple
 
@@ -11,21 +10,17 @@ import numpy as np
 
 from darknetpy.data import effects
 from darknetpy.data.dataset import DetectionSet
-from darknetpy.data.prefetch import read_watched
 from darknetpy.data.randomness import Purpose, generator, mixes, random_scale
 from darknetpy.data.rotation import TurnedWindow
+from darknetpy.data.sources import Sources
 from darknetpy.data.window import Insets, draw_insets
-from darknetpy.errors import DarknetError
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.augment import Pixels, Rectangle, Truths, cut_window, tile_truths, window_truths
-
-logger = logging.getLogger(__name__)
 
 Size = tuple[int, int]  # width, height
 
 _SIZE_PERIOD = 10  # iterations between changes of size under `random=`
 _FINAL_ITERATIONS = 100  # those at the end, which use the largest size
-_DRAWS_BEFORE_GIVING_UP = 100
 
 
 class _View(NamedTuple):
@@ -48,7 +43,7 @@ class DetectionSamples:
         self.dataset, self.seed, self.rotate = dataset, seed, rotate
         self.net, self.head, self.options = spec.net, spec.last_head, spec.net.augmentation
         self.truth_shape = (self.head.max_boxes, 5)
-        self._unreadable: set[int] = set()
+        self._sources = Sources(dataset.images, self.net.shape.channels, dataset.list_path)
 
     def size_at(self, iteration: int) -> Size:
         """The input size for the step after `iteration` iterations."""
@@ -90,25 +85,9 @@ class DetectionSamples:
             truths = np.concatenate([truths, more])[: self.head.max_boxes]
         return image, truths
 
-    def _draw_source(self, rng: np.random.Generator) -> tuple[Pixels, Truths]:
-        """Uniformly, with replacement: Darknet has no epochs."""
-        for _ in range(_DRAWS_BEFORE_GIVING_UP):
-            chosen = int(rng.integers(len(self.dataset)))
-            try:
-                image = read_watched(self.dataset.images[chosen], self.net.shape.channels)
-            except DarknetError as error:
-                if chosen not in self._unreadable:
-                    self._unreadable.add(chosen)
-                    logger.warning("%s. The image is skipped.", str(error).rstrip("."))
-                continue
-            return image, rng.permutation(self.dataset.truths(chosen))[: self.head.max_boxes]
-        raise DarknetError(
-            "the images of this list can no longer be read: check that their disk is still there",
-            self.dataset.list_path,
-        )
-
     def _draw_view(self, rng: np.random.Generator, size: Size) -> _View:
-        image, truths = self._draw_source(rng)
+        chosen, image = self._sources.draw(rng)
+        truths = rng.permutation(self.dataset.truths(chosen))[: self.head.max_boxes]
         height, width = image.shape[:2]
         aspect = size[0] / size[1] if self.net.letter_box else None
         insets = draw_insets(rng, width, height, self.head.jitter, self.head.resize, aspect)

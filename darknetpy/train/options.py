@@ -20,6 +20,7 @@ class TrainOptions:
     seed: int | None = None
     save_weights: int | None = None
     rotate: float = 0.0  # degrees
+    show_imgs: bool = False
     tensorboard: str | None = None
 
     gpus: list[str] = field(default_factory=list)
@@ -31,6 +32,7 @@ class TrainOptions:
     auto_subdivisions: bool = False
 
     map: bool = False
+    topk: bool = False  # the classifier's -map
     map_epochs: int = 4
     map_every: int | None = None
     map_device: str | None = None
@@ -39,4 +41,4 @@ class TrainOptions:
 
     @property
     def scores(self) -> bool:
-        return self.map or self.map_every is not None or self.map_device is not None
+        return self.map or self.topk or self.map_every is not None or self.map_device is not None

@@ -34,6 +34,7 @@ from darknetpy.train.progress import Progress
 from darknetpy.train.rehearsal import Rehearsal
 from darknetpy.train.replicas import Replicas, Seat
 from darknetpy.train.scoring import BackgroundScoring, Scoring
+from darknetpy.train.shown_samples import ShownSamples
 from darknetpy.train.start import find_start
 from darknetpy.train.step import Step
 from darknetpy.train.task import TASKS
@@ -63,7 +64,7 @@ class Run:
         if leads:
             self.tether.emit(self._plan())
         batches = stream_batches(
-            self.samples,
+            ShownSamples(self.samples) if self.options.show_imgs else self.samples,
             self._orders(),
             channels=self.spec.net.shape.channels,
             batch_images=len(division.indices(0)),

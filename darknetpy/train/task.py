@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 from darknetpy.data.dataset import load_training_set, load_validation_set
 from darknetpy.data.detection_samples import DetectionSamples
@@ -17,15 +17,10 @@ from darknetpy.formats.names import read_names
 from darknetpy.infer.predict import Predictor
 from darknetpy.model.network import Network
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.train.classifier_task import ClassifierTask
 from darknetpy.train.options import TrainOptions
 from darknetpy.train.replicas import Arrays
-
-
-class Verdict(NamedTuple):
-    score: float  # higher is better
-    loss: float | None
-    lines: list[str]
-    details: dict[str, Any]
+from darknetpy.train.verdict import Verdict
 
 
 class Task(Protocol):
@@ -106,4 +101,5 @@ class DetectorTask:
 
 TASKS: dict[str, Callable[[TrainOptions, DataFile, NetworkSpec, bool], Task]] = {
     "detector": DetectorTask,
+    "classifier": ClassifierTask,
 }
