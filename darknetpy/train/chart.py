@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.evaluate.figures import caption, new_figure, save_figure
-from darknetpy.train.events import Event, Planned, Scored, Stepped
+from darknetpy.train.events import DevicesChosen, Event, Planned, Scored, Stepped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +27,9 @@ class ChartSink:
         self._stale = False
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, Planned):
+        if isinstance(event, DevicesChosen):
+            new_figure(1, 1)  # imports matplotlib while the replicas read their lists
+        elif isinstance(event, Planned):
             self._plan, self._drawn_at = event, time.monotonic()
             self._losses, self._scores = list(event.losses), list(event.scores)
         elif isinstance(event, Stepped) and self._plan:
@@ -76,14 +78,18 @@ class ChartSink:
     def _finish_losses(self, panel: Axes, top: float | None) -> None:
         from matplotlib.ticker import LogFormatter
 
+        highest = panel.dataLim.ymax
         if known := [(at, loss) for at, _, loss in self._scores if loss is not None]:
             label = f"validation: {known[-1][1]:.4g}"
             panel.plot(*zip(*known, strict=True), ".-", color=_ORANGE, label=label)
         if top:
             panel.set_ylim(0, top)
-        elif panel.dataLim.ymax > 0:
+        elif highest > 0:
             # Losses fall a hundredfold. Plain numbers spare the slow typesetting of powers.
             panel.set_yscale("log")
+            # Until the rolling statistics settle, a validation loss may be astronomic.
+            bottom = max(panel.dataLim.minposy, highest / 1e6)
+            panel.set_ylim(bottom / 1.2, 1.2 * min(panel.dataLim.ymax, 10 * highest))
             panel.yaxis.set_major_formatter("{x:g}")
             panel.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
         panel.set_ylabel("average loss")
