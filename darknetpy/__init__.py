@@ -1,29 +1,79 @@
 """Darknet's numbers, files and command line, on PyTorch.
 
-The names in `__all__` are the public API. All else may change between releases.
+The names in `__all__` and the module `darknet` are the public API. All else may change between
+releases.
 """
 
 from __future__ import annotations
 
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
+    from darknetpy.api.classifier import Classification, Classifier
+    from darknetpy.api.detector import Detections, Detector
+    from darknetpy.api.evaluation import evaluate
+    from darknetpy.api.training import TrainingResult, train
+    from darknetpy.evaluate.evaluation import Evaluation
     from darknetpy.model.loading import load
     from darknetpy.model.network import Network
 
-__all__ = ["DarknetError", "Network", "load"]
+__all__ = [
+    "Classification",
+    "Classifier",
+    "DarknetError",
+    "Detections",
+    "Detector",
+    "Evaluation",
+    "Network",
+    "TrainingResult",
+    "evaluate",
+    "load",
+    "train",
+]
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
+    "Classification": "darknetpy.api.classifier",
+    "Classifier": "darknetpy.api.classifier",
+    "Detections": "darknetpy.api.detector",
+    "Detector": "darknetpy.api.detector",
+    "Evaluation": "darknetpy.evaluate.evaluation",
     "Network": "darknetpy.model.network",
+    "TrainingResult": "darknetpy.api.training",
+    "evaluate": "darknetpy.api.evaluation",
     "load": "darknetpy.model.loading",
+    "train": "darknetpy.api.training",
 }
 
 
-def __getattr__(name: str) -> Any:
+def _resolve(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'darknetpy' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *globals()})
+
+
+class _CallablePackage(ModuleType):
+    """Stands for the function of its name, since importing a subpackage rebinds that name."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return _resolve(self.__name__.rpartition(".")[2])(*arguments, **keywords)
+
+    @property
+    def __signature__(self) -> Any:
+        import inspect
+
+        return inspect.signature(_resolve(self.__name__.rpartition(".")[2]))
+
+
+if not TYPE_CHECKING:  # which lets a type checker see a mistyped name
+    __getattr__ = _resolve
+    for _name in ("evaluate", "train"):
+        importlib.import_module(f"darknetpy.{_name}").__class__ = _CallablePackage

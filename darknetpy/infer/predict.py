@@ -54,19 +54,14 @@ class Predictor:
     def fit(self, image: NDArray[np.uint8]) -> Fitted:
         height, width = self.height, self.width
         if self.letter_box:
-            down, across = image.shape[:2]
-            if width * down < height * across:
-                height = max(down * width // across, 1)
-            else:
-                width = max(across * height // down, 1)
-        left, top = (self.width - width) / 2, (self.height - height) / 2
+            width, height = letter_box_size(image.shape[1], image.shape[0], width, height)
+        left, top = (self.width - width) // 2, (self.height - height) // 2
         source = torch.from_numpy(np.require(image, requirements=["C", "W"])).to(
             self.network.device
         )
         # The image lies at the floored offset, yet Darknet maps boxes back with the exact one.
-        pixels = resize_image(source, self.height, self.width, [int(left), int(top), width, height])
-        frame = left / self.width, top / self.height, width / self.width, height / self.height
-        return Fitted(pixels, frame)
+        pixels = resize_image(source, self.height, self.width, [left, top, width, height])
+        return Fitted(pixels, frame_of(width, height, self.width, self.height))
 
     def forward(self, fitted: Sequence[Fitted]) -> list[Tensor]:
         pixels = [one.pixels for one in fitted]
@@ -97,6 +92,18 @@ class Predictor:
             order = own[_darknet_order(before[own, 5:])]
             found.append(Found(before[order, :4], before[order, 4], after[order]))
         return found
+
+
+def letter_box_size(across: int, down: int, width: int, height: int) -> tuple[int, int]:
+    """The size at which an image of `across` x `down` fits into `width` x `height`."""
+    if width * down < height * across:
+        return width, max(down * width // across, 1)
+    return max(across * height // down, 1), height
+
+
+def frame_of(across: int, down: int, width: int, height: int) -> tuple[float, float, float, float]:
+    """`Fitted.frame` for an image of `across` x `down` in the middle of `width` x `height`."""
+    return (width - across) / 2 / width, (height - down) / 2 / height, across / width, down / height
 
 
 def _darknet_order(scores: NDArray[np.float32]) -> NDArray[np.intp]:

@@ -48,7 +48,8 @@ def launch(options: TrainOptions, sinks: Sequence[Emit]) -> Ended:
             die_with_parent()
             seats = [_torchrun_seat(options.gpus)]
         else:
-            _check_inputs_quietly(options)
+            with warnings_left_to_ranks():
+                read_inputs(options)
             seats = _local_seats(options.gpus, stack)
         supervisor = _Supervisor(sinks, options.stall_timeout, seats[0]["rank"] == 0)
         stack.enter_context(_handling_signals(supervisor.on_signal))
@@ -59,12 +60,13 @@ def launch(options: TrainOptions, sinks: Sequence[Emit]) -> Ended:
         return supervisor.watch()
 
 
-def _check_inputs_quietly(options: TrainOptions) -> None:
+@contextmanager
+def warnings_left_to_ranks() -> Iterator[None]:
     """The ranks repeat the warnings, after the line that names the devices."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        read_inputs(options)
+        yield
     finally:
         logging.disable(before)
 

@@ -1,0 +1,66 @@
+"""`Classifier` and its verdicts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.api.images import Image, Loaded, for_each
+from darknetpy.api.trained import class_names, load_trained
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import StrPath
+from darknetpy.infer.classify import ClassPredictor, best_classes
+from darknetpy.model.devices import DeviceName
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    """One image's likeliest classes, the best first."""
+
+    names: list[str]
+    scores: NDArray[np.float32]
+    class_ids: NDArray[np.int64]
+
+
+class Classifier:
+    """Gives the scores of `classifier predict`. The arguments are those of `Detector`."""
+
+    def __init__(
+        self,
+        cfg: StrPath,
+        weights: StrPath,
+        names: StrPath | Sequence[str] | None = None,
+        device: DeviceName | None = None,
+    ) -> None:
+        self._predictor = ClassPredictor(load_trained(cfg, weights, device))
+        self.names = class_names(names, self._predictor.classes)
+
+    @overload
+    def classify(  # type: ignore[overload-overlap]
+        self, image: Image, top: int = ..., *, batch: int = ...
+    ) -> Classification: ...
+
+    @overload
+    def classify(
+        self, image: Iterable[Image], top: int = ..., *, batch: int = ...
+    ) -> list[Classification]: ...
+
+    def classify(
+        self, image: Image | Iterable[Image], top: int = 5, *, batch: int = 8
+    ) -> Classification | list[Classification]:
+        """The `top` classes of a path, an OpenCV (BGR) array or a PIL image, or of a list."""
+        if top < 1:
+            raise DarknetError(f"top must be 1 or more, not {top}")
+
+        def work(images: list[Loaded]) -> list[Classification]:
+            scores = self._predictor([one.pixels for one in images])
+            return [
+                Classification([self.names[i] for i in best], own[best], best.astype(np.int64))
+                for own, best in zip(scores, best_classes(scores, top), strict=True)
+            ]
+
+        return for_each(image, work, self._predictor.channels, batch)

@@ -1,0 +1,35 @@
+"""`darknetpy.evaluate`"""
+
+from __future__ import annotations
+
+from darknetpy.api.trained import check_fractions, load_trained
+from darknetpy.errors import DarknetError
+from darknetpy.evaluate.assessment import Assessment
+from darknetpy.evaluate.evaluation import Evaluation
+from darknetpy.formats.datafile import read_data
+from darknetpy.formats.files import StrPath
+from darknetpy.infer.predict import Predictor
+from darknetpy.model.devices import DeviceName
+
+
+def evaluate(
+    data: StrPath,
+    cfg: StrPath,
+    weights: StrPath,
+    *,
+    iou_thresh: float = 0.5,
+    thresh: float = 0.25,
+    points: int = 0,
+    letter_box: bool = False,
+    coco: bool = False,
+    plots: StrPath | None = None,
+    device: DeviceName | None = None,
+) -> Evaluation:
+    """Score a detector on the .data file's `valid` list, like `detector map` with these flags."""
+    check_fractions(iou_thresh=iou_thresh, thresh=thresh)
+    if points < 0 or points == 1:
+        raise DarknetError("points needs two recall levels at least, or 0 for the area")
+    lists, network = read_data(data), load_trained(cfg, weights, device)
+    assessment = Assessment(lists, network.spec)
+    predictor = Predictor(network, letter_box)
+    return assessment.run(predictor, iou_thresh, thresh, points, coco, plots)[1]

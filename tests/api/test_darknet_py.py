@@ -1,0 +1,134 @@
+"""The calls that scripts written for Darknet's darknet.py make."""
+
+import ctypes
+import gc
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import darknetpy
+from darknetpy import darknet
+from project import tiny_cfg
+from support import SHARED, needs_shared
+
+PICTURE = "images/train0.jpg"
+
+
+@pytest.fixture
+def loaded(model):
+    return darknet.load_network("net.cfg", "obj.data", "net.weights", batch_size=2)
+
+
+def table(rows):
+    return np.array(sorted((*box, float(score), len(name)) for name, score, box in rows))
+
+
+def raw_detections(net, names, image, w, h, letter=0, nms=darknet.do_nms_sort):
+    count = ctypes.pointer(ctypes.c_int(0))
+    (darknet.predict_image_letterbox if letter else darknet.predict_image)(net, image)
+    found = darknet.get_network_boxes(net, w, h, 0.25, 0.5, None, 0, count, letter)
+    nms(found, count[0], len(names), 0.45)
+    gc.collect()
+    return found, count[0]
+
+
+def test_detect_image_has_darknets_shapes_and_the_detectors_boxes(loaded):
+    net, names, colours = loaded
+    assert names == list(colours) == ["disc", "square", "triangle"]
+    assert (darknet.network_width(net), darknet.network_height(net)) == (48, 32)
+    image = darknet.make_image(128, 128, 3)
+    darknet.copy_image_from_bytes(image, cv2.imread(PICTURE)[..., ::-1].tobytes())
+    rows = darknet.detect_image(net, names, image, thresh=0.25)
+    darknet.free_image(image)
+    assert [score for _, score, _ in rows] == sorted(str(float(score)) for _, score, _ in rows)
+    found = darknetpy.Detector("net.cfg", "net.weights", names).detect(PICTURE)
+    low, high = np.hsplit(found.boxes, 2)
+    boxes = np.hstack([(low + high) / 2, high - low]).tolist()
+    expected = table(zip(found.names, 100 * found.scores, boxes, strict=True))
+    assert table(rows).sum(0) == pytest.approx(expected.sum(0), rel=1e-4)
+    assert len(rows) == len(found) > 10
+    assert darknet.detect_image(net, names, image, thresh=1) == []
+
+
+def test_the_structures_read_like_darknets(loaded):
+    net, names, _ = loaded
+    found, count = raw_detections(net, names, darknet.load_image(PICTURE.encode(), 0, 0), 128, 128)
+    by_hand = [
+        (name, one.prob[i], (one.bbox.x, one.bbox.y, one.bbox.w, one.bbox.h))
+        for one in (found[j] for j in range(count))
+        for i, name in enumerate(names)
+        if one.prob[i] > 0
+    ]
+    assert darknet.remove_negatives(found, names, count) == by_hand != []
+    best = [names[one.best_class_idx] for one in found if one.best_class_idx >= 0]
+    assert [row[0] for row in darknet.remove_negatives_faster(found, names, count)] == best
+    assert all(one.classes == 3 and one.objectness > 0.25 for one in found)
+    meta = darknet.load_meta(b"obj.data")
+    assert (meta.classes, meta.names[2]) == (3, b"triangle")
+
+
+def test_letter_box_boxes_come_back_to_the_image(loaded):
+    net, names, _ = loaded
+    found, count = raw_detections(net, names, darknet.load_image(PICTURE), 128, 128, letter=1)
+    expected = darknetpy.Detector("net.cfg", "net.weights", letter_box=True).detect(PICTURE)
+    rows = darknet.remove_negatives(found, names, count)
+    assert len(rows) == len(expected)
+    left, top, right, bottom = expected.boxes[0]
+    best = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+    assert max(rows, key=lambda row: row[1])[2] == pytest.approx(best, abs=1e-2)
+
+
+def test_a_batch_equals_its_images(loaded):
+    net, names, _ = loaded
+    images = [darknet.load_image(f"images/train{i}.jpg", 48, 32) for i in (0, 3)]
+    batch = np.stack([np.ctypeslib.as_array(one.data, (3, 32, 48)) for one in images])
+    both = darknet.IMAGE(48, 32, 3, batch.ctypes.data_as(darknet.POINTER(darknet.c_float)))
+    pairs = darknet.network_predict_batch(net, both, 2, 640, 480, 0.25, 0.5, None, 0, 0)
+    for pair, image in zip(pairs, images, strict=True):
+        found, count = raw_detections(net, names, image, 640, 480, nms=darknet.do_nms_obj)
+        darknet.do_nms_obj(pair.dets, pair.num, 3, 0.45)
+        assert 0 < sum(one.objectness > 0 for one in found) < count == pair.num
+        expected = table(darknet.remove_negatives(found, names, count))
+        rows = darknet.remove_negatives(pair.dets, names, pair.num)
+        assert table(rows) == pytest.approx(expected, abs=1e-2)
+    darknet.free_batch_detections(pairs, 2)
+
+
+def test_predict_image_points_at_a_classifiers_scores(model, tmp_path, lively_weights):
+    (cfg := tmp_path / "c.cfg").write_text(tiny_cfg("[connected]\noutput=3\n[softmax]\n"))
+    weights = lively_weights(cfg, tmp_path / "c.weights")
+    net = darknet.load_net(bytes(cfg), bytes(weights), 0)
+    image = darknet.load_image(PICTURE, 32, 32)
+    darknet.rgbgr_image(image)
+    bgr = np.ctypeslib.as_array(darknet.load_image(PICTURE, 32, 32).data, (3, 32, 32))[::-1]
+    expected = darknetpy.load(cfg, weights)(torch.tensor(bgr.copy())[None])[0].flatten().tolist()
+    assert darknet.predict_image(net, image)[:3] == pytest.approx(expected, abs=1e-5)
+    assert darknet.predict(net, image.data)[:3] == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_helpers(capsys):
+    dog, near, far = (("dog", 0.65374, (x, 204.0, 101.0, 164.0)) for x in (102.4, 110.0, 400.0))
+    decoded = darknet.decode_detection([dog])
+    darknet.print_detections(decoded, coordinates=True)
+    assert capsys.readouterr().out == (
+        "\nObjects:\ndog: 65.37%    (left_x: 102   top_y:  204   width:   101   height:  164)\n"
+    )
+    assert darknet.bbox2points(dog[2]) == (52, 122, 153, 286)
+    canvas = np.zeros((300, 300, 3), np.uint8)
+    assert darknet.draw_boxes(decoded, canvas, {"dog": (1, 2, 3)}) is canvas
+    assert canvas[286, 153].tolist() == [1, 2, 3]
+    assert darknet.non_max_suppression_fast([dog, near, far], 0.5) == [far, near]
+    with pytest.raises(darknetpy.DarknetError, match="takes 48 bytes, not 12"):
+        darknet.copy_image_from_bytes(darknet.make_image(4, 4, 3), bytes(12))
+
+
+@needs_shared
+def test_nms_is_plain_iou_whatever_the_cfg_says(tmp_path):
+    """Darknet's detect_image keeps 7 boxes of this picture, where its `test` keeps 8."""
+    stem = SHARED / "data/weights/yolo-fastest/yolo-fastest-1.1"
+    dog, files = SHARED / "data/images/dog.jpg", (f"{stem}.cfg", f"{stem}.weights")
+    net = darknet.load_net(*files)
+    assert len(darknet.detect_image(net, ["x"] * 80, darknet.load_image(dog), 0.25)) == 7
+    assert len(darknetpy.Detector(*files).detect(dog)) == 8

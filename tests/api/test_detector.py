@@ -1,0 +1,183 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+
+import darknetpy
+from darknetpy import DarknetError
+from darknetpy.cli.main import main
+from project import ENVIRONMENT, tiny_cfg
+from support import SHARED, needs_shared
+
+CLASSIFIER = "[convolutional]\nfilters=5\nsize=3\nactivation=linear\n[avgpool]\n[softmax]\n"
+
+
+@pytest.fixture
+def detector(model):
+    return darknetpy.Detector("net.cfg", "net.weights", "obj.names", "cpu")
+
+
+@pytest.fixture
+def picture(model, tmp_path):
+    path = tmp_path / "wide.png"
+    cv2.imwrite(str(path), cv2.resize(cv2.imread("images/train0.jpg"), (150, 90)))
+    return path
+
+
+def assert_same(found, expected):
+    """As sets: rounding may swap two rows of nearly equal score."""
+    assert len(found) == len(expected) > 0
+    ours, theirs = (np.column_stack([d.boxes, d.scores, d.class_ids]) for d in (found, expected))
+    assert abs(ours[:, None] - theirs).max(2).min(0).max() < 1e-3
+
+
+@pytest.mark.parametrize("letter_box", [False, True])
+def test_detections_are_those_of_the_command_line(model, picture, tmp_path, letter_box):
+    out = tmp_path / "out.json"
+    words = ["detector", "test", "obj.data", "net.cfg", "net.weights", picture, "-out", out]
+    assert main([*map(str, words), "-dont_show", *["-letter_box"] * letter_box]) == 0
+    (frame,) = json.loads(out.read_text())
+    detector = darknetpy.Detector("net.cfg", "net.weights", "obj.names", letter_box=letter_box)
+    found = detector.detect(picture)
+    assert json.loads(found.to_json()) == frame
+    assert len(found) == len(frame["objects"]) > 10
+    best = max(frame["objects"], key=lambda one: one["confidence"])
+    x, y, w, h = best["relative_coordinates"].values()
+    corners = [150 * (x - w / 2), 90 * (y - h / 2), 150 * (x + w / 2), 90 * (y + h / 2)]
+    assert found.boxes[0] == pytest.approx(corners, abs=1e-3)
+    assert (found.names[0], found.class_ids[0]) == (best["name"], best["class_id"])
+    assert (np.diff(found.scores) <= 0).all() and found.scores.min() > 0.25
+
+
+def test_every_kind_of_image_gives_the_same(detector, picture):
+    expected, bgr = detector.detect(picture), cv2.imread(str(picture))
+    upside_down = PIL.Image.open(picture).rotate(180)
+    upside_down.getexif()[0x0112] = 3
+    kinds = [
+        str(picture), bgr, np.asfortranarray(bgr), cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA),
+        bgr.astype(np.uint16) * 257, PIL.Image.open(picture), upside_down,
+        PIL.Image.open(picture).convert("RGBA"),
+    ]  # fmt: skip
+    for kind in kinds:
+        assert_same(detector.detect(kind), expected)
+    grey = bgr[..., 0]
+    for kind in (grey, PIL.Image.fromarray(grey.astype(np.uint16) * 257)):
+        assert_same(detector.detect(kind), detector.detect(np.dstack([grey] * 3)))
+
+
+def test_a_list_runs_in_batches_and_keeps_its_order(detector, picture, monkeypatch):
+    paths = [picture, *sorted(Path("images").glob("valid*.jpg"))]
+    alone = [detector.detect(path) for path in paths]
+    batches, plan = [], detector._predictor.plan
+    monkeypatch.setattr(detector._predictor, "plan", lambda x: batches.append(len(x)) or plan(x))
+    for found, expected in zip(detector.detect(iter(paths), batch=3), alone, strict=True):
+        assert_same(found, expected)
+    assert batches == [3, 3, 2]
+    assert detector.detect([]) == []
+    assert len(detector.detect(np.zeros((2, 9, 9, 3), np.uint8))) == 2
+    with ThreadPoolExecutor(4) as pool:
+        for found, expected in zip(pool.map(detector.detect, paths), alone, strict=True):
+            assert_same(found, expected)
+
+
+def test_thresholds_and_drawing(detector, picture):
+    bgr = cv2.imread(str(picture))
+    nothing, some = detector.detect(bgr, thresh=1), detector.detect(bgr)
+    assert (nothing.boxes.shape, nothing.names) == ((0, 4), [])
+    assert json.loads(nothing.to_json())["objects"] == []
+    assert len(detector.detect(bgr, nms=0)) > len(some) > len(detector.detect(bgr, nms=0.1))
+    assert np.array_equal(nothing.draw(), bgr)
+    assert np.array_equal(some.draw(), detector.detect(picture).draw())
+    assert not np.array_equal(some.draw(), bgr)
+    assert np.array_equal(bgr, cv2.imread(str(picture)))
+
+
+def test_names_are_a_file_a_list_or_numbers(model):
+    def names(given):
+        return darknetpy.Detector("net.cfg", "net.weights", given).names
+
+    assert names(Path("obj.names")) == ["disc", "square", "triangle"]
+    assert names(("a", "b", "c")) == ["a", "b", "c"]
+    assert names(None) == ["0", "1", "2"]
+    with pytest.raises(DarknetError, match="2 entries, but the network has 3"):
+        names(["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (None, "cv2.imread"),
+        ("missing.jpg", "missing.jpg"),
+        (["images/train0.jpg", "missing.jpg"], "missing.jpg"),
+        (b"bytes", "not bytes"),
+        (np.zeros((8, 8, 3)), "float64"),
+        (np.zeros((3, 8, 8), np.uint8), r"\(3, 8, 8\)"),
+        (np.zeros((0, 8, 3), np.uint8), r"\(0, 8, 3\)"),
+    ],
+)
+def test_what_is_no_image_is_refused(detector, image, message):
+    with pytest.raises(DarknetError, match=message):
+        detector.detect(image)
+
+
+def test_a_percentage_and_a_backbone_are_refused(detector, tmp_path):
+    with pytest.raises(DarknetError, match="thresh takes a number from 0 to 1"):
+        detector.detect("images/train0.jpg", thresh=25)
+    first_layer = darknetpy.load("net.cfg").spec.stored_values()[0]
+    (tmp_path / "net.conv.1").write_bytes(Path("net.weights").read_bytes()[: 20 + 4 * first_layer])
+    with pytest.raises(DarknetError, match="only the first 1 layers"):
+        darknetpy.Detector("net.cfg", tmp_path / "net.conv.1")
+
+
+def test_classifier(model, tmp_path, lively_weights):
+    import torch
+
+    (cfg := tmp_path / "class.cfg").write_text(tiny_cfg(CLASSIFIER))
+    weights = lively_weights(cfg, tmp_path / "class.weights")
+    classifier = darknetpy.Classifier(cfg, weights, list("abcde"))
+    bgr = cv2.resize(cv2.imread("images/train0.jpg"), (32, 32))
+    images = torch.from_numpy(bgr[..., ::-1] / np.float32(255)).permute(2, 0, 1)[None]
+    scores, class_ids = darknetpy.load(cfg, weights)(images)[0].detach().flatten().topk(2)
+    for verdict in (classifier.classify(bgr, top=2), classifier.classify([bgr] * 3, 2)[2]):
+        assert verdict.scores == pytest.approx(scores.numpy(), abs=1e-5)
+        assert verdict.names == ["abcde"[i] for i in class_ids]
+    with pytest.raises(DarknetError, match="no detector"):
+        darknetpy.Detector(cfg, weights)
+    with pytest.raises(DarknetError, match="this is a detector"):
+        darknetpy.Classifier("net.cfg", "net.weights")
+
+
+@needs_shared
+def test_tiny_darknet_knows_the_dog():
+    folder = SHARED / "data/weights/tiny-darknet"
+    names = next(path for path in folder.iterdir() if path.suffix not in (".cfg", ".weights"))
+    classifier = darknetpy.Classifier(folder / "tiny.cfg", folder / "tiny.weights", names)
+    verdict = classifier.classify(SHARED / "data/images/dog.jpg", top=2)
+    assert verdict.names == ["dogsled", "malamute"]
+    assert verdict.scores == pytest.approx([0.4507, 0.1201], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "imports",
+    ["import darknetpy", "import darknetpy.train.launch, darknetpy.evaluate.evaluation, darknetpy"],
+)
+def test_train_is_callable_in_any_import_order_and_needs_no_torch(imports):
+    script = f"""{imports}
+import inspect, sys
+from darknetpy import evaluate, train
+import darknetpy.train.options
+assert train is darknetpy.train and callable(evaluate)
+assert "gpus" in inspect.signature(train).parameters
+try:
+    train("missing.data", "missing.cfg")
+except darknetpy.DarknetError as error:
+    print(error.path, {{"torch", "matplotlib"}} & set(sys.modules))
+"""
+    done = subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT, capture_output=True)
+    assert done.stdout == b"missing.cfg set()\n", done.stderr
