@@ -81,6 +81,7 @@ setup(
         "pillow",
         "psutil",
         "pycocotools>=2.0.8",
+        "PyYAML>=6",  # `init` reads class names from an export's data.yaml
         "tqdm",
     ],
     cmdclass={"build_py": BuildWithKernels},

@@ -115,6 +115,13 @@ COMMANDS = (
         "classifier:classify",
     ),
     Command(
+        "init",
+        "folder [project]",
+        "Make the lists, .data file and cfg for a folder of labelled images",
+        "model names valid_share width height seed",
+        "init:init",
+    ),
+    Command(
         "partial",
         "cfg weights output layers",
         "Keep a network's first layers, as a backbone to train from",

@@ -182,10 +182,15 @@ FLAGS = (
     Flag("dontdraw_bbox", "neither draw nor print the boxes"),
     Flag("time_limit_sec", "stop after this long", "S", number(0)),
     Flag("benchmark", "repeat the first frame, to measure the frame rate"),
-    # Anchors
+    # New projects and anchors
+    Flag("model", "a shipped model, such as yolov4 or darknet19 (default yolov4-tiny)", "NAME"),
+    Flag("names", "the file of class names (default: one found in or beside the folder)", "FILE"),
+    Flag("valid_share", "the share of images kept for scoring (default .2)", "X", _FRACTION),
     Flag("num_of_clusters", "how many anchors (default 5)", "N", integer(1, 1000)),
-    Flag("width", "the network's width (default 416)", "N", integer(1, MAX_SIDE)),
-    Flag("height", "the network's height (default 416)", "N", integer(1, MAX_SIDE)),
+    Flag("width", "the network's width (default: the model's, or 416)", "N", integer(1, MAX_SIDE)),
+    Flag(
+        "height", "the network's height (default: the model's, or 416)", "N", integer(1, MAX_SIDE)
+    ),
     Flag("show", "show the boxes' sizes and the anchors in a window"),
     # Accepted, so that scripts for any of the three Darknets run
     Flag("mjpeg_port", _NO_NETWORK, "PORT", idle=True),
