@@ -27,9 +27,7 @@ Filters::Filters(const WeightView& view, const float* biases, int threads)
   for (int64_t index = 0; index < panels(); ++index) {
     float* to = weights.data() + index * panel_floats();
     if (columns(index) < kernels.panel) std::fill_n(to, panel_floats(), 0.f);
-    for_each_tap(view, kernels.panel, index, [&](int64_t packed, const float* from, int filters) {
-      for (int i = 0; i < filters; ++i) to[packed + i] = from[i * view.filter];
-    });
+    for_each_weight(view, kernels.panel, index, [to](int64_t at, float weight) { to[at] = weight; });
   }
 }
 

@@ -29,17 +29,28 @@ struct Filters {
   int columns(int64_t index) const { return std::min<int>(kernels.panel, count - index * kernels.panel); }
 };
 
-// Calls body(its place in the panel, its place in `view`, how many filters) for each tap of each
-// channel of a panel.
+// Calls body(its place in the panel, the weight) for each weight of a panel.
 template <class Body>
-void for_each_tap(const WeightView& view, int panel, int64_t index, const Body& body) {
-  const int columns = std::min<int>(panel, view.filters - index * panel);
-  int64_t packed = 0;
-  for (int c = 0; c < view.channels; ++c) {
-    for (int y = 0; y < view.height; ++y) {
-      for (int x = 0; x < view.width; ++x, packed += panel) {
-        const int64_t at = index * panel * view.filter + c * view.channel + y * view.row;
-        body(packed, view.data + at + x * view.column, columns);
+void for_each_weight(const WeightView& view, int panel, int64_t index, const Body& body) {
+  constexpr int kBlock = 16;  // channels, so that this transposes within the cache
+  const int filters = std::min<int>(panel, view.filters - index * panel);
+  const int64_t taps = view.height * view.width, step = taps * panel;
+  for (int first = 0; first < view.channels; first += kBlock) {
+    const int channels = std::min(kBlock, view.channels - first);
+    for (int tap = 0; tap < taps; ++tap) {
+      float* corner = view.data + (index * panel * view.filter + first * view.channel +
+                                   tap / view.width * view.row + tap % view.width * view.column);
+      const int64_t packed = first * step + tap * panel;
+      if (view.filter == 1) {
+        for (int c = 0; c < channels; ++c) {
+          for (int f = 0; f < filters; ++f) body(packed + c * step + f, corner[c * view.channel + f]);
+        }
+        continue;
+      }
+      for (int f = 0; f < filters; ++f) {
+        for (int c = 0; c < channels; ++c) {
+          body(packed + c * step + f, corner[c * view.channel + f * view.filter]);
+        }
       }
     }
   }

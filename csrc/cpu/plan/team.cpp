@@ -10,6 +10,7 @@
 #else
 static int omp_get_thread_num() { return 0; }
 static int omp_get_num_threads() { return 1; }
+static int omp_get_max_threads() { return 1; }
 #endif
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -59,6 +60,8 @@ void Buffer::Release::operator()(float* data) const {
   if (bytes < kHugePage) return operator delete(data, kCacheLine);
   munmap(data, bytes);
 }
+
+int thread_count() { return omp_get_max_threads(); }
 
 void run_team(int threads, Scratch scratch, const std::function<void(Team&)>& body) {
   // Kept between calls, since fresh pages cost more than a small layer does.

@@ -68,6 +68,9 @@ class Team {
   bool odd_ = false;
 };
 
+// As many as torch.set_num_threads allows.
+int thread_count();
+
 // Runs `body`, which must not throw, on each of up to `threads` of torch's OpenMP threads.
 void run_team(int threads, Scratch, const std::function<void(Team&)>& body);
 
