@@ -111,7 +111,10 @@ def main() -> int:
         rival = min((name for name in seconds if name != OURS), key=seconds.__getitem__)
         ratio = seconds[rival] / seconds[OURS]
         missed |= ratio < target
-        print(f"  {ratio:.2f} times {rival}; target {target}: {runs.verdict(ratio >= target)}", flush=True)
+        print(
+            f"  {ratio:.2f} times {rival}; target {target}: {runs.verdict(ratio >= target)}",
+            flush=True,
+        )
     if options.chart:
         draw(results, options.chart)
     return int(missed)

@@ -84,7 +84,9 @@ def _write_ncnn(graph: Graph, folder: Path) -> None:
                 weights.writelines(array.contiguous().numpy() for array in node.folded())
     lines = ["7767517", f"{len(layers)} {sum(len(layer[2]) for layer in layers)}"]
     for index, (kind, inputs, outputs, keys) in enumerate(layers):
-        lines.append(f"{kind} n{index} {len(inputs)} {len(outputs)} {' '.join(inputs + outputs)} {keys}")
+        lines.append(
+            f"{kind} n{index} {len(inputs)} {len(outputs)} {' '.join(inputs + outputs)} {keys}"
+        )
     (folder / "net.param").write_text("\n".join(lines) + "\n")
 
 

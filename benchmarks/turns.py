@@ -41,7 +41,9 @@ def time_calls(work: Callable[[], Any], seconds: float) -> list[float]:
 
 
 @contextmanager
-def contender(make: Callable[..., Callable[[], Any]], *arguments: Any) -> Iterator[tuple[Any, Timer]]:
+def contender(
+    make: Callable[..., Callable[[], Any]], *arguments: Any
+) -> Iterator[tuple[Any, Timer]]:
     """Calls `make` in a new process. Gives the first result of the work it returns, and a timer."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
 

@@ -146,7 +146,27 @@ def batch_norm_activate(
         share, shared = 0.0, None
     kind = FUSED_ACTIVATIONS.index(activation)
     scale, bias = norm.scale.float(), norm.bias.float()
-    return _NormaliseActivate.apply(x, mean, variance, scale, bias, kind, share, shared)
+    y = _NormaliseActivate.apply(x, mean, variance, scale, bias, kind, share, shared)
+    if training and y.requires_grad and x.is_cpu and not torch.compiler.is_compiling():
+        made_from = [tensor.detach() for tensor in (x, mean, variance, scale, bias)]
+        y.darknetpy_recipe = made_from, kind, y._version
+    return y
+
+
+def keep_for_backward(y: Tensor) -> tuple[list[Tensor], int | None]:
+    """What to save in place of `y`. A batch norm's result is cheap to make again from tensors
+    that are saved anyway, which nearly halves the memory of a training step."""
+    if torch.compiler.is_compiling() or not hasattr(y, "darknetpy_recipe"):
+        return [y], None
+    made_from, activation, version = y.darknetpy_recipe
+    return (made_from, activation) if version == y._version else ([y], None)
+
+
+def restore(kept: list[Tensor], activation: int | None) -> Tensor:
+    x, *norm = kept
+    if activation is None:
+        return x
+    return from_rows(normalise_activate(as_rows(x), *norm, activation), x.shape)
 
 
 def _batch_statistics(

@@ -1,0 +1,104 @@
+"""The CPU's own convolution for training: Winograd's where that is less work, both ways."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darknetpy.ops.batch_norm import keep_for_backward, restore
+from darknetpy.ops.registry import Op
+
+
+def empty_channels_last(like: Tensor, *shape: int) -> Tensor:
+    return torch.empty(
+        shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )
+
+
+def adjacent_channels(x: Tensor) -> Tensor:
+    """`x` if it is channels-last or a slice of such a tensor, else a copy that is."""
+    return x if x.stride(1) == 1 else _channels_last(x)
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return empty_channels_last(x, *x.shape).copy_(x)
+
+
+def _output(
+    x: Tensor, weight: Tensor, _: Any, stride: Sequence[int], padding: int, dilation: int
+) -> Tensor:
+    slack = 2 * padding - dilation * (weight.shape[2] - 1) - 1
+    sides = [(side + slack) // step + 1 for side, step in zip(x.shape[2:], stride, strict=True)]
+    return empty_channels_last(x, x.shape[0], weight.shape[0], *sides)
+
+
+def _like_input(gradient: Tensor, weight: Tensor, sides: Sequence[int], *_: Any) -> Tensor:
+    return empty_channels_last(gradient, gradient.shape[0], weight.shape[1], *sides)
+
+
+def _like_weight(gradient: Tensor, x: Tensor, size: int, *_: Any) -> Tensor:
+    return empty_channels_last(x, gradient.shape[1], x.shape[1], size, size)
+
+
+def _input_gradient_twin(gradient: Tensor, weight: Tensor, sides: Any, *window: Any) -> Tensor:
+    x_gradient = _like_input(gradient, weight, sides)
+    return x_gradient.copy_(torch.nn.grad.conv2d_input(x_gradient.shape, weight, gradient, *window))
+
+
+def _weight_gradient_twin(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
+    result = _like_weight(gradient, x, size)
+    return result.copy_(torch.nn.grad.conv2d_weight(x, result.shape, gradient, *window))
+
+
+_WINDOW = "int[] stride, int padding, int dilation"
+
+convolve = Op(
+    f"convolve(Tensor x, Tensor weight, Tensor? bias, {_WINDOW}) -> Tensor",
+    _output,
+    lambda *arguments: _channels_last(F.conv2d(*arguments)),
+    devices=("cpu",),
+)
+convolve_input_gradient = Op(
+    f"convolve_input_gradient(Tensor gradient, Tensor weight, int[] sides, {_WINDOW}) -> Tensor",
+    _like_input,
+    _input_gradient_twin,
+    devices=("cpu",),
+)
+convolve_weight_gradient = Op(
+    f"convolve_weight_gradient(Tensor gradient, Tensor x, int size, {_WINDOW}) -> Tensor",
+    _like_weight,
+    _weight_gradient_twin,
+    devices=("cpu",),
+)
+
+
+class Convolve(torch.autograd.Function):
+    """`window` is the stride, the padding and the dilation."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, window: tuple[Any, ...]
+    ) -> Tensor:
+        kept, ctx.activation = keep_for_backward(x)
+        ctx.save_for_backward(weight, *kept)
+        ctx.window, ctx.sides = window, x.shape[2:]
+        return convolve(adjacent_channels(x), weight, bias, *window)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        weight, *kept = ctx.saved_tensors
+        gradient = adjacent_channels(gradient)
+        of_x = of_weight = of_bias = None
+        if ctx.needs_input_grad[1]:
+            x = adjacent_channels(restore(kept, ctx.activation))
+            of_weight = convolve_weight_gradient(gradient, x, weight.shape[2], *ctx.window)
+            del x  # before its gradient needs as much room
+        if ctx.needs_input_grad[0]:
+            of_x = convolve_input_gradient(gradient, weight, ctx.sides, *ctx.window)
+        if ctx.needs_input_grad[2]:
+            of_bias = gradient.sum((0, 2, 3))
+        return of_x, of_weight, of_bias, None

@@ -1,0 +1,159 @@
+"""The CPU's training convolutions and pools against their twins and torch's autograd."""
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from darknetpy.ops import native
+from darknetpy.ops.batch_norm import Norm
+from darknetpy.ops.convolution import Geometry, conv_bias_activate, conv_norm_activate
+from darknetpy.ops.convolution_cpu import (
+    convolve,
+    convolve_input_gradient,
+    convolve_weight_gradient,
+)
+from darknetpy.ops.pool import max_pool, pool_gradient, pool_with_winners
+
+with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+strides = st.tuples(st.integers(1, 3), st.integers(1, 3))
+needs_tuned = pytest.mark.skipif("not native.library().active_isa()", reason="no tuned kernels")
+
+
+def random(*shape):
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last)
+
+
+def with_gradients(function, *inputs):
+    """The result and each input's gradient, given a slice of a wider one as routes give."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    y = function(*inputs)
+    torch.manual_seed(1)
+    incoming = random(y.shape[0], y.shape[1] + 3, *y.shape[2:])[:, 3:]
+    return [y.detach(), *torch.autograd.grad(y, inputs, incoming)]
+
+
+def assert_near(found, expected, tolerance):
+    for ours, theirs in zip(found, expected, strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * theirs.abs().max().item())
+
+
+def check(function, *inputs, tolerance=1e-5):
+    found = with_gradients(function, *inputs)
+    with native.twins_only():
+        assert_near(found, with_gradients(function, *inputs), tolerance)
+
+
+def convolution(stride=(1, 1), padding=1, dilation=1):
+    geometry = Geometry(stride, padding, dilation, 1)
+    return lambda x, weight, bias: conv_bias_activate(x, weight, geometry, bias, "linear")
+
+
+def operands(images, channels, filters, size, sides):
+    torch.manual_seed(0)
+    x = random(images, channels + 2, *sides)[:, 2:]
+    return x, random(filters, channels, size, size), torch.randn(filters)
+
+
+@with_fixtures
+@given(
+    channels=st.sampled_from([1, 3, 8, 21, 64]),
+    filters=st.sampled_from([2, 8, 24, 35, 140]),
+    size=st.integers(1, 5),
+    stride=strides,
+    padding=st.integers(0, 3),
+    dilation=st.integers(1, 2),
+    sides=st.tuples(st.integers(9, 21), st.integers(9, 21)),
+)
+def test_any_convolution(
+    instruction_set, channels, filters, size, stride, padding, dilation, sides
+):
+    check(convolution(stride, padding, dilation), *operands(2, channels, filters, size, sides))
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "sides", "stride", "padding"),
+    [
+        (32, 48, (45, 38), 1, 1),
+        (48, 32, (26, 26), 1, 0),
+        (144, 272, (13, 13), 1, 1),
+        (128, 128, (47, 52), 2, 1),
+    ],
+)
+def test_winograd(instruction_set, channels, filters, sides, stride, padding):
+    inputs = operands(3, channels, filters, 3, sides)
+    check(convolution((stride, stride), padding), *inputs, tolerance=5e-5)
+
+
+@needs_tuned
+@pytest.mark.parametrize("size", [1, 3])
+def test_threads_change_no_bit(size):
+    inputs, before, results = operands(4, 64, 64, size, (30, 30)), torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            results.append(with_gradients(convolution(), *inputs)[:3])  # torch sums the bias's
+    finally:
+        torch.set_num_threads(before)
+    assert_near(*results, tolerance=0)
+
+
+@needs_tuned
+def test_the_next_convolution_does_not_keep_a_batch_norms_result():
+    def two_layers(x, weight, scale):
+        for _ in range(2):
+            norm = Norm(scale, scale, torch.zeros(8), torch.ones(8))
+            x = conv_norm_activate(x, weight, Geometry((1, 1), 1, 1, 1), norm, "mish", True)
+        return x
+
+    inputs = operands(2, 8, 8, 3, (10, 10))
+    check(two_layers, *inputs)
+    saved = set()
+
+    def note(tensor):
+        if tensor.shape == inputs[0].shape:
+            saved.add(tensor.data_ptr())
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        with_gradients(two_layers, *inputs)
+    assert len(saved) == 3  # the input, and the result of each convolution
+
+
+@with_fixtures
+@given(
+    st.sampled_from([1, 5, 80]),
+    st.sampled_from([1, 2, 3, 5, 13]),
+    strides,
+    st.tuples(st.integers(1, 15), st.integers(1, 15)),
+)
+def test_any_pool(instruction_set, channels, size, stride, sides):
+    x = operands(2, channels, 1, 1, sides)[0].mul_(2).round_()  # with many ties
+    check(lambda x: max_pool(x, size, stride, size - 1), x)
+
+
+@needs_tuned
+def test_ops_equal_their_twins_and_pass_opcheck():
+    x, weight, bias = operands(2, 5, 6, 3, (8, 7))
+    window, gradient = ([2, 1], 1, 1), random(2, 6, 4, 7)
+    pooled, winners = pool_with_winners(x, 2, [2, 1], 1)
+    for op, *arguments in [
+        (convolve, x, weight, bias, *window),
+        (convolve_input_gradient, gradient, weight, [8, 7], *window),
+        (convolve_weight_gradient, gradient, x, 3, *window),
+        (pool_with_winners, x, 2, [2, 1], 1),
+        (pool_gradient, pooled, winners, [8, 7], 2, [2, 1], 1),
+    ]:
+        torch.testing.assert_close(op(*arguments), op.twin(*arguments), rtol=0, atol=2e-5)
+        torch.library.opcheck(
+            op.overload, tuple(arguments), test_utils=("test_schema", "test_faketensor")
+        )
+
+
+@needs_tuned
+def test_tensors_that_do_not_fit_are_refused():
+    x, weight, _ = operands(1, 5, 6, 3, (8, 8))
+    with pytest.raises(RuntimeError, match="do not suit"):
+        convolve(x[:, 1:], weight, None, [1, 1], 1, 1)
+    with pytest.raises(RuntimeError, match="channels-last"):
+        convolve(x.contiguous(), weight, None, [1, 1], 1, 1)
