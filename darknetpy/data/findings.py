@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.data.anchors import Sizes, best_overlaps
 from darknetpy.data.dataset import DetectionSet
 from darknetpy.data.survey import Survey
 from darknetpy.layers.head import AnchorHead
@@ -66,9 +67,9 @@ def in_both(validation: Survey, training: Survey) -> list[tuple[Path, Path]]:
 
 def sizes_in_network(
     dataset: DetectionSet, survey: Survey, spec: NetworkSpec
-) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+) -> tuple[Sizes, NDArray[np.int64]]:
     """The width and height in network pixels of each box that has an area, and its image."""
-    frame = np.array([spec.net.shape.width, spec.net.shape.height], np.float64)
+    frame = np.array([spec.net.shape.width, spec.net.shape.height], np.float32)
     images = _image_of_box(dataset)
     sizes = dataset.boxes[:, 2:4] * frame
     if spec.net.letter_box:
@@ -78,19 +79,13 @@ def sizes_in_network(
     return sizes[has_area], images[has_area]
 
 
-def anchor_fit(sizes: NDArray[np.float64], spec: NetworkSpec) -> AnchorFit | None:
+def anchor_fit(sizes: Sizes, spec: NetworkSpec) -> AnchorFit | None:
     """How near each size is to its best anchor, among those that some head uses."""
-    anchors = sorted(set(_anchors_in_pixels(spec)))
-    if not anchors or not len(sizes):
+    anchors = np.array(sorted(set(_anchors_in_pixels(spec))), np.float32)
+    if not len(anchors) or not len(sizes):
         return None
-    best, choice = np.zeros(len(sizes)), np.zeros(len(sizes), np.int64)
-    areas = sizes.prod(axis=1)
-    for index, (width, height) in enumerate(anchors):
-        shared = np.minimum(sizes[:, 0], width) * np.minimum(sizes[:, 1], height)
-        iou = shared / (areas + width * height - shared)
-        choice[iou > best] = index
-        best = np.maximum(best, iou)
-    idle = len(anchors) - len(np.unique(choice))
+    best = best_overlaps(sizes, anchors)
+    idle = sum(not (best_overlaps(sizes, anchor[None]) == best).any() for anchor in anchors)
     return AnchorFit(float(best.mean()), int((best < POOR_FIT).sum()), idle, len(anchors))
 
 

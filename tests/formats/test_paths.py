@@ -77,6 +77,10 @@ def test_a_moved_file_is_suggested_but_not_assumed(put):
         read_data(put("obj.data", "\ntrain=/content/gone/set/train.txt")).file("train")
 
 
+def test_an_output_folder_escaped_as_in_a_shell(put):
+    assert read_data(put("a", "backup=My\\ Drive/b/")).folder("backup", "") == Path("My Drive/b")
+
+
 def test_output_folders(put):
     put("set/old/keep")
     data = read_data(put("set/obj.data", 'backup="My Drive\\b" # x\nresults=old\nmap=D:\\out'))
