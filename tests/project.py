@@ -5,7 +5,10 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from typing import NamedTuple
+
+import psutil
 
 from benchmarks import shapes
 from support import ROOT
@@ -59,6 +62,12 @@ def step_lines(output):
     )
     rows = re.findall(pattern, output, re.MULTILINE)
     return [StepLine(int(i), float(loss), float(rate), int(n)) for i, loss, rate, n in rows]
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def wait_until(condition, seconds=300):

@@ -126,7 +126,8 @@ def first_claims(claimed: NDArray[np.int32], order: NDArray[np.intp]) -> NDArray
 def _average_precisions(
     curves: Iterable[tuple[NDArray[np.float64], NDArray[np.float64]]], points: int
 ) -> Iterator[float]:
-    levels = np.arange(points) / max(points - 1, 1)
+    # Darknet's build multiplies by the reciprocal, so a recall of exactly 0.3 misses that level.
+    levels = np.arange(points) * (1 / max(points - 1, 1))
     for recall, precision in curves:
         if points:
             yield float(np.append(precision, 0)[np.searchsorted(recall, levels)].mean())

@@ -1,0 +1,136 @@
+import cv2
+import numpy as np
+import pytest
+
+from benchmarks.shapes import HEAD, convolution
+from darknetpy.data import effects
+from darknetpy.data.dataset import load_training_set
+from darknetpy.data.detection_samples import DetectionSamples
+from darknetpy.data.stream import Order, stream_batches
+from darknetpy.errors import DarknetError
+from darknetpy.model.spec import read_spec
+from project import tiny_cfg
+
+SIZE = 96, 64
+STILL = {"hue": 0, "saturation": 1, "exposure": 1}
+
+
+def samples_of(folder, head="jitter=0.3\nresize=1.5\n", seed=0, **net):
+    """Of one black picture, on which a white rectangle is labelled."""
+    picture = np.zeros((120, 120, 3), np.uint8)
+    picture[30:66, 24:72] = 255
+    cv2.imwrite(str(folder / "a.png"), picture)
+    (folder / "a.txt").write_text("1 0.4 0.4 0.4 0.3\n")
+    (folder / "train.txt").write_text(f"{folder / 'a.png'}\n")
+    layers = convolution(8, stride=2) + HEAD.replace("jitter=.1\n", head)
+    (folder / "net.cfg").write_text(tiny_cfg(layers, **{"width": 96, "height": 64, **STILL, **net}))
+    return DetectionSamples(
+        load_training_set(folder / "train.txt", 3, 200), read_spec(folder / "net.cfg"), seed
+    )
+
+
+def painted(truths):
+    mask = np.zeros(SIZE[::-1], bool)
+    for x, y, w, h, _ in truths * (*SIZE, *SIZE, 1):
+        mask[
+            max(round(y - h / 2), 0) : round(y + h / 2), max(round(x - w / 2), 0) : round(x + w / 2)
+        ] = True
+    return mask
+
+
+@pytest.mark.parametrize(
+    "net",
+    [{}, {"letter_box": 1}, {"mixup": 1}, {"mosaic": 1, "mosaic_bound": 1},
+     {"mosaic": 1, "mosaic_bound": 1, "letter_box": 1}],
+    ids=str,
+)  # fmt: skip
+def test_boxes_follow_their_objects(tmp_path, net, kernels):
+    samples = samples_of(tmp_path, **net)
+    grown = np.ones((5, 5), np.uint8)
+    most = 0
+    for index in range(60):
+        image, truths = samples.sample(index, SIZE)
+        white, boxed = image[..., 0] > 100, painted(truths)
+        # Apart from the edges, the two are the same.
+        assert not cv2.erode((white ^ boxed).astype(np.uint8), grown, borderValue=0).any()
+        assert (truths[:, 4] == 1).all()
+        most = max(most, len(truths))
+    assert most >= (2 if "mixup" in net or "mosaic" in net else 1)
+
+
+def test_without_augmentation_a_sample_is_the_resized_image(tmp_path):
+    image, truths = samples_of(tmp_path, "jitter=0\n", flip=0).sample(0, (120, 120))
+    assert (image == cv2.imread(str(tmp_path / "a.png"))).all()
+    np.testing.assert_allclose(truths, [[0.4, 0.4, 0.4, 0.3, 1]], atol=1e-6)
+
+
+def test_letter_box_keeps_the_aspect_and_pads_with_the_mean(tmp_path):
+    image, truths = samples_of(tmp_path, "jitter=0\n", letter_box=1).sample(0, SIZE)
+    assert truths[0, 2] * 96 / (truths[0, 3] * 64) == pytest.approx(4 / 3, rel=0.01)
+    assert (image[:, :15] == round(255 * 0.12)).all()
+
+
+def test_half_are_flipped_and_half_are_mosaics(tmp_path):
+    plain = samples_of(tmp_path, "jitter=0\n")
+    assert np.mean([plain.sample(i, SIZE)[1][0, 0] > 0.5 for i in range(300)]) == pytest.approx(
+        0.5, abs=0.1
+    )
+    mosaic = samples_of(tmp_path, "jitter=0\n", mosaic=1, flip=0)
+    whole = mosaic.dataset.boxes[0]
+    untouched = [np.allclose(mosaic.sample(i, SIZE)[1].sum(0), whole) for i in range(300)]
+    assert np.mean(untouched) == pytest.approx(0.5, abs=0.1)
+
+
+def test_max_limits_the_boxes_of_a_mosaic(tmp_path):
+    samples = samples_of(tmp_path, "jitter=0.3\nmax=2\n", mosaic=1)
+    assert max(len(samples.sample(index, SIZE)[1]) for index in range(60)) == 2
+
+
+def test_a_seed_gives_the_same_batches_on_any_number_of_threads(tmp_path):
+    def batches(seed, threads):
+        net = {"mosaic": 1, "blur": 9, "gaussian_noise": 20, "hue": 0.1, "exposure": 1.5}
+        samples = samples_of(tmp_path, seed=seed, **net)
+        orders = [Order(range(start, start + 8), SIZE) for start in (0, 8, 16)]
+        stream = stream_batches(samples, orders, channels=3, batch_images=8, threads=threads)
+        return [tensor.numpy().tobytes() for batch in stream for tensor in batch]
+
+    assert len(batches(1, 1)) == 6
+    assert batches(1, 1) == batches(1, 4) != batches(2, 1)
+
+
+def test_random_sizes(tmp_path):
+    samples = samples_of(tmp_path, "random=1\n", width=416, height=416, max_batches=3000)
+    sides = [samples.size_at(iteration)[0] for iteration in range(3000)]
+    assert set(sides[:10]) == set(sides[2910:]) == {608}
+    assert set(sides) == set(range(320, 609, 32)) <= {width for width, _ in samples.sizes()}
+    assert all(len(set(sides[start : start + 10])) == 1 for start in range(0, 3000, 10))
+    assert samples.sizes()[-1] == (608, 608)
+
+
+def test_a_vanished_data_set_is_named_once_and_then_an_error(tmp_path, caplog):
+    samples = samples_of(tmp_path)
+    (tmp_path / "a.png").unlink()
+    with pytest.raises(DarknetError, match="can no longer be read"):
+        samples.sample(0, SIZE)
+    assert caplog.text.count("a.png") == 1
+
+
+def test_hue_stops_at_red_and_values_saturate(kernels):
+    red = np.full((2, 2, 3), (200, 0, 0), np.uint8)
+    assert effects.recolour(red, -0.1, 1, 1.5)[0, 0].tolist() == [255, 0, 0]
+    assert effects.recolour(red, 0.1, 1, 1)[0, 0, 1] > 100
+    assert effects.recolour(red[..., :1], 0.1, 2, 0.5)[0, 0].tolist() == [100]
+
+
+def test_noise_only_brightens():
+    noisy = effects.add_noise(np.full((99, 99, 3), 100, np.uint8), 30, np.random.default_rng(0))
+    assert noisy.min() == 100 and noisy.mean((0, 1)) == pytest.approx([112] * 3, abs=0.7)
+
+
+def test_blur_spares_boxes_or_is_limited_by_them():
+    image = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    box = np.array([[0.5, 0.5, 0.5, 0.5, 0]], np.float32)
+    blurred = effects.blur(image, effects.BACKGROUND, box)
+    assert (blurred[16:48, 16:48] == image[16:48, 16:48]).all() and blurred[:16].std() < 20
+    assert (effects.blur(image, 30, box) == cv2.GaussianBlur(image, (5, 5), 0)).all()
+    assert effects.blur(image, 30, box / 8) is image

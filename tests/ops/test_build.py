@@ -1,0 +1,69 @@
+"""The first-use build, tried on a one-file library so that it is quick."""
+
+import signal
+import sys
+from contextlib import suppress
+from subprocess import PIPE
+
+import psutil
+import pytest
+
+from project import ENVIRONMENT, TRAIN, is_alive, run, step_lines, tiny_project, wait_until
+
+BUILD = """
+import logging, sys
+from darknetpy.ops.build import find_or_build
+from darknetpy.ops.recipes import Recipe
+logging.basicConfig(level=logging.INFO)
+print(find_or_build(Recipe("probe", ("cpu/isa.cpp",), (), tuple(sys.argv[1:]))))
+"""
+
+
+@pytest.fixture
+def environment(tmp_path):
+    without = {k: v for k, v in ENVIRONMENT.items() if k != "DARKNETPY_BUILD_DIR"}
+    return {**without, "DARKNETPY_CACHE": str(tmp_path / "cache")}
+
+
+def start_build(environment, *flags):
+    return psutil.Popen(
+        [sys.executable, "-c", BUILD, *flags], env=environment, stdout=PIPE, stderr=PIPE, text=True
+    )
+
+
+def test_a_killed_build_leaves_no_process_and_two_at_once_then_share_one(environment, tmp_path):
+    slow = tmp_path / "slow-c++"
+    slow.write_text('#!/bin/sh\n[ "$1" = -MMD ] && exec sleep 1000\nexec c++ "$@"\n')
+    slow.chmod(0o755)
+    with start_build({**environment, "CXX": str(slow)}) as killed:
+
+        def compiling():
+            with suppress(psutil.NoSuchProcess):
+                below = killed.children(recursive=True)
+                return any(process.name() == "sleep" for process in below) and below
+
+        below = wait_until(compiling)
+        killed.send_signal(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, below)), seconds=30)
+
+    builds = [start_build(environment) for _ in range(2)]
+    paths, logs = zip(*(build.communicate(timeout=600) for build in builds), strict=True)
+    assert paths[0] == paths[1] and paths[0].strip().endswith(".so")
+    assert "".join(logs).count("Compiling probe, once") == 1 and "2/2" in "".join(logs)
+    assert sorted(
+        path.suffix for path in (tmp_path / "cache").iterdir() if path.suffix != ".lock"
+    ) == [".so"]
+
+
+def test_a_failed_build_points_to_its_log(environment, tmp_path):
+    _, said = start_build(environment, "-fno-such-flag").communicate(timeout=600)
+    (log,) = (tmp_path / "cache").glob("*.log")
+    assert str(log) in said and "no-such-flag" in log.read_text()
+
+
+def test_without_a_compiler_the_twins_train_and_one_line_says_why(environment, tmp_path):
+    environment["CXX"] = "no-such-compiler"
+    output = run(tiny_project(tmp_path), *TRAIN, "-gpus", "cpu,cpu", "-map", env=environment).stdout
+    (line,) = [line for line in output.splitlines() if "twins" in line]
+    assert "no-such-compiler" in line and "install" in line
+    assert len(step_lines(output)) == 6 and "mean_average_precision" in output
