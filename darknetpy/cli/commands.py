@@ -139,6 +139,13 @@ COMMANDS = (
         "check:check",
     ),
     Command(
+        "export",
+        "cfg weights onnx",
+        "Write a detector or classifier as an ONNX file, and check it",
+        "names fp16 nms nms_thresh thresh",
+        "export:export",
+    ),
+    Command(
         "selftest",
         "",
         "Check every native kernel against plain torch, on the CPU and each GPU",

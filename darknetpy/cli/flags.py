@@ -182,9 +182,17 @@ FLAGS = (
     Flag("dontdraw_bbox", "neither draw nor print the boxes"),
     Flag("time_limit_sec", "stop after this long", "S", number(0)),
     Flag("benchmark", "repeat the first frame, to measure the frame rate"),
+    # Export
+    Flag(
+        "fp16",
+        "store and run the layers in float16; input and outputs stay float32",
+        aliases="half",
+    ),
+    Flag("nms", "put NMS in the graph, whose output is then `detections`"),
+    Flag("nms_thresh", "the IoU above which that NMS drops a box (default .45)", "X", _FRACTION),
     # New projects and anchors
     Flag("model", "a shipped model, such as yolov4 or darknet19 (default yolov4-tiny)", "NAME"),
-    Flag("names", "the file of class names (default: one found in or beside the folder)", "FILE"),
+    Flag("names", "the file of class names (default: one found near the other files)", "FILE"),
     Flag("valid_share", "the share of images kept for scoring (default .2)", "X", _FRACTION),
     Flag("num_of_clusters", "how many anchors (default 5)", "N", integer(1, 1000)),
     Flag("width", "the network's width (default: the model's, or 416)", "N", integer(1, MAX_SIDE)),

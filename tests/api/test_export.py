@@ -1,0 +1,167 @@
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import darknetpy
+from benchmarks import shapes
+from darknetpy.cli.main import main
+from darknetpy.infer import onnx_export, onnx_rules
+from darknetpy.ops.activations import ACTIVATIONS
+from project import tiny_cfg
+from support import ROOT, SHARED, needs_shared, reference_cases
+
+STEM = shapes.convolution(8, stride=2)
+LAYERS = {
+    **{name: f"[convolutional]\nfilters=4\nactivation={name}\n" for name in ACTIVATIONS},
+    "depthwise": "[convolutional]\nfilters=8\ngroups=8\nsize=3\ndilation=2\npad=1\n",
+    "uneven_pools": "[maxpool]\nsize=2\nstride=1\n[maxpool]\nsize=3\nstride=2\n",
+    "depth_pool": "[maxpool]\nmaxpool_depth=1\nout_channels=3\n",
+    "local_avgpool": "[local_avgpool]\nsize=3\nstride=2\n",
+    "antialiasing": "[convolutional]\nfilters=4\nsize=3\nstride=2\npad=1\nantialiasing=1\n",
+    "route": "[route]\nlayers=-1\ngroups=2\ngroup_id=1\n[route]\nlayers=-1,0\n",
+    "reorg": "[reorg]\nstride=2\n[reorg3d]\nstride=2\n",
+    "upsample": "[upsample]\nstride=3\nscale=2\n[upsample]\nstride=-2\n",
+    "strided_shortcuts": f"{shapes.convolution(4, stride=2)}[shortcut]\nfrom=0\n"
+    "[route]\nlayers=0\n[shortcut]\nfrom=2\nweights_type=per_channel\n",
+    "attention": "[avgpool]\n[scale_channels]\nfrom=0\n[sam]\nfrom=0\n",
+    "implicit": "[implicit]\nfilters=8\n[scale_channels]\nfrom=0\n",
+    "normalisation": "[batchnorm]\n[normalization]\nalpha=.3\n",
+    "classifier": "[crop]\ncrop_width=5\ncrop_height=4\n[connected]\noutput=6\nbatch_normalize=1\n"
+    "[dropout]\n[connected]\noutput=4\n[softmax]\n[cost]\n",
+    "new_coords": shapes.HEAD.replace("linear", "logistic") + "new_coords=1\n",
+    "region": "[convolutional]\nfilters=14\nactivation=linear\n"
+    "[region]\nnum=2\nanchors=1,2,3,2\nclasses=2\nsoftmax=1\n",
+}
+
+
+def in_opencv(path, images):
+    net = cv2.dnn.readNet(str(path))
+    net.setInput(images.numpy())
+    keys = [output.name for output in onnx.load(path).graph.output]
+    return dict(zip(keys, net.forward(keys), strict=True))
+
+
+def assert_runs_everywhere(cfg, weights, folder, batch=3):
+    """On other images and another batch size than the export's own check had."""
+    network = darknetpy.load(cfg, weights, "cpu")
+    model, _ = onnx_export.export(network, folder / "net.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    images = torch.rand(batch, *network.spec.net.shape, generator=torch.manual_seed(1))
+    expected = onnx_export.own_results(network, images)
+    runs = [onnx_export.run_model(model, images)]
+    if int(cv2.__version__.split(".")[0]) >= 5:
+        runs.append(in_opencv(folder / "net.onnx", images))
+    for results in runs:
+        assert results.keys() == expected.keys()
+        for key, values in results.items():
+            np.testing.assert_allclose(values, expected[key], rtol=1e-3, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers(name, tmp_path, lively_weights):
+    (cfg := tmp_path / "net.cfg").write_text(tiny_cfg(STEM + LAYERS[name], width=24, height=16))
+    assert_runs_everywhere(cfg, lively_weights(cfg, tmp_path / "net.weights"), tmp_path)
+
+
+@pytest.mark.parametrize("case", reference_cases("layers"))
+def test_recorded_layers(case, tmp_path):
+    assert_runs_everywhere(case / "model.cfg", case / "model.weights", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.stem, marks=() if "tiny" in path.stem else pytest.mark.slow)
+        for path in sorted((ROOT / "cfg").glob("*.cfg"))
+    ],
+)
+def test_shipped_cfgs(name, tmp_path, lively_weights):
+    text = (ROOT / "cfg" / f"{name}.cfg").read_text()
+    (cfg := tmp_path / "net.cfg").write_text(text.replace("[net]", "[net]\nwidth=96\nheight=64"))
+    assert_runs_everywhere(cfg, lively_weights(cfg, tmp_path / "net.weights"), tmp_path, 1)
+
+
+@needs_shared
+@pytest.mark.parametrize("stem", ["yolo-fastest/yolo-fastest-1.1", "tiny-darknet/tiny"])
+def test_real_models(stem, tmp_path):
+    stem = SHARED / "data/weights" / stem
+    assert_runs_everywhere(f"{stem}.cfg", f"{stem}.weights", tmp_path, 1)
+
+
+def export(folder, *flags):
+    assert main(["export", "net.cfg", "net.weights", str(folder / "net.onnx"), *flags]) == 0
+    return onnx.load(folder / "net.onnx")
+
+
+def test_the_command_writes_the_promised_interface(model, tmp_path):
+    written = export(tmp_path)
+    declared = {
+        one.name: [d.dim_param or d.dim_value for d in one.type.tensor_type.shape.dim]
+        for one in (*written.graph.input, *written.graph.output)
+    }
+    assert declared == {
+        "images": ["batch", 3, 32, 48], "boxes": ["batch", 288, 4], "scores": ["batch", 288, 3],
+    }  # fmt: skip
+    facts = {one.key: json.loads(one.value) for one in written.metadata_props}
+    assert (facts["names"], facts["darknetpy_format"]) == (["disc", "square", "triangle"], 1)
+
+
+def test_nms_in_the_graph_finds_what_the_detector_finds(model, tmp_path):
+    bgr = [cv2.resize(cv2.imread(f"images/train{i}.jpg"), (48, 32)) for i in (0, 3)]
+    images = torch.from_numpy(cv2.dnn.blobFromImages(bgr, 1 / 255, swapRB=True))
+    written = export(tmp_path, "-nms", "-thresh", "0.4", "-nms_thresh", "0.3")
+    (rows,) = onnx_export.run_model(written, images).values()
+    for image, found in enumerate(
+        darknetpy.Detector("net.cfg", "net.weights").detect(bgr, 0.4, 0.3)
+    ):
+        own = rows[rows[:, 0] == image]
+        own = own[np.argsort(-own[:, 5])]
+        assert own[:, 6].tolist() == found.class_ids.tolist() != []
+        assert own[:, 5] == pytest.approx(found.scores, abs=1e-4)
+        corner = (own[:, 1:3] - own[:, 3:5] / 2) * (48, 32)
+        assert corner == pytest.approx(found.boxes[:, :2], abs=1e-2)
+
+
+def test_float16_halves_the_weights_and_keeps_the_interface(model, tmp_path):
+    whole, half = export(tmp_path), export(tmp_path, "-fp16")
+    kernels = [one for one in half.graph.initializer if len(one.dims) == 4]
+    assert {one.data_type for one in kernels} == {onnx.TensorProto.FLOAT16}
+    images = torch.rand(1, 3, 32, 48)
+    ours, theirs = (onnx_export.run_model(one, images)["scores"] for one in (whole, half))
+    np.testing.assert_allclose(theirs, ours, atol=5e-3, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda graph, _, x, slope: graph.add("LeakyRelu", x, alpha=0.11), "failed its check"),
+        (None, "net.cfg:19: [convolutional] cannot be exported"),
+    ],
+)
+def test_a_wrong_model_is_not_written(model, tmp_path, monkeypatch, capsys, rule, message):
+    monkeypatch.setitem(onnx_rules.RULES, "leaky_relu", rule)
+    (target := tmp_path / "net.onnx").write_text("earlier")
+    assert main(["export", "net.cfg", "net.weights", str(target)]) == 1
+    assert message in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_what_float16_cannot_hold_is_refused(model, tmp_path, capsys):
+    network = darknetpy.load("net.cfg", "net.weights", "cpu")
+    with torch.no_grad():
+        network.layers[0].scale *= 1e6
+        network.layers[1].weight /= 1e6
+    network.save_weights(weights := tmp_path / "large.weights")
+    assert main(["export", "net.cfg", str(weights), str(tmp_path / "net.onnx"), "-fp16"]) == 1
+    assert "too large for float16; leave out -fp16" in capsys.readouterr().err
+
+
+def test_the_weights_cannot_be_overwritten_by_mistake(model):
+    before = Path("net.weights").read_bytes()
+    assert main(["export", "net.cfg", "net.weights", "net.weights"]) == 2
+    assert Path("net.weights").read_bytes() == before
