@@ -50,7 +50,7 @@ DK_DEVICE void narrow(float value, float& target) { target = value; }
 DK_DEVICE void narrow(float value, __half& target) { target = __float2half_rn(value); }
 DK_DEVICE void narrow(float value, __nv_bfloat16& target) { target = __float2bfloat16_rn(value); }
 
-// Values that move in one access.
+// Values that move to or from global memory in one access: one, or 16 bytes of them.
 template <class T, int N>
 struct alignas(sizeof(T) * N) Pack {
   using Value = T;
@@ -82,9 +82,13 @@ struct alignas(sizeof(T) * N) Pack {
     Pack pack;
 #pragma unroll
     for (int i = 0; i < N; ++i) narrow(floats[i], pack.values[i]);
-    Bits bits;
-    memcpy(&bits, pack.values, sizeof bits);
-    *reinterpret_cast<Bits*>(target) = bits;
+    if constexpr (N == 1) {
+      *target = pack.values[0];
+    } else {
+      uint4 bits;
+      memcpy(&bits, pack.values, sizeof bits);
+      store(reinterpret_cast<uint4*>(target), bits);
+    }
   }
 };
 

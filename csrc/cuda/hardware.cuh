@@ -38,6 +38,13 @@ DK_DEVICE void* block_memory() {
   return dynamic_shared_memory;
 }
 
+// As one access, which nvcc would split if the values were 16 bits wide.
+DK_DEVICE void store(uint4* global, uint4 bits) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(global)),
+               "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w)
+               : "memory");
+}
+
 // Starts to copy 16 bytes to shared memory, or to write zeros there unless `real`.
 DK_DEVICE void start_copy(uint4* target, const void* source, bool real) {
 #if __CUDA_ARCH__ >= 800

@@ -31,7 +31,7 @@ DK_DEVICE void for_own_prediction(int64_t predictions, int width, float* results
 }
 
 template <class Head>
-__global__ void __launch_bounds__(kHeadThreads)
+__global__ void __launch_bounds__(kHeadThreads, 1)
     prediction_losses(Head head, int64_t predictions, const float* raw, const float* truths,
                       int capacity, float* delta, Statistics* partials) {
   const int64_t each = head.grid.predictions();
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kHeadThreads)
 }
 
 template <class Head>
-__global__ void __launch_bounds__(kHeadThreads)
+__global__ void __launch_bounds__(kHeadThreads, 1)
     decode_predictions(Head head, int64_t predictions, const float* raw, const float* frames,
                        float threshold, float* rows) {
   const int64_t each = head.grid.predictions();

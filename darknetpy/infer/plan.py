@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from darknetpy.infer.cpu_plan import cpu_plan
+from darknetpy.infer.cuda_plan import CudaPlan
 from darknetpy.infer.ir import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.stages import StagedPlan, torch_plan
 from darknetpy.model.network import Network
 from darknetpy.ops.convolution import tuned_library
+from darknetpy.ops.precision import settle_precision
 
 Plan = Callable[[Tensor], list[Tensor]]
 
@@ -22,8 +24,11 @@ def make_plan(network: Network) -> Plan:
 
 
 def staged_plan(network: Network) -> StagedPlan:
-    """Native steps where this CPU has tuned ones, and torch's everywhere else."""
+    """Native steps on a GPU and where this CPU has tuned ones, and torch's everywhere else."""
     graph = optimise(lower(network))
     single = all(array.dtype == torch.float32 for array in network.parameters())
+    precision = settle_precision(network.inference_precision, network.device)
+    if single and network.device.type == "cuda":
+        return CudaPlan(graph, network.device, precision)
     library = tuned_library() if single and network.device.type == "cpu" else None
     return cpu_plan(graph, library) if library else torch_plan(graph)

@@ -45,6 +45,7 @@ class Network(nn.Module):
         """With `backbone`, the weights may end at a layer; the rest is initialised."""
         super().__init__()
         self.spec = spec
+        self.inference_precision = "fp32"  # on a GPU, `for_inference` also has tf32, bf16 and fp16
         self.seen = weights.seen if weights else 0
         stored = split_weights(spec, weights, backbone) if weights else []
         self.loaded_layers = len(stored)

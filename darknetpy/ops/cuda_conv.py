@@ -32,6 +32,12 @@ class Window(NamedTuple):
     padding: int
     dilation: int
 
+    def positions(self) -> tuple[int, int]:
+        """The result's height and width."""
+        spare = 2 * self.padding - self.dilation * (self.size - 1) - 1
+        down = (self.height + spare) // self.stride_down
+        return down + 1, (self.width + spare) // self.stride_across + 1
+
 
 def has_tensor_cores(device: torch.device, dtype: torch.dtype) -> bool:
     needed = (7, 5) if dtype == torch.float16 else (8, 0)

@@ -45,6 +45,12 @@ def runs(op: str, device: torch.device) -> bool:
     return loaded is not None and (device.type != "cuda" or op in loaded.trusted(device))
 
 
+def prepare(device: torch.device) -> None:
+    """Do now what may take minutes at the first op: the build, and a GPU's check."""
+    if (loaded := library(device.type)) and device.type == "cuda":
+        loaded.trusted(device)
+
+
 def describe(device_type: str) -> str:
     """Which kernels run on a kind of device, for the first line of a command."""
     loaded = library(device_type)

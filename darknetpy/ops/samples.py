@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -202,7 +203,7 @@ def _convolutions(source: Source) -> Iterator[Sample]:
         window, images, channels, filters, splits, margin = case
         x = source.matrix(images * window.height * window.width, channels, 8 * (index % 2), dtype)
         weights = source.matrix(filters, window.size**2 * channels, 0, dtype) / 8
-        pixels = len(cuda_conv.torch_convolution(x.float(), weights.float(), window))
+        pixels = images * math.prod(window.positions())
         shortcut, y = (source.matrix(pixels, filters, margin, dtype) for _ in range(2))
         activation = index % len(FUSED_ACTIVATIONS)
         epilogue = (source.normal(filters), activation, shortcut if index % 3 else None, 1, y)

@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import torch
 
+from darknetpy.ops.precision import GPU_LOCK
+
 # A rehearsal must leave this much of the room unused, for fragmentation and decoded images.
 _REHEARSAL_MARGIN = 0.1
 _THREAD_STACK = 8 << 20  # counts against the cap on the CPU, though it is hardly touched
@@ -88,7 +90,7 @@ class Budget:
 def release_cached(device: torch.device) -> None:
     """Hand back what the allocator holds unused, so that the next phase does not add to it."""
     if device.type == "cuda":
-        with torch.cuda.device(device):
+        with GPU_LOCK, torch.cuda.device(device):
             torch.cuda.empty_cache()
     elif trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -30,6 +30,7 @@ class TrainOptions:
     stall_timeout: float = 300.0
     memory_budget: int | None = None  # bytes
     auto_subdivisions: bool = False
+    precision: str | None = None  # by default tf32 on a GPU that has it, else fp32
 
     map: bool = False
     topk: bool = False  # the classifier's -map

@@ -19,6 +19,7 @@ from darknetpy.evaluate.batches import is_out_of_memory
 from darknetpy.layers.net import Net
 from darknetpy.model.devices import choose_device
 from darknetpy.ops import native
+from darknetpy.ops.precision import settle_precision
 from darknetpy.train import outline
 from darknetpy.train.checkpoints import Backup, Checkpoints
 from darknetpy.train.clock import Clock, Milestones
@@ -30,6 +31,7 @@ from darknetpy.train.loop import Loop
 from darknetpy.train.memory import Budget
 from darknetpy.train.optimiser import Optimiser
 from darknetpy.train.options import TrainOptions
+from darknetpy.train.precision import Precision
 from darknetpy.train.progress import Progress
 from darknetpy.train.rehearsal import Rehearsal
 from darknetpy.train.replicas import Replicas, Seat
@@ -39,6 +41,7 @@ from darknetpy.train.start import find_start
 from darknetpy.train.step import Step
 from darknetpy.train.task import TASKS
 from darknetpy.train.tether import Tether
+from darknetpy.train.uploads import upload_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +74,8 @@ class Run:
             threads=self.loader_threads,
             pinned=self.device.type == "cuda",
         )
+        if self.device.type == "cuda":
+            batches = upload_ahead(batches, self.device)
         progress = Progress(self.spec, division, self.replicas, self.record, self.tether)
         loop = Loop(batches, self._rate, self.step, progress, self.checkpoints, self.scoring)
         self.budget.enforce(threads=2 * self.loader_threads + 2)
@@ -115,11 +120,16 @@ class Run:
             self.backup.claim()
             self.map_device = choose_device(options.map_device)[0] if options.map_device else None
             if self.map_device:
-                native.library(self.map_device.type)
+                native.prepare(self.map_device)
         self.task = TASKS[options.task](options, self.data, self.spec, leads)
         self.samples = self.task.samples(self.record.seed)
         native.library("cpu")
+        precision = settle_precision(options.precision, self.device, default="tf32")
+        self.precision = Precision(precision, self.device, len(self.samples.sizes()) == 1)
+        native.prepare(self.device)
         self.kernels = native.describe(self.device.type)
+        if self.device.type == "cuda":
+            self.kernels += f" in {precision}"
         self._check_replicas_agree()
 
     def _check_replicas_agree(self) -> None:
@@ -129,6 +139,7 @@ class Run:
             "cfg": repr((self.spec.net, self.spec.layers)),
             "image lists": [task.training_images, task.validation_images],
             "flags": [options.sync, options.sync_every, options.lr_scale, options.map_every],
+            "-precision": options.precision,
             "-rotate": options.rotate,
         }
         first, *others = self.replicas.exchange(own)
@@ -152,9 +163,8 @@ class Run:
 
         def make_step(net: Net) -> Step:
             division = Division(net, replicas.rank, replicas.count, self.options.sync == "exact")
-            return Step(
-                self.network, self.optimiser, division, replicas, record.seed, self.tether.beat
-            )
+            shared = division, replicas, record.seed, self.tether.beat, self.precision
+            return Step(self.network, self.optimiser, *shared)
 
         # A resumed run tries its earlier choice first, to stay the same run.
         fewest = record.subdivisions if self.options.auto_subdivisions else None

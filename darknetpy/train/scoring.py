@@ -41,6 +41,7 @@ class Scoring:
     ) -> None:
         self.task, self.due, self.network = task, due, step.network
         self.replicas, self.checkpoints, self.tether = step.replicas, checkpoints, tether
+        self._release_graph = step.learner.replayer.release
         self._mini_batch = max((part.images for part in step.parts), default=1)
         self.record = checkpoints.record
         self._started_up_to = self.record.scored_up_to
@@ -60,6 +61,7 @@ class Scoring:
     def score(self, clock: Clock) -> bool:
         """Every replica must call this. Returns whether the run was asked to stop meanwhile."""
         self._started_up_to = clock.iteration
+        self._release_graph()  # scoring takes the place of its activations
         share, trouble = self._attempt(self.network, self.replicas.share_of(self._images))
         troubles = [one for one in self.replicas.exchange(trouble) if one]
         shares = [] if troubles else self.replicas.gather(share)

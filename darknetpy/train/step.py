@@ -16,7 +16,9 @@ from darknetpy.ops.batch_norm import ROLLING_RATE
 from darknetpy.ops.head_twin import STATISTICS
 from darknetpy.train.clock import Clock
 from darknetpy.train.division import Division, Part
+from darknetpy.train.learner import Learner
 from darknetpy.train.optimiser import Optimiser
+from darknetpy.train.precision import Precision
 from darknetpy.train.replicas import Replicas
 
 
@@ -29,19 +31,6 @@ class SplitMiniBatch(NamedTuple):
         return self.replicas.add_up(tensor.clone())
 
 
-def learn(network: Network, images: Tensor, truths: Tensor, context: Context) -> Tensor:
-    """Add a mini-batch's gradient to the parameters'; return each objective's statistics.
-
-    `images` is uint8 (images, height, width, channels), on the network's device.
-    """
-    lessons = network.lessons(images.permute(0, 3, 1, 2) / 255, truths, context)
-    taught = [lesson for lesson in lessons if lesson.x.requires_grad]
-    if taught:
-        gradients = [lesson.delta.neg_().to(lesson.x.dtype) for lesson in taught]
-        torch.autograd.backward([lesson.x for lesson in taught], gradients)
-    return torch.stack([lesson.statistics for lesson in lessons])
-
-
 class Step:
     def __init__(
         self,
@@ -51,10 +40,13 @@ class Step:
         replicas: Replicas,
         seed: int,
         beat: Callable[[], None] = lambda: None,
+        precision: Precision | None = None,
     ) -> None:
         self.network, self.optimiser, self.flat = network, optimiser, optimiser.flat
         self.division, self.replicas, self.seed, self.beat = division, replicas, seed, beat
         self.parts = division.parts()
+        self.precision = precision or Precision("fp32", network.device)
+        self.learner = Learner(network, self.flat, self.precision)
         self._draws = any(layer.draws_random_numbers for layer in network.spec.layers)
 
     def __call__(self, batch: Batch, before: Clock, rate: float) -> Tensor:
@@ -70,10 +62,11 @@ class Step:
             for part in self.parts:
                 own = slice(start, start := start + part.images)
                 context = self._prepare(part, before)
-                statistics[part.mini_batch] = learn(network, images[own], truths[own], context)
+                statistics[part.mini_batch] = self.learner(images[own], truths[own], context)
                 self.beat()
             if rolling is not None:
                 self._add_up_shares(rolling)
+            self.precision.unscale(self.flat.gradient[self.flat.learning])
             self.optimiser.update(rate, after.iteration)
         network.seen = after.seen
         return statistics
@@ -85,9 +78,10 @@ class Step:
         kept = rolling.clone()
         try:
             images, truths = (tensor.to(self.network.device) for tensor in batch)
+            _next_upload = images.clone() if images.is_cuda else None
             # The end of the run, when a timed `stopbackward` holds no layer back.
             context = Context(iteration=self.division.net.schedule.max_batches)
-            learn(self.network, images[:count], truths[:count], context)
+            self.learner.plainly(images[:count], truths[:count], context)
         finally:
             rolling.copy_(kept)
             self.flat.gradient.zero_()

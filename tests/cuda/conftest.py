@@ -4,10 +4,12 @@ import os
 from contextlib import closing
 
 import pytest
+import torch
 
 from darknetpy.ops import native
 from darknetpy.ops.samples import SAMPLES
-from emulation import Build, Emulator
+from emulation import CAN_EMULATE, Build, Emulator
+from pretend_gpu import pretend_gpu
 
 
 def _build_once(sanitizer, tmp_path_factory):
@@ -23,6 +25,8 @@ def _build_once(sanitizer, tmp_path_factory):
 @pytest.fixture(scope="session")
 def builds(tmp_path_factory):
     """`builds(sanitizer)` is the emulated CUDA library under "address" or "thread"."""
+    if not CAN_EMULATE:
+        pytest.skip("the emulation of CUDA needs g++ on x86-64 Linux")
     return functools.cache(lambda sanitizer: _build_once(sanitizer, tmp_path_factory))
 
 
@@ -41,3 +45,23 @@ def on_emulator(emulator, monkeypatch):
             monkeypatch.setattr(op, "run_native", emulator.run(op))
             monkeypatch.setattr(op, "devices", ("cpu", "cuda"))
     return emulator
+
+
+@pytest.fixture(params=["pretended", "real"])
+def gpu(request, monkeypatch):
+    """A device with CUDA graphs: the CPU with pretended ones, then a card if there is one."""
+    if request.param == "pretended":
+        pretend_gpu(monkeypatch)
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    assert native.library("cuda"), "the CUDA library did not build"
+    return torch.device("cuda", 0)
+
+
+@pytest.fixture
+def gpu_with_kernels(gpu, request):
+    """The same, with the CUDA kernels emulated where the GPU is pretended."""
+    if gpu.type == "cpu":
+        request.getfixturevalue("on_emulator")
+    return gpu

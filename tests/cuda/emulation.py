@@ -9,7 +9,6 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
 import torch
 
 from support import ROOT
@@ -31,10 +30,7 @@ OPTIONS = {
     "TSAN_OPTIONS": "halt_on_error=1",
 }
 
-needs_emulator = pytest.mark.skipif(
-    (platform.system(), platform.machine()) != ("Linux", "x86_64") or not shutil.which("g++"),
-    reason="the emulation of CUDA needs g++ on x86-64 Linux",
-)
+CAN_EMULATE = (platform.system(), platform.machine()) == ("Linux", "x86_64") and shutil.which("g++")
 
 
 class Caught(Exception):
@@ -157,7 +153,7 @@ class Emulator:
         for tensor, data in changed:
             assert any(_place(tensor) == _place(other) for other in written), "an input was changed"
             values = torch.frombuffer(bytearray(data), dtype=tensor.dtype)
-            tensor.detach().copy_(values.view(tensor.shape))
+            tensor.data.copy_(values.view(tensor.shape))
 
 
 def _integers(*values):

@@ -38,9 +38,7 @@ def test_kernels_compile_without_spills_and_move_16_bytes_at_once(source, toolki
     )
     native_targets = set(ARCHITECTURES) & set(toolkit.architectures)
     assert {int(architecture) for _, architecture, _, _ in kernels} == native_targets
-    # A head, which runs once a mini-batch, may index small arrays on its stack.
-    memory = [int(spill if source.stem == "heads" else stack) for _, _, stack, spill in kernels]
-    assert [kernel for kernel, used in zip(kernels, memory, strict=True) if used] == []
+    assert [kernel for kernel in kernels if kernel[2:] != ("0", "0")] == []
 
     ptx = next(tmp_path.glob("*compute_90.ptx")).read_text()
     if source.stem in ("batch_norm", "epilogue", "update"):

@@ -10,9 +10,7 @@ from darknetpy.ops.cuda_conv import Window
 from darknetpy.ops.registry import OPS
 from darknetpy.ops.samples import ALL_TYPES, SAMPLES, Source
 from darknetpy.ops.selftest import CPU, difference, outcome
-from emulation import Caught, Emulator, needs_emulator
-
-pytestmark = needs_emulator
+from emulation import Caught, Emulator
 
 each_op = pytest.mark.parametrize("op", selftest.ops_of("cuda"), ids=lambda op: op.name)
 

@@ -77,6 +77,8 @@ inline void fill_with_zeros(void* memory, size_t bytes, void*) { memset(memory, 
 
 using emulator::block_memory;
 
+inline void store(uint4* global, uint4 bits) { *global = bits; }
+
 inline void start_copy(uint4* target, const void* source, bool real) {
   emulator::Copies& copies = emulator::own_copies();
   if (copies.started - copies.landed == copies.kMost) emulator::fail("too many copies in flight");

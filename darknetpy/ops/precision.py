@@ -1,0 +1,61 @@
+"""The precisions of a GPU's convolutions. Weights, batch-norm sums and heads are always float32."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from darknetpy.errors import DarknetError
+
+if TYPE_CHECKING:
+    import torch
+
+logger = logging.getLogger(__name__)
+
+PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
+
+# cuDNN's settings and the recording of a graph concern the whole process: one thread at a time.
+GPU_LOCK = threading.RLock()
+
+
+def settle_precision(wanted: str | None, device: torch.device, default: str = "fp32") -> str:
+    """The precision that runs on this device. `default` is a GPU's."""
+    import torch
+
+    if wanted not in (None, *PRECISIONS):
+        raise DarknetError(f"`{wanted}` is no precision: use one of {', '.join(PRECISIONS)}")
+    if device.type != "cuda":
+        if wanted not in (None, "fp32"):
+            logger.warning("The precision %s is for GPUs; the CPU computes in fp32.", wanted)
+        return "fp32"
+    chosen = wanted or default
+    if chosen in ("tf32", "bf16") and torch.cuda.get_device_capability(device) < (8, 0):
+        if wanted:
+            raise DarknetError(f"GPU {device.index} is too old for {wanted}: use fp16 or fp32")
+        return "fp32"
+    return chosen
+
+
+def activation_type(precision: str) -> torch.dtype:
+    import torch
+
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
+
+
+@contextmanager
+def cudnn_settings(precision: str, search: bool) -> Iterator[None]:
+    """Torch's own default is TF32. With `search`, cuDNN times its algorithms for each new shape."""
+    from torch.backends import cudnn
+
+    convolutions = cudnn.conv  # type: ignore[attr-defined]
+    with GPU_LOCK:
+        before = convolutions.fp32_precision, cudnn.benchmark
+        convolutions.fp32_precision = "ieee" if precision == "fp32" else "tf32"
+        cudnn.benchmark = search
+        try:
+            yield
+        finally:
+            convolutions.fp32_precision, cudnn.benchmark = before

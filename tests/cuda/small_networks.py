@@ -1,0 +1,82 @@
+"""Networks and steps for the tests of the GPU's path."""
+
+import torch
+
+from benchmarks.shapes import HEAD, cfg_text, convolution
+from darknetpy.data.stream import Batch
+from darknetpy.model.network import Network
+from darknetpy.model.spec import read_spec
+from darknetpy.train.clock import Clock
+from darknetpy.train.division import Division
+from darknetpy.train.flat import FlatWeights
+from darknetpy.train.optimiser import Optimiser
+from darknetpy.train.precision import Precision
+from darknetpy.train.replicas import Replicas, Seat
+from darknetpy.train.step import Step
+
+SIMPLE = convolution(8, stride=2) + convolution(8, stride=2) + HEAD
+# Every kind of node that a plan has.
+VARIED = (
+    convolution(16, stride=2)
+    + "[route]\nlayers=-1\ngroups=2\ngroup_id=1\n"
+    + convolution(16).replace("leaky", "mish")
+    + "[shortcut]\nfrom=-3\nactivation=leaky\n"
+    + "[maxpool]\nsize=2\nstride=2\n"
+    + convolution(16).replace("pad=1", "pad=1\ngroups=16")
+    + convolution(64, size=1).replace("leaky", "swish")
+    + "[batchnorm]\n"
+    + convolution(8).replace("pad=1", "pad=1\ndilation=2")
+    + "[upsample]\nstride=2\n"
+    + "[route]\nlayers=-1,0\n"
+    + HEAD
+)
+
+
+def make_network(folder, layers, device, **net):
+    net = {"batch": 4, "subdivisions": 2, "width": 16, "height": 16, "burn_in": 0} | net
+    (folder / "net.cfg").write_text(cfg_text(layers, **net))
+    network = Network(read_spec(folder / "net.cfg"), generator=torch.Generator().manual_seed(1))
+    for name, buffer in network.named_buffers():
+        if name.endswith("rolling_variance"):
+            buffer.fill_(0.8)
+    return network.to(device)
+
+
+def make_batch(seed, side=16):
+    random = torch.Generator().manual_seed(seed)
+    images = torch.randint(256, (4, side, side, 3), generator=random, dtype=torch.uint8)
+    truths = torch.rand(4, 3, 5, generator=random) * 0.8 + 0.1
+    truths[..., 4] = torch.arange(3)
+    truths[seed % 4] = 0
+    return Batch(images, truths)
+
+
+class Trainer:
+    def __init__(self, network, precision="fp32"):
+        net, self.flat = network.spec.net, FlatWeights(network.train())
+        self.start = self.flat.values.clone()
+        self.clock = Clock(network.seen, net.batch, net.schedule.max_batches)
+        self.step = Step(
+            network,
+            Optimiser(self.flat, net),
+            Division(net),
+            Replicas(Seat()),
+            seed=3,
+            precision=Precision(precision, network.device),
+        )
+        self.replayer = self.step.learner.replayer
+
+    def train(self, *batches):
+        """Each step's statistics."""
+        found = []
+        for batch in batches:
+            found.append(self.step(batch, self.clock, 1e-3))
+            self.clock = self.clock.advance()
+        return torch.stack(found)
+
+    def change(self):
+        return (self.flat.values - self.start).cpu()
+
+
+def gap(found, expected):
+    return float((found.cpu() - expected.cpu()).norm() / expected.norm())

@@ -1,0 +1,100 @@
+"""The CUDA inference plan against the network's own forward pass on the CPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from darknetpy.infer import cuda_choice
+from darknetpy.infer.cuda_plan import CudaPlan
+from darknetpy.infer.ir import lower
+from darknetpy.infer.passes import optimise
+from darknetpy.ops import native
+from darknetpy.ops.cuda_conv import has_tensor_cores, tensor_core_convolution
+from darknetpy.ops.precision import activation_type
+from small_networks import VARIED, gap, make_network
+
+
+@pytest.fixture
+def expect(tmp_path):
+    network = make_network(tmp_path, VARIED, "cpu").eval()
+
+    @torch.no_grad()
+    def forward(images):
+        with native.twins_only():
+            return network(images.cpu())[0]
+
+    return forward
+
+
+@pytest.fixture
+def make_plan(gpu_with_kernels, tmp_path, monkeypatch):
+    device = gpu_with_kernels
+    native.prepare(device)
+    monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path))  # for choices that are this test's own
+
+    def make(precision):
+        if precision != "fp32" and not has_tensor_cores(device, activation_type(precision)):
+            pytest.skip(f"this card has no {precision}")
+        network = make_network(tmp_path, VARIED, device).eval()
+        return CudaPlan(optimise(lower(network)), device, precision)
+
+    return make
+
+
+def images_for(plan, seed, count=1):
+    random = torch.Generator().manual_seed(seed)
+    return torch.rand(count, 3, 12, 20, generator=random).to(plan.device)
+
+
+@pytest.mark.parametrize(
+    ("precision", "rounding"), [("fp32", 1e-5), ("tf32", 3e-3), ("fp16", 3e-3), ("bf16", 3e-2)]
+)
+def test_plain_and_replayed_passes_are_right(precision, rounding, make_plan, expect, caplog):
+    plan = make_plan(precision)
+    batches = [images_for(plan, seed, count) for seed, count in enumerate([1, 1, 1, 1, 1, 2])]
+    outputs = [plan(images)[0] for images in batches]  # all kept, so none may be overwritten
+    for images, output in zip(batches, outputs, strict=True):
+        assert output.dtype == torch.float32 and gap(output, expect(images)) < rounding
+    assert plan.replayer.replays == 2 and not caplog.messages
+    if precision == "fp32":
+        assert plan.chooser is None
+    elif plan.device.type == "cpu":
+        assert {bool(choice) for choice in plan.chooser.choices.values()} == {False, True}
+
+
+def test_a_wrong_tensor_core_kernel_gives_way_to_cudnn(make_plan, expect, monkeypatch, caplog):
+    plan, kernel = make_plan("fp16"), tensor_core_convolution.run_native
+
+    def one_value_off(*arguments):
+        kernel(*arguments)
+        arguments[-1][-1, -1] += 1
+
+    monkeypatch.setattr(tensor_core_convolution, "run_native", one_value_off)
+    images = images_for(plan, 0)
+    assert gap(plan(images)[0], expect(images)) < 3e-3
+    (line,) = caplog.messages
+    assert "failed its check" in line and not any(plan.chooser.choices.values())
+
+
+def test_choices_are_timed_once(make_plan, monkeypatch):
+    kept = {}
+    memory = type("Memory", (), {"read": kept.copy, "add": kept.update})
+    monkeypatch.setattr(cuda_choice, "_memory_of", lambda _: memory)
+    first = make_plan("fp16")
+    expected = first(images_for(first, 0))
+    monkeypatch.setattr(cuda_choice, "device_seconds", None)
+    second = make_plan("fp16")
+    assert kept and torch.equal(second(images_for(second, 0))[0], expected[0])
+
+
+def test_threads_and_inference_mode_share_a_graph(make_plan, expect):
+    plan = make_plan("fp32")
+    with torch.inference_mode():
+        for _ in range(3):
+            plan(images_for(plan, 0))
+    batches = [images_for(plan, seed) for seed in range(4)]
+    with ThreadPoolExecutor(2) as pool:
+        outputs = list(pool.map(plan, batches))
+    assert plan.replayer.replays == 4
+    assert all(gap(y[0], expect(x)) < 1e-5 for x, y in zip(batches, outputs, strict=True))

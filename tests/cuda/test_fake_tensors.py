@@ -1,0 +1,83 @@
+"""Tensors without values show stray devices and reads by the host in the GPU's Python path."""
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+from darknetpy.data.stream import Batch
+from darknetpy.infer.cuda_plan import CudaPlan
+from darknetpy.infer.ir import lower
+from darknetpy.infer.passes import optimise
+from darknetpy.layers.context import Context
+from darknetpy.model.network import Network
+from darknetpy.model.spec import read_spec
+from darknetpy.ops import cuda_graph, native
+from darknetpy.ops.cuda_watch import HostWatch
+from darknetpy.ops.suppress import suppress
+from small_networks import Trainer
+from support import ROOT
+
+META, GPU = torch.device("meta"), torch.device("cuda", 0)
+
+
+@pytest.fixture(autouse=True)
+def kernels_everywhere(monkeypatch):
+    monkeypatch.setattr(native, "runs", lambda op, device: True)
+    monkeypatch.setattr(cuda_graph, "has_graphs", lambda device: False)
+
+
+def shipped_network(name, device):
+    overrides = {"batch": "4", "subdivisions": "2", "width": "64", "height": "64"}
+    with torch.device(device):
+        return Network(read_spec(ROOT / "cfg" / f"{name}.cfg", overrides))
+
+
+# Backward passes of fake CUDA tensors need a driver, so these are meta tensors.
+@pytest.mark.parametrize("name", ["yolov4-tiny", "yolov7-tiny", "yolov2-tiny", "darknet19"])
+def test_a_training_step_stays_on_the_device(name):
+    network = shipped_network(name, META)
+    trainer = Trainer(network)
+    truths = torch.empty((4, 9, 5) if network.spec.heads else (4, 1000), device=META)
+    batch = Batch(torch.empty(4, 64, 64, 3, dtype=torch.uint8, device=META), truths)
+    with HostWatch(META) as watch:
+        assert trainer.train(batch).device == META
+    assert watch.found == []
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="this torch was not built for CUDA")
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_detection_stays_on_a_fake_gpu(precision, monkeypatch):
+    monkeypatch.setattr(native, "runs", lambda op, device: op != "tensor_core_convolution")
+    monkeypatch.setattr(torch.cuda, "device", lambda _: torch.no_grad())
+    with FakeTensorMode():
+        network = shipped_network("yolov4-tiny", GPU).eval()
+        plan = CudaPlan(optimise(lower(network)), GPU, precision)
+        images, frames = torch.empty(2, 3, 64, 64, device=GPU), torch.empty(2, 4, device=GPU)
+        with HostWatch(GPU) as watch:
+            rows = [
+                head.decode(network.layers[head.index], Context((64, 64)), x, frames, 0.25)
+                for head, x in zip(network.spec.heads, plan(images), strict=True)
+            ]
+            kept = suppress(torch.cat(rows, 1), 0.45, -1.0)
+    assert (kept.shape, kept.device, watch.found) == ((2, 60, 80), GPU, [])
+
+
+@pytest.mark.parametrize(
+    ("work", "device", "noticed"),
+    [
+        (lambda x: x.sum().item(), "cpu", True),
+        (lambda x: x.nonzero(), "cpu", True),
+        (lambda x: x[x > 0], "cpu", True),
+        (lambda x: x.new_tensor([1.0]), "cpu", True),
+        (lambda x: torch.ones(3).to(x.device), "meta", True),
+        (lambda x: x.copy_(torch.ones(())), "meta", True),
+        (lambda x: x[torch.arange(2)], "meta", True),
+        (lambda x: x[torch.arange(2, device=x.device)] * torch.ones(()), "meta", False),
+        (lambda x: torch.ones(3).sum().item(), "meta", False),
+    ],
+)
+def test_the_watch_notices_what_needs_the_host(work, device, noticed):
+    x = torch.ones(3, device=device)
+    with HostWatch(x.device) as watch:
+        work(x)
+    assert bool(watch.found) == noticed

@@ -1,0 +1,170 @@
+"""The training step on a GPU: graphs, precisions and uploads."""
+
+import pytest
+import torch
+
+from benchmarks.shapes import HEAD, convolution
+from darknetpy.errors import DarknetError
+from darknetpy.ops import cuda_graph, native
+from darknetpy.ops.precision import cudnn_settings, settle_precision
+from darknetpy.train.uploads import upload_ahead
+from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
+
+CPU = torch.device("cpu")
+REGION = HEAD[: HEAD.index("[yolo]")] + "[region]\nanchors=1,1,2,2,3,3\nnum=3\nclasses=3\nsoftmax=1\n"
+BATCHES = [make_batch(seed) for seed in range(6)]
+
+
+def with_and_without_graphs(folder, layers, device, batches, seen=0, precision="fp32"):
+    """Trains twice, asserts that the results agree, and returns the first run's Replayer."""
+    trainers = []
+    for _ in range(2):
+        network = make_network(folder, layers, device)
+        network.seen = seen
+        trainers.append(Trainer(network, precision))
+    replayed, plain = trainers
+    plain.replayer.enabled = False
+    found, expected = replayed.train(*batches), plain.train(*batches)
+    rounding = 0 if device == CPU else 1e-3 if precision == "fp32" else 0.1
+    assert gap(found, expected) <= rounding
+    assert gap(replayed.change(), plain.change()) <= rounding
+    return replayed.replayer
+
+
+# Layers, batches, images seen at the start, and how many of the 12 mini-batches are replays.
+CHANGES = {
+    "nothing": (VARIED, BATCHES, 0, 9),
+    "size": (SIMPLE, [make_batch(i, side) for i, side in enumerate([24, 24, 16, 16, 24, 24])], 0, 4),
+    "stopbackward": (convolution(8) + "stopbackward=3\n" + SIMPLE, BATCHES, 0, 6),
+    "region's warm-up": (convolution(8, stride=4) + REGION, BATCHES, 12800 - 12, 6),
+    "dropout": (convolution(8) + "[dropout]\nprobability=.3\n" + SIMPLE, BATCHES, 0, 9),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_graphs_train_like_plain_runs_across_a_change_of(change, gpu, tmp_path, caplog):
+    layers, batches, seen, replays = CHANGES[change]
+    assert with_and_without_graphs(tmp_path, layers, gpu, batches, seen).replays == replays
+    assert not caplog.messages
+
+
+def test_a_graph_follows_the_loss_scale(gpu, tmp_path):
+    assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES, precision="fp16").replays == 9
+
+
+def test_a_graph_that_is_wrong_gives_way_and_leaves_no_trace(gpu, tmp_path, monkeypatch, caplog):
+    replay = cuda_graph._Recording.replay
+    monkeypatch.setattr(
+        cuda_graph._Recording, "replay", lambda self, inputs: replay(self, inputs) and replay(self, inputs)
+    )
+    assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES).replays == 0
+    (line,) = caplog.messages
+    assert "without CUDA graphs" in line and "differs from the plain run" in line
+
+
+def test_a_graph_that_does_not_fit_gives_way_at_that_size_only(gpu, tmp_path, monkeypatch, caplog):
+    stack = torch.stack
+
+    def short_of_memory(tensors, *rest):
+        if torch.cuda.is_current_stream_capturing() and not caplog.messages:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return stack(tensors, *rest)
+
+    monkeypatch.setattr(torch, "stack", short_of_memory)
+    batches = [make_batch(seed, 24 if seed < 3 else 16) for seed in range(6)]
+    assert with_and_without_graphs(tmp_path, SIMPLE, gpu, batches).replays == 3
+    (line,) = caplog.messages
+    assert "does not fit" in line
+
+
+def test_twins_that_wait_for_the_host_are_never_recorded(gpu, tmp_path, caplog):
+    with native.twins_only():
+        assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES[:3]).replays == 0
+    (line,) = caplog.messages
+    assert "wait for the host" in line
+
+
+def test_a_spoilt_capture_is_survived(gpu, caplog):
+    def work(x):
+        if torch.cuda.is_current_stream_capturing():
+            x.sum().item()
+        return [x + 1]
+
+    replayer, x = cuda_graph.Replayer("This", gpu), torch.zeros(3, device=gpu)
+    assert [replayer(None, work, x + n)[0][0].item() for n in range(5)] == [1, 2, 3, 4, 5]
+    assert len(caplog.messages) == 1 and not replayer.enabled
+    assert torch.rand(3, device=gpu).lt(1).all()
+
+
+def test_a_released_graph_is_recorded_again(gpu, tmp_path):
+    trainer = Trainer(make_network(tmp_path, SIMPLE, gpu))
+    trainer.train(*BATCHES[:2])
+    trainer.replayer.release()
+    assert trainer.replayer._recording is None
+    trainer.train(*BATCHES[2:4])
+    assert trainer.replayer.replays == 1 + 2
+
+
+def test_the_cuda_kernels_train_like_the_cpus(gpu_with_kernels, tmp_path):
+    found = Trainer(make_network(tmp_path, VARIED, gpu_with_kernels))
+    statistics = found.train(*BATCHES[:2])
+    with native.twins_only():
+        expected = Trainer(make_network(tmp_path, VARIED, CPU))
+        expected.replayer.enabled = False
+        assert gap(statistics, expected.train(*BATCHES[:2])) < 1e-4
+    assert gap(found.change(), expected.change()) < 1e-3
+
+
+@pytest.mark.parametrize(("precision", "rounding"), [("tf32", 0.05), ("bf16", 0.2), ("fp16", 0.05)])
+def test_each_precision_follows_float32(precision, rounding, gpu, tmp_path):
+    if gpu != CPU and precision != "fp16" and torch.cuda.get_device_capability(gpu) < (8, 0):
+        pytest.skip(f"this card has no {precision}")
+    low, full = (Trainer(make_network(tmp_path, SIMPLE, gpu), name) for name in (precision, "fp32"))
+    low.train(*BATCHES[:2]), full.train(*BATCHES[:2])
+    learnt = (trainer.change()[trainer.flat.learning] for trainer in (low, full))
+    assert (precision != "tf32") * 1e-5 <= gap(*learnt) < rounding
+    assert low.flat.values.dtype == low.flat.gradient.dtype == torch.float32
+
+
+def test_an_overflow_drops_the_step_and_halves_the_scale(gpu, tmp_path):
+    trainer = Trainer(make_network(tmp_path, SIMPLE, gpu, decay=0), "fp16")
+    scale = trainer.step.precision.scale.fill_(2**14)
+    trainer.train(BATCHES[0])
+    assert scale == 2**13 and not trainer.change()[trainer.flat.learning].any()
+    trainer.train(*BATCHES * 2)
+    assert 1 < scale < 2**13 and trainer.change()[trainer.flat.learning].any()
+    assert trainer.flat.values.isfinite().all()
+
+
+def test_fp32_is_strict_and_the_users_settings_return():
+    convolutions = torch.backends.cudnn.conv
+    before = convolutions.fp32_precision
+    with cudnn_settings("fp32", search=True):
+        assert convolutions.fp32_precision == "ieee" and torch.backends.cudnn.benchmark
+    assert convolutions.fp32_precision == before and not torch.backends.cudnn.benchmark
+    assert torch.backends.cudnn.allow_tf32  # which raises if the settings were left mixed
+
+
+def test_a_device_without_a_precision_says_so(monkeypatch, caplog):
+    card = torch.device("cuda", 0)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
+    assert settle_precision(None, card, default="tf32") == "tf32"
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    assert settle_precision(None, card, default="tf32") == "fp32"
+    with pytest.raises(DarknetError, match="too old for bf16: use fp16"):
+        settle_precision("bf16", card)
+    assert settle_precision("bf16", CPU) == "fp32" and "is for GPUs" in caplog.text
+
+
+def test_uploads_keep_the_order_and_run_one_batch_ahead(gpu):
+    taken = []
+
+    def loader():
+        for batch in BATCHES:
+            taken.append(batch)
+            yield batch if gpu == CPU else batch._make(x.pin_memory() for x in batch)
+
+    for count, (found, expected) in enumerate(zip(upload_ahead(loader(), gpu), BATCHES, strict=True)):
+        assert len(taken) == min(count + 2, len(BATCHES))
+        assert found.images.device == gpu and found.images is not expected.images
+        assert all(torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
