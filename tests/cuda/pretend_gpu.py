@@ -39,15 +39,14 @@ class Graph(TorchDispatchMode):
         written = [given.get(one.name) for one in formal if one.alias_info and one.alias_info.is_write]
         self.overwritten += [(x, x.clone()) for x in tree_leaves(written) if x is not None]
         results = func(*args, **kwargs)
-        if not func.is_view:
-            self.steps.append((func, args, kwargs, results))
+        self.steps.append((func, args, kwargs, results))
         return results
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def replay(self):
         for func, args, kwargs, results in self.steps:
             for old, new in zip(*map(tree_leaves, (results, func(*args, **kwargs))), strict=True):
-                if isinstance(old, torch.Tensor) and old is not new:
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
                     old.data.copy_(new)
 
 
@@ -55,7 +54,7 @@ def pretend_gpu(monkeypatch):
     """Replayers made from now on record on the CPU."""
     stream = create_autospec(torch.cuda.Stream, instance=True)
     event = create_autospec(torch.cuda.Event, instance=True)
-    times = itertools.cycle([5, 3, 6, 1, 4, 7, 2])  # so that each way wins some layers
+    times = itertools.cycle([5, 3, 6, 1, 4, 7, 2])  # so that different ways win
     stand_ins = {
         "CUDAGraph": Graph,
         "is_current_stream_capturing": lambda: Graph.capturing,
