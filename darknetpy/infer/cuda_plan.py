@@ -77,7 +77,10 @@ class CudaPlan(StagedPlan):
 
     def __call__(self, images: Tensor, timings: list[Timing] | None = None) -> list[Tensor]:
         def forward(images: Tensor) -> list[Tensor]:
-            with cudnn_settings(self.precision, search=False), torch.autocast("cuda", enabled=False):
+            with (
+                cudnn_settings(self.precision, search=False),
+                torch.autocast("cuda", enabled=False),
+            ):
                 return [x.float() for x in StagedPlan.__call__(self, images, timings)]
 
         if images.device != self.device:

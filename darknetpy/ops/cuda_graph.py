@@ -103,7 +103,9 @@ class Replayer:
             self._recording = self._record(work, inputs)
             self._restore(before, random_before)
             replayed = self._recording.replay(inputs)
-            pairs = [(ours.cpu(), plain.cpu()) for ours, plain in zip(replayed, results, strict=True)]
+            pairs = [
+                (ours.cpu(), plain.cpu()) for ours, plain in zip(replayed, results, strict=True)
+            ]
             for now, then, start in zip(self._save_state(), after, before, strict=True):
                 pairs.append((now.sub_(start), then - start))
             if not all(_agree(*pair) for pair in pairs):

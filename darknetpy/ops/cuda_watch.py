@@ -35,7 +35,9 @@ class HostWatch(TorchDispatchMode):
             self.found.append(name)
         return results
 
-    def _needs_host(self, func: Any, args: Any, inputs: list[Tensor], results: list[Tensor]) -> bool:
+    def _needs_host(
+        self, func: Any, args: Any, inputs: list[Tensor], results: list[Tensor]
+    ) -> bool:
         name = func._schema.name
         elsewhere = [tensor for tensor in inputs + results if tensor.device != self.device]
         if len(elsewhere) == len(inputs + results):

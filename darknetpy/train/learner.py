@@ -38,7 +38,11 @@ class Learner:
         `images` is uint8 (images, height, width, channels), on the network's device.
         """
         if self.replayer.enabled and (self._changing or context.shared):
-            why = "replicas share each mini-batch" if context.shared else "a layer follows the iteration"
+            why = (
+                "replicas share each mini-batch"
+                if context.shared
+                else "a layer follows the iteration"
+            )
             logger.warning("Training runs without CUDA graphs, and so more slowly, as %s.", why)
             self.replayer.enabled = False
         if not self.replayer.enabled:

@@ -36,7 +36,9 @@ class Graph(TorchDispatchMode):
             raise RuntimeError("operation not permitted when stream is capturing")
         kwargs, formal = kwargs or {}, func._schema.arguments
         given = dict(zip([one.name for one in formal], args, strict=False)) | kwargs
-        written = [given.get(one.name) for one in formal if one.alias_info and one.alias_info.is_write]
+        written = [
+            given.get(one.name) for one in formal if one.alias_info and one.alias_info.is_write
+        ]
         self.overwritten += [(x, x.clone()) for x in tree_leaves(written) if x is not None]
         results = func(*args, **kwargs)
         self.steps.append((func, args, kwargs, results))

@@ -11,7 +11,9 @@ from darknetpy.train.uploads import upload_ahead
 from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
 
 CPU = torch.device("cpu")
-REGION = HEAD[: HEAD.index("[yolo]")] + "[region]\nanchors=1,1,2,2,3,3\nnum=3\nclasses=3\nsoftmax=1\n"
+REGION = (
+    HEAD[: HEAD.index("[yolo]")] + "[region]\nanchors=1,1,2,2,3,3\nnum=3\nclasses=3\nsoftmax=1\n"
+)
 BATCHES = [make_batch(seed) for seed in range(6)]
 
 
@@ -34,7 +36,12 @@ def with_and_without_graphs(folder, layers, device, batches, seen=0, precision="
 # Layers, batches, images seen at the start, and how many of the 12 mini-batches are replays.
 CHANGES = {
     "nothing": (VARIED, BATCHES, 0, 9),
-    "size": (SIMPLE, [make_batch(i, side) for i, side in enumerate([24, 24, 16, 16, 24, 24])], 0, 4),
+    "size": (
+        SIMPLE,
+        [make_batch(i, side) for i, side in enumerate([24, 24, 16, 16, 24, 24])],
+        0,
+        4,
+    ),
     "stopbackward": (convolution(8) + "stopbackward=3\n" + SIMPLE, BATCHES, 0, 6),
     "region's warm-up": (convolution(8, stride=4) + REGION, BATCHES, 12800 - 12, 6),
     "dropout": (convolution(8) + "[dropout]\nprobability=.3\n" + SIMPLE, BATCHES, 0, 9),
@@ -55,7 +62,9 @@ def test_a_graph_follows_the_loss_scale(gpu, tmp_path):
 def test_a_graph_that_is_wrong_gives_way_and_leaves_no_trace(gpu, tmp_path, monkeypatch, caplog):
     replay = cuda_graph._Recording.replay
     monkeypatch.setattr(
-        cuda_graph._Recording, "replay", lambda self, inputs: replay(self, inputs) and replay(self, inputs)
+        cuda_graph._Recording,
+        "replay",
+        lambda self, inputs: replay(self, inputs) and replay(self, inputs),
     )
     assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES).replays == 0
     (line,) = caplog.messages
@@ -164,7 +173,9 @@ def test_uploads_keep_the_order_and_run_one_batch_ahead(gpu):
             taken.append(batch)
             yield batch if gpu == CPU else batch._make(x.pin_memory() for x in batch)
 
-    for count, (found, expected) in enumerate(zip(upload_ahead(loader(), gpu), BATCHES, strict=True)):
+    for count, (found, expected) in enumerate(
+        zip(upload_ahead(loader(), gpu), BATCHES, strict=True)
+    ):
         assert len(taken) == min(count + 2, len(BATCHES))
         assert found.images.device == gpu and found.images is not expected.images
         assert all(torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
