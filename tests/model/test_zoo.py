@@ -1,0 +1,66 @@
+"""The official cfgs against what Darknet recorded for them."""
+
+import importlib.util
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from darknetpy.formats.weights import read_weights
+from darknetpy.layers.context import Context
+from darknetpy.layers.region import Region
+from darknetpy.model.network import Network
+from darknetpy.model.spec import read_spec
+from support import SHARED, reference_cases
+
+CFGS = SHARED / "data/cfg/alexeyab"
+RECORDS = reference_cases("zoo", "*.json")
+QUICK_BYTES = 64 << 20
+
+
+def with_samples():
+    for case in RECORDS:
+        if (path := case.values[0]) is None:
+            yield case
+        elif "sample" in (record := json.loads(path.read_text())):
+            quick = record["weights_bytes"] < QUICK_BYTES or path.stem == "yolov4"
+            yield pytest.param(path, id=path.stem, marks=() if quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("path", RECORDS)
+def test_shapes_flops_and_size(path):
+    record = json.loads(path.read_text())
+    spec = read_spec(CFGS / record["cfg"])
+    for layer, wanted in zip(spec.layers, record["layers"], strict=True):
+        shape = list(layer.shape) if len(wanted["shape"]) == 3 else [layer.shape.values]
+        assert shape == wanted["shape"], layer.index
+        assert layer.flops() / 1e9 == pytest.approx(wanted["bflops"], rel=1e-5), layer.index
+    total = float(list(spec.table())[-1].removeprefix("Total BFLOPS"))
+    assert total == pytest.approx(record["total_bflops"], abs=0.0011)  # Darknet adds in float32
+    assert 20 + 4 * sum(spec.stored_values()) == record["weights_bytes"]
+
+
+@pytest.mark.parametrize("path", list(with_samples()))
+@torch.no_grad()
+def test_outputs(path, tmp_path):
+    found = importlib.util.spec_from_file_location("maker", SHARED / "reference/make_weights.py")
+    maker = importlib.util.module_from_spec(found)
+    found.loader.exec_module(maker)
+    record = json.loads(path.read_text())
+    sample, recorded = record["sample"], np.load(path.with_suffix(".npz"))
+    maker.write_weights(tmp_path / "weights", sample["blocks"], sample["weights_seed"])
+    weights = read_weights(tmp_path / "weights")
+    weights.path.unlink()  # some are half a gigabyte
+    _, height, width = sample["input"]
+    network = Network(read_spec(CFGS / record["cfg"], {"width": width, "height": height}), weights)
+    image = torch.tensor(maker.make_input(sample["input"], sample["input_seed"]))
+
+    outputs = network.eval().run(image, [one["layer"] for one in sample["outputs"]], Context())
+
+    for output, wanted in zip(outputs, sample["outputs"], strict=True):
+        index = wanted["layer"]
+        if isinstance(network.spec.layers[index], Region):
+            output = output.permute(0, 2, 3, 1)
+        values = output.flatten().numpy()[recorded[f"index_{index}"]]
+        np.testing.assert_allclose(values, recorded[f"value_{index}"], 0, 1e-4 * wanted["max_abs"])
