@@ -9,9 +9,9 @@
 
 namespace darknetpy {
 
-constexpr int kTruthValues = 5;     // x, y, w, h, class
-constexpr int kRowHeader = 5;       // a decoded row is x, y, w, h, objectness, then class scores
-constexpr int kHeadStatistics = 9;  // sums that a loss reports; each head names its own
+constexpr int kTruthValues = 5;      // x, y, w, h, class
+constexpr int kRowHeader = 5;        // a decoded row is x, y, w, h, objectness, then class scores
+constexpr int kHeadStatistics = 11;  // sums that a loss reports; each head names its own
 
 // A head's input is laid out (images, height, width, anchors, values).
 struct HeadGrid {

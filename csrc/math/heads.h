@@ -4,13 +4,14 @@
 #include <stdexcept>
 #include <vector>
 
+#include "math/gaussian_yolo.h"
 #include "math/region.h"
 #include "math/yolo.h"
 
 namespace darknetpy {
 
 // In the order of HEADS in darknetpy/ops/heads.py.
-enum class HeadKind { yolo, region };
+enum class HeadKind { yolo, region, gaussian_yolo };
 
 struct HeadSetup {
   HeadKind kind;
@@ -35,6 +36,8 @@ void with_head(const HeadSetup& setup, Body&& body) {
       return body(make_head<YoloHead>(setup));
     case HeadKind::region:
       return body(make_head<RegionHead>(setup));
+    case HeadKind::gaussian_yolo:
+      return body(make_head<GaussianYoloHead>(setup));
   }
   throw std::invalid_argument("unknown kind of head");
 }

@@ -92,9 +92,28 @@ struct YoloHead {
     }
   }
 
- private:
   DK_INLINE IouKind loss_kind() const { return static_cast<IouKind>(int(options.iou_loss)); }
 
+  // A truth goes to the best of all anchors by shape, and to any other above `iou_thresh`.
+  DK_INLINE bool is_matched(Box truth, int anchor) const {
+    const int own = grid.known_index(anchor);
+    for (int earlier = 0; earlier < anchor; ++earlier) {
+      if (grid.known_index(earlier) == own) return false;  // a repeated mask entry is never matched
+    }
+    const Box shape{0.f, 0.f, truth.w, truth.h};
+    int best = 0;
+    float best_iou = 0.f;
+    for (int index = 0; index < grid.known_anchors; ++index) {
+      const float overlap = iou(grid.known_anchor(index), shape);
+      if (overlap > best_iou) best = index, best_iou = overlap;
+    }
+    if (best == own) return true;
+    const auto kind = static_cast<IouKind>(int(options.iou_thresh_kind));
+    return options.iou_thresh < 1.f &&
+           overlap_of_kind(kind, grid.known_anchor(own), shape) > options.iou_thresh;
+  }
+
+ private:
   DK_INLINE bool has_a_class(const float* raw) const {
     float best = raw[5];
     for (int index = 6; index < grid.values; ++index) best = at_least(best, raw[index]);
@@ -119,25 +138,6 @@ struct YoloHead {
     if (options.objectness_smooth) delta[5 + class_id] = weight * (target - squash(raw[5 + class_id]));
     add_box_delta(raw, cell, predicted, truths.box(nearest.index), weight, delta);
     return true;
-  }
-
-  // A truth goes to the best of all anchors by shape, and to any other above `iou_thresh`.
-  DK_INLINE bool is_matched(Box truth, int anchor) const {
-    const int own = grid.known_index(anchor);
-    for (int earlier = 0; earlier < anchor; ++earlier) {
-      if (grid.known_index(earlier) == own) return false;  // a repeated mask entry is never matched
-    }
-    const Box shape{0.f, 0.f, truth.w, truth.h};
-    int best = 0;
-    float best_iou = 0.f;
-    for (int index = 0; index < grid.known_anchors; ++index) {
-      const float overlap = iou(grid.known_anchor(index), shape);
-      if (overlap > best_iou) best = index, best_iou = overlap;
-    }
-    if (best == own) return true;
-    const auto kind = static_cast<IouKind>(int(options.iou_thresh_kind));
-    return options.iou_thresh < 1.f &&
-           overlap_of_kind(kind, grid.known_anchor(own), shape) > options.iou_thresh;
   }
 
   DK_INLINE float unstretch(float ratio) const {

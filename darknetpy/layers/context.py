@@ -21,6 +21,7 @@ class Context(NamedTuple):
     iteration: int = 0  # the iterations completed
     seen: int = 0  # the images consumed, this mini-batch included
     shared: Share | None = None  # set when replicas split the mini-batch
+    hier_thresh: float = 0.5  # how sure a class in a tree must be to stand for its ancestors
 
     def uniform(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         """Random numbers of `shape` for each image of `x`, however the mini-batch is split."""

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section
+from darknetpy.formats.tree import read_class_map
 from darknetpy.layers.base import INPUT, Objective, Place
+from darknetpy.layers.hierarchy import named_file
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from darknetpy.layers.context import Context
+
+Sums = TypeVar("Sums")
 
 PLAIN_NMS = -1.0  # as `nms_exponent`: IoU with no distance term
 
@@ -60,6 +65,7 @@ class AnchorHead(Head):
     mask: tuple[int, ...]
     delta_scale: float = 1.0
     class_weights: tuple[float, ...] = ()
+    class_map: tuple[int, ...] = ()  # in training, what each of the labels' classes stands for
 
     def options(self, context: Context) -> tuple[float, ...]:
         raise NotImplementedError
@@ -88,6 +94,7 @@ class AnchorHead(Head):
             "anchors": torch.tensor(self.anchors, dtype=torch.float32),
             "mask": torch.tensor(self.mask, dtype=torch.int32),
             "class_weights": torch.tensor(self.class_weights or [1.0] * self.classes),
+            "class_map": torch.tensor(self.class_map, dtype=torch.int64),
         }
 
     def loss(
@@ -97,7 +104,7 @@ class AnchorHead(Head):
 
         delta, statistics = head_loss(
             by_prediction(x.detach(), len(self.mask)),
-            truths.float().contiguous(),
+            self._mapped(block, truths.float()).contiguous(),
             self._anchor_fractions(block, context, x),
             block.mask,
             block.class_weights.float(),
@@ -121,6 +128,16 @@ class AnchorHead(Head):
             threshold,
         )
 
+    def _mapped(self, block: Any, truths: Tensor) -> Tensor:
+        import torch
+
+        if not self.class_map:
+            return truths
+        ids = truths[..., 4:]
+        listed = (ids >= 0) & (ids < len(self.class_map))
+        mapped = block.class_map[ids.where(listed, 0).long()]
+        return torch.cat([truths[..., :4], torch.where(listed, mapped, ids)], -1)
+
     def _anchor_fractions(self, block: Any, context: Context, x: Tensor) -> Tensor:
         import torch
 
@@ -129,7 +146,16 @@ class AnchorHead(Head):
         return torch.stack([widths / across, heights / down], 1)
 
 
-def parse_anchors(section: Section) -> tuple[tuple[float, float], ...]:
+def named_sums(names: type[Sums], statistics: Tensor) -> Sums:
+    """The sums along the last axis, as a head's own named tuple."""
+    return names(*statistics.unbind(-1)[: len(cast(Any, names)._fields)])
+
+
+def parse_class_map(section: Section, classes: int) -> tuple[int, ...]:
+    return read_class_map(named_file(section, "map"), classes) if "map" in section else ()
+
+
+def parse_anchors(section: Section, mask: Sequence[int] = ()) -> tuple[tuple[float, float], ...]:
     count = section.integer("num", 1, low=1, high=limits.MAX_CHANNELS)
     sizes = section.numbers("anchors") or (0.5,) * (2 * count)
     if len(sizes) < 2 * count:
@@ -138,7 +164,10 @@ def parse_anchors(section: Section) -> tuple[tuple[float, float], ...]:
             f"anchors has {len(sizes)} numbers, but num={count} needs {2 * count}: "
             f"add anchors, or set num={len(sizes) // 2} and a mask to match",
         )
-    if len(sizes) > 2 * count:
+    if count <= max(mask, default=0) < len(sizes) // 2:  # Darknet would read past its array
+        section.warn("num", f"mask goes beyond num={count}, so num={len(sizes) // 2} is used")
+        count = len(sizes) // 2
+    elif len(sizes) > 2 * count:
         section.warn("anchors", f"only the first {count} anchors are used, since num={count}")
     if min(sizes[: 2 * count]) < 0:
         raise section.error("anchors", "anchors are widths and heights, and cannot be negative")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from darknetpy.layers.base import Place
-from darknetpy.layers.head import AnchorHead, parse_anchors
+from darknetpy.layers.head import AnchorHead, named_sums, parse_anchors, parse_class_map
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,12 +37,11 @@ class Region(AnchorHead):
         section = place.section
         anchors = parse_anchors(section)
         section.refuse("coords", neutral=4)
-        for key in ("tree", "map"):
-            if key in section:
-                raise section.error(key, f"`{key}` in [region] is not supported")
         section.accept("absolute", "log", "sqrt", "mask_scale")
+        common = cls.parse_common(place)
         head = cls(
-            **cls.parse_common(place),
+            **common,
+            class_map=parse_class_map(section, common["classes"]),
             anchors=anchors,
             mask=tuple(range(len(anchors))),
             # Darknet divides the rate by loss_scale, and this head does not multiply by it.
@@ -82,12 +81,12 @@ class Region(AnchorHead):
     def cost(self, statistics: Tensor) -> Tensor:
         from darknetpy.ops.region import RegionStatistics
 
-        return RegionStatistics(*statistics.unbind(-1)).squares
+        return named_sums(RegionStatistics, statistics).squares
 
     def report(self, statistics: Tensor, images: int) -> str:
         from darknetpy.ops.region import RegionStatistics
 
-        sums = RegionStatistics(*statistics)
+        sums = named_sums(RegionStatistics, statistics)
         return (
             f"Region Avg IOU: {sums.iou / sums.matches:f}, "
             f"Class: {sums.class_score / sums.class_targets:f}, "

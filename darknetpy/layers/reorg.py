@@ -1,4 +1,7 @@
-"""[reorg3d], which is space-to-depth, and YOLOv2's [reorg], which scrambles it."""
+"""[reorg3d], which is space-to-depth, and YOLOv2's [reorg], which scrambles it.
+
+With `reverse` it is the other way round: [reorg] is depth-to-space, and [reorg3d] scrambles that.
+"""
 
 from __future__ import annotations
 
@@ -41,10 +44,20 @@ class Reorg3d(Layer):
         stride = place.section.integer("stride", 1, low=1, high=limits.MAX_SIDE)
         return cls(**place.wiring(), stride=stride, reverse=place.section.flag("reverse"))
 
+    @property
+    def is_plain(self) -> bool:
+        return not self.reverse
+
     def output_shape(self) -> Shape:
         channels, height, width = self.inputs[0]
+        block = self.stride ** (2 * (self.reverse + self._scrambles))
+        if channels % block:
+            raise self.section.error(
+                "stride",
+                f"stride={self.stride} needs a multiple of {block} channels, not {channels}: "
+                "change the filters before it",
+            )
         if self.reverse:
-            self._require_whole_blocks()
             return Shape(channels // self.stride**2, height * self.stride, width * self.stride)
         if height % self.stride or width % self.stride:
             raise self.section.error(
@@ -54,13 +67,10 @@ class Reorg3d(Layer):
             )
         return Shape(channels * self.stride**2, height // self.stride, width // self.stride)
 
-    def _require_whole_blocks(self) -> None:
-        if (channels := self.inputs[0].channels) % self.stride**2:
-            raise self.section.error(
-                "stride",
-                f"stride={self.stride} needs a multiple of {self.stride**2} channels, "
-                f"not {channels}: change the filters before it, or use a plain [reorg3d]",
-            )
+    @property
+    def _scrambles(self) -> bool:
+        """Whether the NCHW buffer is shuffled as if it had another shape."""
+        return self.reverse
 
     def describe(self) -> str:
         return f"reorg                    /{self.stride:2d} {self.describe_change()}"
@@ -68,30 +78,31 @@ class Reorg3d(Layer):
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
         import torch
 
-        return self._shuffle(inputs[0]).contiguous(memory_format=torch.channels_last)
-
-    def _shuffle(self, x: Tensor) -> Tensor:
-        return _to_space(x, self.stride) if self.reverse else _to_depth(x, self.stride)
+        (x,) = inputs
+        images, _, height, width = x.shape
+        if self._scrambles:
+            x = x.reshape(images, -1, height * self.stride, width * self.stride)
+        if self.reverse:
+            x = _to_space(x, self.stride).reshape(
+                images, -1, height * self.stride, width * self.stride
+            )
+        else:
+            x = _to_depth(x, self.stride).reshape(
+                images, -1, height // self.stride, width // self.stride
+            )
+        return x.contiguous(memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reorg(Reorg3d):
-    """Shuffles the NCHW buffer as if it had another shape. YOLOv2's weights depend on that."""
+    """YOLOv2's weights depend on its scrambling."""
 
-    def output_shape(self) -> Shape:
-        self._require_whole_blocks()
-        return super().output_shape()
+    @property
+    def _scrambles(self) -> bool:
+        return not self.reverse
 
     def describe(self) -> str:
         return f"reorg_old              /{self.stride:2d}  {self.inputs[0]}   ->  {self.shape}"
-
-    def _shuffle(self, x: Tensor) -> Tensor:
-        if self.reverse:
-            return _to_space(x, self.stride)
-        images, _, height, width = x.shape
-        misread = x.reshape(images, -1, height * self.stride, width * self.stride)
-        shuffled = _to_depth(misread, self.stride)
-        return shuffled.reshape(images, -1, height // self.stride, width // self.stride)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,8 @@ class Shortcut(Layer):
     def describe(self) -> str:
         sources = "".join(f"{source}, " for source in self.sources[1:])
         weights = f"wt = {self.weights_type}, wn = {self.normalization}"
-        return f"Shortcut Layer: {sources} {weights}, outputs:{self.shape} {self.flops() / 1e9:5.3f} BF"
+        cost = f"{self.flops() / 1e9:5.3f} BF"
+        return f"Shortcut Layer: {sources} {weights}, outputs:{self.shape} {cost}"
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.activations import activate

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from darknetpy.formats.tree import IGNORED, Tree
 from darknetpy.layers.base import Objective, Place, Shape
+from darknetpy.layers.hierarchy import log_conditional, parse_tree, tree_constants
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from darknetpy.layers.context import Context
-
-IGNORED = -1234.0  # as a target: this output is not judged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,13 +23,15 @@ class Softmax(Objective):
     temperature: float
     spatial: bool  # over the channels of each pixel
     noloss: bool
+    tree: Tree | None = None  # if there is one, a class's output is its share among siblings
 
     @classmethod
     def parse(cls, place: Place) -> Softmax:
         section = place.section
-        section.refuse("tree")
+        wiring = place.wiring()
         return cls(
-            **place.wiring(),
+            **wiring,
+            tree=parse_tree(section, wiring["inputs"][0].values),
             groups=section.integer("groups", 1, low=1),
             temperature=section.number("temperature", 1.0, low=1e-9),
             spatial=section.flag("spatial"),
@@ -38,7 +40,7 @@ class Softmax(Objective):
 
     @property
     def is_plain(self) -> bool:
-        return self.groups == 1 and self.temperature == 1 and not self.spatial
+        return self.groups == 1 and self.temperature == 1 and not self.spatial and not self.tree
 
     def output_shape(self) -> Shape:
         if (values := self.inputs[0].values) % self.groups:
@@ -46,6 +48,9 @@ class Softmax(Objective):
                 "groups", f"groups={self.groups} must divide the layer's {values} inputs"
             )
         return self.inputs[0]
+
+    def constants(self) -> dict[str, Tensor]:
+        return tree_constants(self.tree)
 
     def describe(self) -> str:
         return f"{'softmax':47s}{self.shape.values:4d}"
@@ -70,7 +75,9 @@ class Softmax(Objective):
         return statistics[..., 0]
 
     def _logarithms(self, block: Any, x: Tensor) -> Tensor:
-        if self.spatial:
+        if self.spatial and not self.tree:
             return x.float().log_softmax(1)
         rows = x.float().flatten(1) / self.temperature
+        if self.tree:
+            return log_conditional(block, rows).reshape(x.shape)
         return rows.unflatten(1, (self.groups, -1)).log_softmax(2).reshape(x.shape)

@@ -12,18 +12,20 @@ from darknetpy.layers.connected import Connected
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.cost import Cost
 from darknetpy.layers.crop import Crop
+from darknetpy.layers.detection import Detection
 from darknetpy.layers.dropout import Dropout
 from darknetpy.layers.gate import Gate
+from darknetpy.layers.gaussian_yolo import GaussianYolo
 from darknetpy.layers.implicit import Implicit
 from darknetpy.layers.local import Local
 from darknetpy.layers.local_avgpool import LocalAvgpool
 from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.normalization import Normalization
-from darknetpy.layers.region import Region
 from darknetpy.layers.reorg import Reorg, Reorg3d
 from darknetpy.layers.route import Route
 from darknetpy.layers.shortcut import Shortcut
 from darknetpy.layers.softmax import Softmax
+from darknetpy.layers.tree_region import TreeRegion
 from darknetpy.layers.upsample import Upsample
 from darknetpy.layers.yolo import Yolo
 
@@ -35,14 +37,16 @@ LAYERS: dict[str, type[Layer]] = {
     "convolutional": Convolutional,
     "cost": Cost,
     "crop": Crop,
+    "detection": Detection,
     "dropout": Dropout,
     "empty": Empty,
+    "gaussian_yolo": GaussianYolo,
     "implicit": Implicit,
     "local": Local,
     "local_avgpool": LocalAvgpool,
     "maxpool": Maxpool,
     "normalization": Normalization,
-    "region": Region,
+    "region": TreeRegion,  # which gives a plain Region unless there is a tree
     "reorg": Reorg,
     "reorg3d": Reorg3d,
     "route": Route,

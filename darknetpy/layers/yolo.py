@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from darknetpy.formats.cfg import Section
 from darknetpy.layers.base import Place
-from darknetpy.layers.head import PLAIN_NMS, AnchorHead, parse_anchors
+from darknetpy.layers.head import PLAIN_NMS, AnchorHead, named_sums, parse_anchors, parse_class_map
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from darknetpy.layers.context import Context
-    from darknetpy.ops.yolo import YoloStatistics
 
 IOU_KINDS = ("iou", "giou", "diou", "ciou", "mse")  # in the order of IouKind in csrc/math/box.h
 GREEDY_NMS_EXPONENT = 0.6
@@ -44,25 +43,34 @@ class Yolo(AnchorHead):
     @classmethod
     def parse(cls, place: Place) -> Yolo:
         section = place.section
-        common, anchors = cls.parse_common(place), parse_anchors(section)
-        max_delta = section.number("max_delta", math.inf, low=0)
-        if "map" in section:
-            raise section.error(
-                "map", "a class map in [yolo] is not supported: renumber the labels"
-            )
         section.accept(
             "uc_normalizer", "beta1", "embedding_layer", "track_history_size", "sim_thresh",
             "dets_for_show", "dets_for_track", "track_ciou_norm",
         )  # fmt: skip
         head = cls(
+            **cls.parse_family(place),
+            delta_scale=section.number("delta_normalizer", 1.0),
+            new_coords=section.flag("new_coords"),
+            focal_loss=section.flag("focal_loss"),
+            show_details=section.flag("show_details", True),
+        )
+        head.check_filters(place)
+        return head
+
+    @classmethod
+    def parse_family(cls, place: Place) -> dict[str, Any]:
+        """The fields that [Gaussian_yolo] reads alike."""
+        section = place.section
+        common, anchors = cls.parse_common(place), parse_anchors(section, section.integers("mask"))
+        max_delta = section.number("max_delta", math.inf, low=0)
+        return dict(
             **common,
             anchors=anchors,
             mask=_parse_mask(section, len(anchors)),
             class_weights=_parse_class_weights(section, common["classes"], max_delta),
+            class_map=parse_class_map(section, common["classes"]),
             nms_exponent=_parse_nms_exponent(section),
-            delta_scale=section.number("delta_normalizer", 1.0),
             scale_x_y=section.number("scale_x_y", 1.0),
-            new_coords=section.flag("new_coords"),
             ignore_thresh=section.number("ignore_thresh", 0.5),
             truth_thresh=section.number("truth_thresh", 1.0),
             iou_thresh=section.number("iou_thresh", 1.0),
@@ -73,12 +81,8 @@ class Yolo(AnchorHead):
             cls_normalizer=section.number("cls_normalizer", 1.0),
             max_delta=max_delta,
             objectness_smooth=section.flag("objectness_smooth"),
-            focal_loss=section.flag("focal_loss"),
             label_smooth_eps=section.number("label_smooth_eps", 0.0),
-            show_details=section.flag("show_details", True),
         )
-        head.check_filters(place)
-        return head
 
     def describe(self) -> str:
         return "yolo"
@@ -112,7 +116,9 @@ class Yolo(AnchorHead):
         return by_channel(yolo_output(raw, self.scale_x_y, self.new_coords))
 
     def cost(self, statistics: Tensor) -> Tensor:
-        sums = _named(statistics)
+        from darknetpy.ops.yolo import YoloStatistics
+
+        sums = named_sums(YoloStatistics, statistics)
         if self.iou_loss == "mse" or not self.show_details:
             return sums.box_squares + sums.score_squares
         mean_iou_loss = sums.iou_loss / sums.matches.clamp(min=1)
@@ -130,12 +136,6 @@ class Yolo(AnchorHead):
             f"cls: {self.cls_normalizer:.2f}) Region {self.index} Avg (IOU: {iou / count:f}), "
             f"count: {count:.0f}, {details if self.show_details else ''}total_loss = {total:f} "
         )
-
-
-def _named(statistics: Tensor) -> YoloStatistics:
-    from darknetpy.ops.yolo import YoloStatistics
-
-    return YoloStatistics(*statistics.unbind(-1)[: len(YoloStatistics._fields)])
 
 
 def _parse_mask(section: Section, anchors: int) -> tuple[int, ...]:
@@ -162,6 +162,7 @@ def _parse_class_weights(section: Section, classes: int, limit: float) -> tuple[
 def _parse_nms_exponent(section: Section) -> float:
     exponents = {
         "default": PLAIN_NMS,
+        "cornersnms": PLAIN_NMS,  # Darknet does nothing with the corners
         "greedynms": GREEDY_NMS_EXPONENT,
         "diounms": section.number("beta_nms", 0.6, low=0),
     }

@@ -11,11 +11,14 @@ from pathlib import Path
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section, read_cfg
+from darknetpy.formats.tree import Tree
 from darknetpy.layers.base import INPUT, Layer, Objective, Place
 from darknetpy.layers.cost import Cost
 from darknetpy.layers.head import Head
 from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING, Net
+from darknetpy.layers.softmax import Softmax
 from darknetpy.layers.table import parse_layer, refuse_unsupported
+from darknetpy.layers.tree_region import TreeRegion
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,12 @@ class NetworkSpec:
         """The layers whose outputs are the network's: what each head reads, else the last."""
         last = max((one.index for one in self.layers if not isinstance(one, Cost)), default=0)
         return tuple(head.sources[0] for head in self.heads) or (last,)
+
+    @property
+    def tree(self) -> Tree | None:
+        """The tree that the classes form, if any."""
+        last = [one for one in self.layers if isinstance(one, (Softmax, TreeRegion))][-1:]
+        return last[0].tree if last else None
 
     @property
     def last_head(self) -> Head:

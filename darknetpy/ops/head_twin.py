@@ -13,7 +13,7 @@ from torch import Tensor
 
 from darknetpy.ops.boxes import BoxPair
 
-STATISTICS = 9  # kHeadStatistics
+STATISTICS = 11  # kHeadStatistics
 
 
 def grid_size(raw: Tensor) -> Tensor:
@@ -75,9 +75,14 @@ class Truths:
         overlap, truth, class_id = map(torch.stack, zip(*found, strict=True))
         return overlap, truth, class_id
 
-    def in_turns(self, raw: Tensor) -> Iterator[Placed]:
-        """Every cell's first truth, then every cell's second, and so on: order decides deltas."""
+    def in_turns(self, raw: Tensor, corner: float = 0) -> Iterator[Placed]:
+        """Every cell's first truth, then every cell's second, and so on: order decides deltas.
+
+        A truth's cell is that of its centre, or of the point `corner` times its size from there.
+        """
         centres = self.boxes[..., :2]
+        if corner:
+            centres = (centres + corner * self.boxes[..., 2:]).clamp(0, 1)
         inside = self.valid & ((centres >= 0) & (centres <= 1)).all(-1)
         size = grid_size(raw)
         cell = torch.where(inside[..., None], (centres * size).floor().minimum(size - 1), -1).long()

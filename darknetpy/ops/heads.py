@@ -6,13 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
+from darknetpy.ops.gaussian_yolo import GaussianYoloTwin
 from darknetpy.ops.head_twin import STATISTICS
 from darknetpy.ops.region import RegionTwin
 from darknetpy.ops.registry import Op
 from darknetpy.ops.yolo import YoloTwin
 
 # In the order of HeadKind in csrc/math/heads.h.
-HEADS: tuple[Any, ...] = (YoloTwin, RegionTwin)
+HEADS: tuple[Any, ...] = (YoloTwin, RegionTwin, GaussianYoloTwin)
 
 
 def by_prediction(x: Tensor, anchors: int) -> Tensor:

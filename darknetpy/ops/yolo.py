@@ -10,7 +10,7 @@ from torch import Tensor
 
 from darknetpy.ops import head_twin
 from darknetpy.ops.boxes import GIOU, MSE, BoxPair, iou_delta
-from darknetpy.ops.head_twin import Truths, centred
+from darknetpy.ops.head_twin import Placed, Truths, centred
 
 
 class YoloOptions(NamedTuple):
@@ -73,9 +73,7 @@ class YoloTwin:
         delta = self._background(truths, class_weights)
         matches, iou, iou_loss = self.raw.new_zeros(3)
         for placed in truths.in_turns(self.raw):
-            which, anchors = self._matches(placed.boxes).nonzero(as_tuple=True)
-            at = (*(index[which] for index in placed.cells), anchors)
-            boxes, class_ids = placed.boxes[which], placed.class_ids[which]
+            at, boxes, class_ids = self.assign(placed)
             weights, own = class_weights[class_ids], delta[at]
             own[:, :4] += self._box_delta(at, boxes, weights)
             wanted = weights * options.obj_normalizer * (1 - self.output[at][:, 4])
@@ -84,7 +82,7 @@ class YoloTwin:
             own[:, 5:] = self._class_delta(at, class_ids, weights, own[:, 5:])
             delta[at] = own
             pair = BoxPair(self.boxes[at], boxes)
-            matches += len(which)
+            matches += len(boxes)
             iou += pair.iou.sum()
             iou_loss += (1 - (pair.giou() if options.iou_loss == GIOU else pair.iou)).sum()
         if options.iou_thresh < 1:
@@ -92,6 +90,12 @@ class YoloTwin:
             delta[..., :4] /= torch.where(delta[..., 4:5] != 0, rising, 1)
         squares = delta[..., :4].square().sum(), delta[..., 4:].square().sum()
         return delta, head_twin.pack_statistics(matches, iou, iou_loss, *squares)
+
+    def assign(self, placed: Placed) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+        """The index of each matched prediction, with its truth's box and class."""
+        which, anchors = self._matches(placed.boxes).nonzero(as_tuple=True)
+        at = (*(index[which] for index in placed.cells), anchors)
+        return at, placed.boxes[which], placed.class_ids[which]
 
     def _background(self, truths: Truths, class_weights: Tensor) -> Tensor:
         options, objectness = self.options, self.output[..., 4]

@@ -12,9 +12,7 @@ from support import reference_cases
 NUMBER = r"-?nan|-?\d+\.\d+"
 
 
-@pytest.mark.parametrize(
-    "case", reference_cases("loss", "yolo_*") + reference_cases("loss", "region_*")
-)
+@pytest.mark.parametrize("case", reference_cases("loss"))
 def test_delta_cost_and_console_line(case, kernels):
     recorded = np.load(case / "io.npz")
     network = Network(read_spec(case / "model.cfg"))
