@@ -22,8 +22,9 @@ from darknetpy.formats.limits import MAX_BOXES, MAX_CHANNELS
 from darknetpy.formats.lists import read_numbered_list
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import counted
-from darknetpy.formats.weights import count_layers, read_weights
+from darknetpy.formats.weights import read_weights
 from darknetpy.model.spec import NetworkSpec, read_spec
+from darknetpy.model.stored import split_weights
 from darknetpy.train.inputs import check_trainable
 
 PICTURE = Path("check_samples.jpg")
@@ -70,7 +71,7 @@ def _check_weights(report: Report, path: str, spec: NetworkSpec | None) -> None:
     )
     if not spec:
         return
-    filled = count_layers(weights, spec.stored_values(), spec.path, partial=True)
+    filled = len(split_weights(spec, weights, partial=True))
     if filled < len(spec.layers):
         report.warn(
             f"{path}: a backbone of {counted(filled, 'layer')}: it can only start training."

@@ -12,8 +12,9 @@ from darknetpy.data.coco_classes import COCO_NAMES
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
-from darknetpy.formats.weights import count_layers, read_weights
+from darknetpy.formats.weights import read_weights
 from darknetpy.model.spec import NetworkSpec, read_spec
+from darknetpy.model.stored import split_weights
 
 if TYPE_CHECKING:
     from darknetpy.infer.predict import Predictor
@@ -44,7 +45,7 @@ def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
     """In evaluation mode, on the device asked for, which the first line of output names."""
     weights = read_weights(path) if (path := arguments.get("weights")) else None
     if weights:
-        count_layers(weights, spec.stored_values(), spec.path, partial=False)
+        split_weights(spec, weights, partial=False)
     elif "weights" in arguments.command.slots:
         logger.warning("No weights are given, so the network is untrained.")
     from darknetpy.model.devices import choose_device
@@ -63,7 +64,7 @@ def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
 def open_predictor(arguments: Arguments, network: Network) -> Predictor:
     from darknetpy.infer.predict import Predictor
 
-    return Predictor(network, arguments.get("letter_box", False))
+    return Predictor(network, arguments.get("letter_box", False), arguments.get("hier", 0.5))
 
 
 def print_heads(spec: NetworkSpec) -> None:

@@ -36,12 +36,16 @@ class Found(NamedTuple):
 class Predictor:
     """Detects with a network's weights as they are when it is made."""
 
-    def __init__(self, network: Network, letter_box: bool = False) -> None:
+    def __init__(
+        self, network: Network, letter_box: bool = False, hier_thresh: float = 0.5
+    ) -> None:
         self.network = network
         self.head = network.spec.last_head
         self.letter_box = letter_box or network.spec.net.letter_box
         self.channels, self.height, self.width = network.spec.net.shape
-        self.context = Context(input_size=(self.width, self.height), seen=network.seen)
+        self.context = Context(
+            input_size=(self.width, self.height), seen=network.seen, hier_thresh=hier_thresh
+        )
         self.plan = network.for_inference()
 
     def __call__(

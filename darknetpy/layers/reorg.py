@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
 from darknetpy.layers.base import Layer, Place, Shape
 
@@ -30,6 +31,24 @@ def _to_space(x: Tensor, stride: int) -> Tensor:
     return blocks.permute(0, 3, 4, 1, 5, 2).reshape(images, -1, height * stride, width * stride)
 
 
+def _to_space_unevenly(x: Tensor, stride: int) -> Tensor:
+    """Darknet's index formula where the channels fill no whole blocks. Writes then collide (the
+    last wins), run on into the next image, and leave zeros at the end of the batch."""
+    import torch
+
+    _, channels, height, width = x.shape
+    image, channel, row, column = torch.meshgrid(
+        [torch.arange(length, device=x.device) for length in x.shape], indexing="ij"
+    )
+    planes = channels // stride**2
+    plane, offset = image * planes + channel % planes, channel // planes
+    row = (plane * height + row) * stride + offset // stride
+    places = ((row * width + column) * stride + offset % stride).flatten()
+    order = torch.arange(x.numel(), device=x.device)
+    origins = torch.full_like(order, -1).scatter_reduce(0, places, order, "amax")
+    return x.flatten()[origins].where(origins >= 0, 0).view(x.shape)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reorg3d(Layer):
     stride: int
@@ -50,15 +69,19 @@ class Reorg3d(Layer):
 
     def output_shape(self) -> Shape:
         channels, height, width = self.inputs[0]
-        block = self.stride ** (2 * (self.reverse + self._scrambles))
-        if channels % block:
-            raise self.section.error(
-                "stride",
-                f"stride={self.stride} needs a multiple of {block} channels, not {channels}: "
-                "change the filters before it",
-            )
+        block = self.stride**2
+        if (self.reverse or self._scrambles) and channels % block:
+            raise self._uneven(block)
         if self.reverse:
-            return Shape(channels // self.stride**2, height * self.stride, width * self.stride)
+            if self._scrambles and channels < block**2:
+                raise self._uneven(block**2)
+            if self._scrambles and channels % block**2:
+                self.section.warn(
+                    "reverse",
+                    "as in Darknet, this layer loses values and mixes the images of a batch: "
+                    f"give it a multiple of {block**2} channels, or use [reorg] with reverse=1",
+                )
+            return Shape(channels // block, height * self.stride, width * self.stride)
         if height % self.stride or width % self.stride:
             raise self.section.error(
                 "stride",
@@ -66,6 +89,13 @@ class Reorg3d(Layer):
                 "make the network's width and height multiples of its stride (usually 32)",
             )
         return Shape(channels * self.stride**2, height // self.stride, width // self.stride)
+
+    def _uneven(self, block: int) -> DarknetError:
+        return self.section.error(
+            "stride",
+            f"stride={self.stride} needs a multiple of {block} channels, not "
+            f"{self.inputs[0].channels}: change the filters before it",
+        )
 
     @property
     def _scrambles(self) -> bool:
@@ -83,7 +113,8 @@ class Reorg3d(Layer):
         if self._scrambles:
             x = x.reshape(images, -1, height * self.stride, width * self.stride)
         if self.reverse:
-            x = _to_space(x, self.stride).reshape(
+            spread = _to_space_unevenly if x.shape[1] % self.stride**2 else _to_space
+            x = spread(x, self.stride).reshape(
                 images, -1, height * self.stride, width * self.stride
             )
         else:

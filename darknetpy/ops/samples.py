@@ -14,6 +14,7 @@ from darknetpy.ops import batch_norm, cuda_conv, heads, resize, suppress, update
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.boxes import MSE
 from darknetpy.ops.cuda_conv import TILES, Window
+from darknetpy.ops.gaussian_yolo import GaussianYoloTwin
 from darknetpy.ops.region import RegionOptions, RegionTwin
 from darknetpy.ops.registry import Op
 from darknetpy.ops.yolo import YoloOptions, YoloTwin
@@ -116,6 +117,14 @@ HEAD_OPTIONS: dict[Any, list[Any]] = {
         _YOLO._replace(iou_loss=1, new_coords=1, scale_x_y=2, objectness_smooth=1),
     ],
     RegionTwin: [_REGION, _REGION._replace(bias_match=0, warm_up=1, classfix=1)],
+    GaussianYoloTwin: [
+        (*_YOLO._replace(max_delta=5), 1, 0),
+        (
+            *_YOLO._replace(iou_loss=1, iou_thresh=0.2, objectness_smooth=1, truth_thresh=0.4),
+            0.5,
+            -0.5,
+        ),
+    ],
 }
 # Images, rows, columns, classes and places for truths.
 _GRIDS = ((3, 5, 7, 4, 9), (1, 1, 1, 1, 0), (2, 2, 3, 170, 3))

@@ -29,7 +29,7 @@ def assert_close(ours, theirs, name):
 def test_every_layers_output(case, kernels, caplog):
     network, images, recorded = load(case)
     indices = [int(name[4:]) for name in recorded if name.startswith("out_")]
-    assert indices and not caplog.records
+    assert indices and "unknown key" not in caplog.text
     for index, output in zip(indices, network.run(images, indices, Context()), strict=True):
         layer, wanted = network.spec.layers[index], recorded[f"out_{index}"]
         assert output.shape[1:] == layer.shape
