@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import closing
 
 from darknetpy.cli import messages
 from darknetpy.cli.arguments import Arguments
@@ -47,7 +48,7 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
     messages.release()
     pictures = Pictures(inputs, arguments.get("out_folder"))
     window = Window("predictions", not arguments.get("dont_show") and not pictures.folder)
-    with json_frames(arguments.get("out")) as add_frame:
+    with closing(pictures), json_frames(arguments.get("out")) as add_frame:
         for frame_id, path, image in inputs.read(predictor.channels, before=pictures.protect):
             print_heads(spec)
             began = time.perf_counter()

@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 import logging
 import os
+import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from darknetpy.cli.image_inputs import ImageInputs
 from darknetpy.cli.outputs import make_folder, same_file
@@ -30,14 +33,16 @@ class Pictures:
             inputs.paths = [path for path in inputs.paths if not self._is_earlier_result(path)]
         self._taken = set(map(os.path.realpath, inputs.paths or ()))
         self._more_may_come = inputs.paths is None
-        self._replaced: dict[str, bytes | None] = {}  # what a path held before we wrote to it
+        # For each path that we have written, a copy of what it held before.
+        self._replaced: dict[str, Path | None] = {}
+        self._copies: TemporaryDirectory[str] | None = None
 
     def protect(self, image: str) -> None:
         """Call before an input is read. A late line of a list may name a file that we replaced."""
         self._taken.add(real := os.path.realpath(image))
-        if content := self._replaced.pop(real, None):
+        if copy := self._replaced.pop(real, None):
             with atomic_write(real) as file:
-                file.write(content)
+                file.write(copy.read_bytes())
 
     def save(self, image: str, picture: Pixels) -> None:
         wanted = Path(f"{_NAME}.jpg")
@@ -56,10 +61,19 @@ class Pictures:
             logger.info("%s is taken, so the picture is %s.", printable(wanted), printable(path))
         if self.folder:
             self._taken.add(real)
-        elif real not in self._replaced:
-            keep = self._more_may_come and path.is_file()
-            self._replaced[real] = path.read_bytes() if keep else None
+        if real not in self._replaced:
+            self._replaced[real] = self._set_aside(path) if self._more_may_come else None
         write_image(path, picture)
+
+    def close(self) -> None:
+        if self._copies:
+            self._copies.cleanup()
+
+    def _set_aside(self, path: Path) -> Path | None:
+        if not path.is_file():
+            return None
+        self._copies = self._copies or TemporaryDirectory(prefix="darknetpy-")
+        return shutil.copyfile(path, Path(self._copies.name, uuid4().hex))
 
     def _is_earlier_result(self, image: str) -> bool:
         """Unless the results' own folder is the input, a second run leaves them out."""

@@ -88,18 +88,21 @@ def load_class_set(
     match = LabelMatcher(labels)
     dataset = ClassSet(Path(list_path), [], [])
     unlabelled, unreadable = [], []
-    for (line, image), path in zip(entries, paths, strict=True):
+    matches = [match(path[shared:]) for path in paths]
+    if not any(matches):  # unless they are all of one class
+        matches = list(map(match, paths))
+    for (line, image), class_ids in zip(entries, matches, strict=True):
         try:
             probe_image(image)
         except DarknetError as fault:
             unreadable.append(str(fault))
             if training:
                 continue
-        if class_ids := match(path[shared:]) or match(path):
+        if class_ids:
             dataset.images.append(image)
             dataset.class_ids.append(class_ids)
         else:
-            unlabelled.append(located(f"none of the labels occurs in {path}", list_path, line))
+            unlabelled.append(located(f"none of the labels occurs in {image}", list_path, line))
     faults = unlabelled + unreadable
     summary = f"{len(faults):,} of {len(entries):,} images cannot be used"
     share = MAX_BAD_SHARE if training else 0 if unlabelled else 0.5

@@ -1,0 +1,127 @@
+"""`detector demo`, on files and on a stand-in for a camera."""
+
+import json
+import threading
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from darknetpy.data.video import VideoSource, video_writer
+
+CELLS = [(i % 4, i // 4) for i in range(7)]
+
+
+@pytest.fixture
+def film(cli, scene):
+    with video_writer("in.avi", 29.97, (128, 64)) as add:
+        for cell in CELLS:
+            add(scene(red=[cell]))
+    return "in.avi"
+
+
+def frames_of(path):
+    with VideoSource(path) as source:
+        return list(source), source.rate
+
+
+@pytest.mark.parametrize("result", ["out.avi", "out.mp4"])
+def test_every_frame_is_written_with_its_own_box(cli, spots, film, result):
+    outputs = f"-out_filename {result} -json_file_output r.json -prefix frames/f"
+    out, _ = cli(f"detector demo {spots} {film} -ext_output {outputs}")
+    records = json.loads(Path("r.json").read_text())
+    assert [record["frame_id"] for record in records] == list(range(1, 8))
+    frames, rate = frames_of(result)
+    assert rate == pytest.approx(29.97, abs=0.01)
+    for (column, row), record, frame in zip(CELLS, records, frames, strict=True):
+        (found,) = record["objects"]
+        assert found["relative_coordinates"]["center_x"] == (column + 0.5) / 4
+        assert found["relative_coordinates"]["center_y"] == (row + 0.5) / 4
+        assert frame[16 * row + 14 :, 32 * column :][:3, :32].max(0).mean() > 50  # the lower edge
+    assert sorted(Path("frames").iterdir()) == [Path(f"frames/f_{i:08d}.jpg") for i in range(1, 8)]
+    assert out.count("Objects:\n") == out.count("AVG_FPS:") == 7
+    assert "red: 100% \t(left_x:   64   top_y:   16   width:   32   height:   16)\n" in out
+    assert "\033" not in out
+
+
+def test_dontdraw_bbox(cli, spots, film):
+    out, _ = cli(f"detector demo {spots} {film} -dontdraw_bbox -out_filename out.avi")
+    assert "red" not in out
+    assert frames_of("out.avi")[0][0][..., 1:].max() < 120
+
+
+def test_benchmark_repeats_a_frame_until_the_time_is_up(cli, spots, film):
+    out, _ = cli(f"detector demo {spots} {film} -benchmark -time_limit_sec 0.05")
+    assert "AVG_FPS" in out
+    assert "red" not in out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("missing.mp4", "missing.mp4: the video does not exist"),
+        ("obj.data", "obj.data: no frame can be read"),
+        ("in.avi -out_filename ./in.avi", "this is an input too"),
+        ("in.avi -json_file_output in.avi", "this is an input too"),
+        ("in.avi -out_filename nowhere/out.avi", "cannot write the video"),
+        ("in.avi -out_filename out.nonsense", "cannot write the video"),
+    ],
+)
+def test_faults(cli, spots, film, words, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in cli(f"detector demo {spots} {words}", status=1).err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_prefix_cannot_overwrite_a_sequence_of_images(cli, spots, scene):
+    scene("f_00000001.jpg", red=[(0, 0)])
+    assert "overwrite" in cli(f"detector demo {spots} f_%08d.jpg -prefix f", status=2).err
+    assert "red: 100%" in cli(f"detector demo {spots} f_%08d.jpg -prefix g").out
+
+
+def test_an_interruption_keeps_the_frames_so_far(cli, scene):
+    with pytest.raises(KeyboardInterrupt), video_writer("out.mp4", 25, (128, 64)) as add:
+        add(scene())
+        add(scene()[:30, :50].copy())  # streams may change their size
+        raise KeyboardInterrupt
+    assert len(frames_of("out.mp4")[0]) == 2
+
+
+class Camera:
+    """Stands in for cv2.VideoCapture. Frame i has the level i."""
+
+    def __init__(self):
+        self.levels, self.released = iter(range(50)), threading.Event()
+        self.release = self.released.set
+
+    def isOpened(self):
+        return True
+
+    def get(self, _):
+        return 0
+
+    def read(self):
+        level = next(self.levels, None)
+        return level is not None, np.full((8, 8, 3), level or 0, np.uint8)
+
+
+@pytest.mark.parametrize("name", [2, "rtsp://user:secret@camera.invalid/1"])
+def test_a_live_source_gives_its_newest_frame(monkeypatch, name):
+    camera = Camera()
+    monkeypatch.setattr(cv2, "VideoCapture", lambda source: camera)
+    with VideoSource(name) as source:
+        assert camera.released.wait(60)
+        assert [frame.max() for frame in source] == [49]
+    assert "secret" not in source.name
+    assert source.rate == 25
+
+
+def test_the_camera_is_chosen_and_network_flags_only_warn(cli, spots, monkeypatch):
+    opened = []
+    monkeypatch.setattr(cv2, "VideoCapture", lambda source: opened.append(source) or Camera())
+    flags = "-mjpeg_port 8090 -json_port 8070 -http_post_host unused.invalid"
+    out, err = cli(f"detector demo {spots} --camera 3 {flags}")
+    assert opened == [3]
+    assert "Webcam index: 3" in out
+    assert err.count("does nothing yet") == 3
