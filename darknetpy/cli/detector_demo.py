@@ -36,8 +36,8 @@ def detector_demo(arguments: Arguments) -> None:
     _check_outputs(arguments)
     with messages.held_back():
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        names_path = data.file("names", "data/names.list")
-        names = read_names(names_path, spec.last_head.classes, extra_ok=True)
+        classes = spec.last_head.classes
+        names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
         predictor = open_predictor(arguments, open_network(arguments, spec))
     camera = arguments.get("c", 0)
     with ExitStack() as stack:

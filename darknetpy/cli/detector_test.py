@@ -29,8 +29,8 @@ from darknetpy.model.spec import NetworkSpec
 def detector_test(arguments: Arguments) -> int:
     with messages.held_back():
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        names_path = data.file("names", "data/names.list")
-        names = read_names(names_path, spec.last_head.classes, extra_ok=True)
+        classes = spec.last_head.classes
+        names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
         return _detect(arguments, spec, names, arguments.get("thresh", 0.25))
 
 

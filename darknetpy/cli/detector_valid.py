@@ -22,7 +22,8 @@ from darknetpy.formats.printable import counted, excerpt, printable
 def detector_valid(arguments: Arguments) -> None:
     with messages.held_back():
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        names = read_names(data.file("names", "data/names.list"), spec.last_head.classes)
+        classes = spec.last_head.classes
+        names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
         images = read_list(list_path := data.valid_list())
         if not any(image.is_file() for image in images):
             raise DarknetError(f"none of its images exists: {images[0]}, for one", list_path)

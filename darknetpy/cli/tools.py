@@ -10,6 +10,9 @@ from darknetpy.cli.flags import integer
 from darknetpy.cli.networks import open_network, read_cfg_argument
 from darknetpy.cli.outputs import refuse_overwriting
 from darknetpy.formats.printable import printable
+from darknetpy.layers.base import Layer
+from darknetpy.layers.connected import Connected
+from darknetpy.layers.convolutional import Convolutional
 
 
 def partial(arguments: Arguments) -> None:
@@ -35,12 +38,19 @@ def average(arguments: Arguments) -> None:
 def ops(arguments: Arguments) -> None:
     spec = read_cfg_argument(arguments)
     print(*spec.table(), sep="\n", file=sys.stderr)
-    counted = [one for one in spec.layers if one.section.name.startswith(("conv", "conn"))]
-    darknets = sum(int(one.flops()) * getattr(one, "groups", 1) for one in counted)
+    counts = [_operations(layer) for layer in spec.layers]
+    darknets = sum(count * groups for count, groups in counts)
     print(f"Floating Point Operations: {darknets}")
     print(f"Floating Point Operations: {darknets / 1e9:.2f} Bn")
-    if (true := sum(one.flops() for one in counted)) != darknets:
+    if (true := sum(count for count, _ in counts)) != darknets:
         print(f"That is Darknet's count, which ignores groups. With them: {true / 1e9:.2f} Bn")
+
+
+def _operations(layer: Layer) -> tuple[int, int]:
+    """Two for each product of a weight and an input, and the layer's groups."""
+    if isinstance(layer, Convolutional):
+        return int(layer.flops() * (32 if layer.xnor else 1)), layer.groups
+    return 2 * layer.inputs[0].values * layer.shape.values * isinstance(layer, Connected), 1
 
 
 def speed(arguments: Arguments) -> None:
