@@ -10,7 +10,7 @@ from darknetpy.cli.image_inputs import ImageInputs, predicted_line
 from darknetpy.cli.networks import guess_names, open_network, read_cfg_argument
 from darknetpy.data.class_set import load_class_set, read_class_labels
 from darknetpy.evaluate.batches import default_batch
-from darknetpy.evaluate.classifier import running_accuracy
+from darknetpy.evaluate.classifier import read_leaves, running_accuracy
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
@@ -43,7 +43,11 @@ def _predict(arguments: Arguments, spec: NetworkSpec, names: list[str], top: int
         (scores,) = predictor([image])
         print(predicted_line(path, began))
         for class_id in best_classes(scores, top):
-            print(f"{printable(names[class_id])}: {scores[class_id]:f}")
+            line = f"{names[class_id]}: {scores[class_id]:f}"
+            if spec.tree:
+                parent = spec.tree.parents[class_id]
+                line = f"{class_id}, {line}, parent: {names[parent] if parent >= 0 else 'Root'} "
+            print(printable(line))
     return inputs.status
 
 
@@ -53,8 +57,9 @@ def valid(arguments: Arguments) -> None:
         labels = read_class_labels(data, count_classes(spec))
         top = min(arguments.get("t") or data.integer("top", 1, low=1), len(labels))
         validation = load_class_set(data.valid_list(), labels, training=False)
+        leaves = read_leaves(data, spec)
         network = open_network(arguments, spec)
     print(" TOP calculation...\n")
     images, batch = range(len(validation)), default_batch(network.device)
-    for total in running_accuracy(ClassPredictor(network), validation, images, top, batch):
+    for total in running_accuracy(ClassPredictor(network), validation, images, top, batch, leaves):
         print(total.line())

@@ -24,6 +24,10 @@ def detector_valid(arguments: Arguments) -> None:
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
         classes = spec.last_head.classes
         names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
+        if spec.tree and "map" in data:
+            raise data.error(
+                "map", "results cannot be mapped out of a class tree: remove `map` for its own"
+            )
         images = read_list(list_path := data.valid_list())
         if not any(image.is_file() for image in images):
             raise DarknetError(f"none of its images exists: {images[0]}, for one", list_path)

@@ -12,6 +12,7 @@ from darknetpy.data.class_set import ClassSet
 from darknetpy.data.images import Pixels
 from darknetpy.data.randomness import Purpose, generator, random_scale
 from darknetpy.data.sources import Sources
+from darknetpy.errors import DarknetError
 from darknetpy.model.spec import NetworkSpec
 
 Size = tuple[int, int]  # width, height
@@ -27,7 +28,13 @@ class ClassSamples:
         self.dataset, self.seed, self.options = dataset, seed, spec.net.augmentation
         channels, height, width = spec.net.shape
         self.size = width, height
-        self.truth_shape = (classes,)
+        self.truth_shape, self.tree = (classes,), spec.tree
+        options = self.options
+        if self.tree and (options.mixup or options.cutmix or options.mosaic):
+            raise DarknetError(
+                "the targets of a class tree cannot be mixed: remove mixup, cutmix and mosaic",
+                spec.path,
+            )
         self._sources = Sources(dataset.images, channels, dataset.list_path)
 
     def size_at(self, iteration: int) -> Size:
@@ -65,6 +72,8 @@ class ClassSamples:
         return image, self._targets(self.dataset.class_ids[chosen])
 
     def _targets(self, class_ids: tuple[int, ...]) -> NDArray[np.float32]:
+        if self.tree:
+            return self.tree.targets(class_ids)
         (classes,), smoothing = self.truth_shape, self.options.label_smooth_eps
         targets = np.full(classes, smoothing / max(classes - 1, 1), np.float32)
         targets[list(class_ids)] = 1 - smoothing

@@ -59,7 +59,9 @@ class ClassPredictor:
             return np.zeros((0, self.classes), np.float32)
         (output,) = self.plan(torch.stack(list(fitted)).permute(0, 3, 1, 2))
         # A copy, because a plan may use its output's memory again.
-        return output.flatten(1).to("cpu", torch.float32, copy=True).numpy()
+        scores = output.flatten(1).to("cpu", torch.float32, copy=True).numpy()
+        tree = self.network.spec.tree
+        return tree.absolute(scores) if tree else scores
 
 
 def best_classes(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:

@@ -10,7 +10,7 @@ from darknetpy.data.class_samples import ClassSamples
 from darknetpy.data.class_set import load_class_set, read_class_labels
 from darknetpy.data.stream import Samples
 from darknetpy.errors import DarknetError
-from darknetpy.evaluate.classifier import Accuracy, running_accuracy
+from darknetpy.evaluate.classifier import Accuracy, read_leaves, running_accuracy
 from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.classify import ClassPredictor, count_classes
 from darknetpy.model.network import Network
@@ -33,6 +33,7 @@ class ClassifierTask:
         # The best five of five classes or fewer are always right, which would tell nothing.
         top = data.integer("top", _USUAL_TOP if self.classes > _USUAL_TOP else 1, low=1)
         self.top = min(top, self.classes)
+        self.leaves = read_leaves(data, spec)
         self.score_name = f"top{self.top}"
         self.validation_images = 0
         if options.scores:
@@ -52,7 +53,8 @@ class ClassifierTask:
     ) -> Arrays:
         counts = [0, 0, 0]
         predictor = ClassPredictor(network)
-        for total in running_accuracy(predictor, self.validation, indices, self.top, batch):
+        totals = running_accuracy(predictor, self.validation, indices, self.top, batch, self.leaves)
+        for total in totals:
             counts = [total.images, total.first_hits, total.top_hits]
             on_image()
         return {"counts": np.array(counts)}

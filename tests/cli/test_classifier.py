@@ -12,6 +12,7 @@ from darknetpy.data.class_samples import ClassSamples, recolour
 from darknetpy.data.class_set import LabelMatcher, load_class_set
 from darknetpy.data.images import read_image, write_image
 from darknetpy.errors import DarknetError
+from darknetpy.formats.tree import IGNORED
 from darknetpy.formats.weights import write_weights
 from darknetpy.infer.classify import ClassPredictor
 from darknetpy.model.spec import read_spec
@@ -93,6 +94,24 @@ def test_valid(cli, colours):
     out, err = cli(f"classifier valid {colours} -t 2")
     assert "green/0.png" in err
     assert out.splitlines()[-1] == f"11: top 1: {10 / 12:f}, top 2: {11 / 12:f}"
+
+
+def test_a_tree_of_classes(cli, colours):
+    Path("net.tree").write_text("red -1\ncold -1\ngreen 1\nblue 1\n")
+    Path("labels.txt").write_text("red\ncold\ngreen\nblue\n")
+    Path("net.cfg").write_text(CFG.replace("filters=3", "filters=4") + "tree=net.tree\n")
+    kernel = np.log(3) * np.array([[1, 0, 0], [0, 1, 1], [0, 1, 0], [0, 0, 1]])
+    write_weights("net.weights", 0, [np.zeros(4), kernel])
+    out, _ = cli(f"classifier predict {colours} reds_and_others/blue/0.png -t 2")
+    assert out.endswith("1, cold: 0.750000, parent: Root \n3, blue: 0.562500, parent: cold \n")
+    assert "11: top 1: 1.000000" in cli(f"classifier valid {colours}").out
+    Path("leaves.txt").write_text("red\nblue\n")
+    Path("obj.data").write_text(Path("obj.data").read_text() + "leaves=leaves.txt\n")
+    assert "11: top 1: 0.666667" in cli(f"classifier valid {colours}").out
+    dataset = load_class_set("list.txt", ("red", "cold", "green", "blue"), training=True)
+    samples = ClassSamples(dataset, read_spec("net.cfg"), 4, seed=0)
+    targets = {tuple(samples.sample(index, samples.size)[1]) for index in range(30)}
+    assert targets == {(1, 0, IGNORED, IGNORED), (0, 1, 1, 0), (0, 1, 0, 1)}
 
 
 def test_the_wrong_kind_of_network_is_refused(cli, colours):
