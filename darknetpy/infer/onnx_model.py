@@ -21,6 +21,7 @@ from darknetpy.infer.passes import optimise
 from darknetpy.layers.base import INPUT, Layer
 from darknetpy.layers.context import Context
 from darknetpy.model.network import Network
+from darknetpy.ops import native
 
 VERSION = 1
 THRESHOLD = "thresh"  # the name of the constant that NMS reads
@@ -33,6 +34,7 @@ class Suppression(NamedTuple):
     iou_limit: float
 
 
+@native.twins_only()
 def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.ModelProto:
     """With `boxes` and `scores`, or a classifier's `scores`. `sample` is a batch of one image.
 

@@ -187,6 +187,9 @@ def _concatenate(graph: GraphBuilder, shape: Shape, parts: list[Any], axis: int 
 @_rule("constant_pad_nd")
 def _pad(graph: GraphBuilder, shape: Shape, x: Value, margins: list[int], fill: float = 0) -> Value:
     """Torch lists the last axis first, and cuts where a margin is negative."""
+    if len(shape) > 5 > len(margins) // 2:  # OpenCV pads five axes at most
+        merged = graph.add("Reshape", x, [-1, *x.shape[-4:]])._replace(shape=(1, *x.shape[-4:]))
+        return _reshape(graph, shape, _pad(graph, shape[-5:], merged, margins, fill))
     pairs = np.array([*margins, *[0] * (2 * len(shape) - len(margins))]).reshape(-1, 2)[::-1]
     if cut := np.flatnonzero((pairs < 0).any(1)).tolist():
         starts, ends = (-pairs[cut, 0]).clip(0), (x.shape + pairs[:, 1].clip(max=0))[cut]
@@ -212,7 +215,10 @@ def _reduction(kind: str) -> Rule:
 
 
 RULES.update(
-    sum=_reduction("ReduceSum"), mean=_reduction("ReduceMean"), amax=_reduction("ReduceMax")
+    sum=_reduction("ReduceSum"),
+    mean=_reduction("ReduceMean"),
+    amax=_reduction("ReduceMax"),
+    max=_reduction("ReduceMax"),
 )
 
 

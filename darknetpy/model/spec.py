@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -27,20 +26,17 @@ class NetworkSpec:
     net_section: Section
     net: Net
     layers: tuple[Layer, ...]
+    # Not cached properties, whose lock torch.compile cannot trace.
+    heads: tuple[Head, ...] = field(init=False, repr=False)
+    objectives: tuple[Objective, ...] = field(init=False, repr=False)
+    outputs: tuple[int, ...] = field(init=False)  # layers: what each head reads, else the last
 
-    @cached_property
-    def heads(self) -> tuple[Head, ...]:
-        return tuple(layer for layer in self.layers if isinstance(layer, Head))
-
-    @cached_property
-    def objectives(self) -> tuple[Objective, ...]:
-        return tuple(layer for layer in self.layers if isinstance(layer, Objective))
-
-    @cached_property
-    def outputs(self) -> tuple[int, ...]:
-        """The layers whose outputs are the network's: what each head reads, else the last."""
+    def __post_init__(self) -> None:
+        heads = tuple(layer for layer in self.layers if isinstance(layer, Head))
+        objectives = tuple(layer for layer in self.layers if isinstance(layer, Objective))
         last = max((one.index for one in self.layers if not isinstance(one, Cost)), default=0)
-        return tuple(head.sources[0] for head in self.heads) or (last,)
+        outputs = tuple(head.sources[0] for head in heads) or (last,)
+        vars(self).update(heads=heads, objectives=objectives, outputs=outputs)
 
     @property
     def tree(self) -> Tree | None:

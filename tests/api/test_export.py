@@ -114,10 +114,10 @@ def test_the_command_writes_the_promised_interface(model, tmp_path):
 def test_nms_in_the_graph_finds_what_the_detector_finds(model, tmp_path):
     bgr = [cv2.resize(cv2.imread(f"images/train{i}.jpg"), (48, 32)) for i in (0, 3)]
     images = torch.from_numpy(cv2.dnn.blobFromImages(bgr, 1 / 255, swapRB=True))
-    written = export(tmp_path, "-nms", "-thresh", "0.4", "-nms_thresh", "0.3")
+    written = export(tmp_path, "-nms", "-thresh", "0.26", "-nms_thresh", "0.3")
     (rows,) = onnx_export.run_model(written, images).values()
     for image, found in enumerate(
-        darknetpy.Detector("net.cfg", "net.weights").detect(bgr, 0.4, 0.3)
+        darknetpy.Detector("net.cfg", "net.weights").detect(bgr, 0.26, 0.3)
     ):
         own = rows[rows[:, 0] == image]
         own = own[np.argsort(-own[:, 5])]
