@@ -101,7 +101,7 @@ def _other_format_is_whole(file: BinaryIO, head: bytes, size: int, path: StrPath
 
 def exif_orientation(content: bytes) -> int:
     """The tag that says how a picture is stored: 1 is upright, and so is having none."""
-    if not any(mark in content[:65536] for mark in (b"Exif\0\0", b"eXIf")):
+    if content.find(b"Exif\0\0" if content.startswith(JPEG_START) else b"eXIf", 0, 65536) < 0:
         return 1
     from PIL import Image
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +15,8 @@ from darknetpy.data.prefetch import prefetch
 from darknetpy.data.scan import Entry, Scan, scan_entries
 from darknetpy.errors import DarknetError
 
-_CHUNK = 64  # Images for a thread at a time, so that small ones are worth the hand-over.
+_TURN = 4096
+_CHUNK = 32  # Images for a thread at a time, so that small ones are worth the hand-over.
 
 
 class ImageFacts(NamedTuple):
@@ -43,22 +43,30 @@ class Surveyor:
         list_path: Path,
         entries: Sequence[Entry],
         classes: int | None,
-        on_image: Callable[[], object],
+        advance: Callable[[int], object],
     ) -> Survey:
         facts: list[ImageFacts | None] = []
-        chunks = (entries[start : start + _CHUNK] for start in range(0, len(entries), _CHUNK))
+        outcomes = self._outcomes(entries, advance)
+
+        def take_next(_: Path) -> None:
+            outcome = next(outcomes)
+            facts.append(outcome if isinstance(outcome, ImageFacts) else None)
+            if isinstance(outcome, DarknetError):
+                raise outcome
+
+        return Survey(scan_entries(list_path, entries, classes, take_next), facts)
+
+    def _outcomes(
+        self, entries: Sequence[Entry], advance: Callable[[int], object]
+    ) -> Iterator[ImageFacts | DarknetError]:
+        """Decoding and the caller's label reading take turns: at once, they fight for the GIL."""
         threads = min(os.cpu_count() or 1, 8)
-        with closing(prefetch(self._look_at_all, chunks, threads, 2 * threads)) as done:
-            outcomes: Iterator[ImageFacts | DarknetError] = (x for chunk in done for x in chunk)
-
-            def take_next(_: Path) -> None:
-                outcome = next(outcomes)
-                on_image()
-                facts.append(outcome if isinstance(outcome, ImageFacts) else None)
-                if isinstance(outcome, DarknetError):
-                    raise outcome
-
-            return Survey(scan_entries(list_path, entries, classes, take_next), facts)
+        for turn in _pieces(entries, _TURN):
+            outcomes = []
+            for chunk in prefetch(self._look_at_all, _pieces(turn, _CHUNK), threads, 2 * threads):
+                outcomes += chunk
+                advance(len(chunk))
+            yield from outcomes
 
     def _look_at_all(self, entries: Sequence[Entry]) -> list[ImageFacts | DarknetError]:
         return [self._look_at(image) for _, image in entries]
@@ -74,3 +82,7 @@ class Surveyor:
         except DarknetError as fault:
             return DarknetError(fault.message, image)
         return self._known[digest]
+
+
+def _pieces(entries: Sequence[Entry], size: int) -> Iterator[Sequence[Entry]]:
+    return (entries[start : start + size] for start in range(0, len(entries), size))

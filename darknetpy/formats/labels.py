@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from darknetpy.formats.printable import excerpt
 from darknetpy.formats.text import read_lines, unquoted
 
 _NUMBER = re.compile(NUMBER)
-_USUAL_ROW = re.compile(rf"[0-9]{{1,9}}(?: {NUMBER}){{4}}")
+_USUAL_ROW = re.compile(r"[0-9. ]{0,200}")
 _HEADER = re.compile(
     r"(object.?)?(class|label|id|cls)(.?id)?\W+(c|center.?)?x(c|.?cent(er|re))?\W+"
     r"(c|center.?)?y(c|.?cent(er|re))?\W+w(idth)?\W+h(eight)?",
@@ -106,7 +107,7 @@ def _check_count(boxes: int, path: StrPath) -> None:
 def _fields(line: str) -> list[str]:
     """Split a row by whichever separator gives it one meaning."""
     line = normal_form(line).partition("#")[0].partition("//")[0].strip()
-    if line.startswith(";") or _HEADER.fullmatch(line.strip("\"'<>")):
+    if line.startswith(";") or _HEADER.fullmatch(line.strip("\"'<>,;")):
         return []
     # A spreadsheet quotes a whole row, or each cell that has a decimal comma.
     line = _QUOTED_DECIMAL.sub(r"\1.\2", line).replace('"', "").replace("|", " ").strip("[](),; ")
@@ -133,12 +134,12 @@ def _regrouped(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]
 def _box(fields: list[str], line: int, classes: int | None) -> Box:
     if len(fields) != 5:
         raise ValueError(_wrong_count(len(fields)))
-    if not _NUMBER.fullmatch(fields[0]):
-        raise ValueError(f"the class is '{excerpt(fields[0])}'. Write its number, counted from 0.")
-    for word in fields[1:]:
-        if not _NUMBER.fullmatch(word):
-            raise ValueError(f"the coordinate '{excerpt(word)}' is not a finite number.")
-    class_id, x, y, w, h = map(float, fields)
+    try:
+        class_id, x, y, w, h = map(float, fields)
+    except ValueError:
+        raise ValueError(_not_numbers(fields)) from None
+    if not math.isfinite(x + y + w + h) or "_" in fields[0]:  # Python reads 1_0 as 10.
+        raise ValueError(_not_numbers(fields))
     if not class_id.is_integer():
         raise ValueError(f"the class {excerpt(fields[0])} is not a whole number. It comes first.")
     if not 0 <= class_id < (classes or MAX_CHANNELS):
@@ -155,6 +156,13 @@ def _box(fields: list[str], line: int, classes: int | None) -> Box:
     if x + w / 2 < 0 or y + h / 2 < 0 or x - w / 2 > 1 or y - h / 2 > 1:
         raise ValueError("the box lies outside the image: coordinates range from 0 to 1.")
     return Box(x, y, w, h, int(class_id), line)
+
+
+def _not_numbers(fields: list[str]) -> str:
+    if not _NUMBER.fullmatch(fields[0]):
+        return f"the class is '{excerpt(fields[0])}'. Write its number, counted from 0."
+    word = next((x for x in fields[1:] if not _NUMBER.fullmatch(x)), " ".join(fields[1:]))
+    return f"the coordinate '{excerpt(word)}' is not a finite number."
 
 
 def _wrong_count(count: int) -> str:

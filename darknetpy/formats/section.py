@@ -107,7 +107,7 @@ class Section:
         text = self.text(key)
         if text is None:
             return default
-        word = "".join(text.split())
+        word = "".join(numerals.normal_form(text).split())
         if word in choices:
             return word
         for choice in choices:
