@@ -19,7 +19,7 @@ class Command:
         return [slot.strip("[].") for slot in self.positionals.split()]
 
 
-COMMON_FLAGS = "i nogpu gpus set dont_show verbose"
+COMMON_FLAGS = "i nogpu gpus precision set dont_show verbose"
 
 TRAINING_FLAGS = (
     "clear seed show_imgs save_weights sync sync_every lr_scale stall_timeout memory_budget "

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from darknetpy.formats.limits import MAX_SIDE
+from darknetpy.ops.precision import PRECISIONS
 from darknetpy.train.options import SYNC_MODES
 
 
@@ -98,6 +99,12 @@ FLAGS = (
     Flag("gpus", "devices, one replica on each, such as 0,1 or cpu,cpu", "LIST", devices),
     Flag("i", "the device: a GPU's number, or cpu (default: GPU 0, else the CPU)", "N", device),
     Flag("nogpu", "use the CPU"),
+    Flag(
+        "precision",
+        "on a GPU: fp32, tf32, bf16 or fp16 (default: tf32 in training, else fp32)",
+        "TYPE",
+        choice(*PRECISIONS),
+    ),
     Flag(
         "set", "override a key of the cfg's [net]; may be repeated", "KEY=VALUE", assignment, True
     ),

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from darknetpy.layers.context import Context
 from darknetpy.model.network import Network
+from darknetpy.ops import native
+from darknetpy.ops.cuda_graph import Replayer
 from darknetpy.ops.resize import resize_image
 from darknetpy.ops.suppress import suppress
 
@@ -47,13 +49,22 @@ class Predictor:
             input_size=(self.width, self.height), seen=network.seen, hier_thresh=hier_thresh
         )
         self.plan = network.for_inference()
+        self.replayer = Replayer("Detection", network.device)
 
     def __call__(
         self, images: Sequence[NDArray[np.uint8]], threshold: float, nms: float = NMS_LIMIT
     ) -> list[Found]:
         """Images are (height, width, channels), RGB or grey, of any sizes."""
         fitted = [self.fit(image) for image in images]
-        return self.select(self.decode(self.forward(fitted), fitted, threshold), nms)
+
+        def search(batch: Tensor, frames: Tensor) -> list[Tensor]:
+            rows = self._rows(self.plan(batch), frames, threshold)
+            return [rows, self._kept(rows, nms)]
+
+        inputs = _batch_of(fitted), self._frames_of(fitted)
+        if not native.runs(suppress.name, self.network.device):  # its twin cannot be replayed
+            return _on_host(*search(*inputs))
+        return _on_host(*self.replayer((threshold, nms, self.context), search, *inputs))
 
     def fit(self, image: NDArray[np.uint8]) -> Fitted:
         height, width = self.height, self.width
@@ -68,34 +79,48 @@ class Predictor:
         return Fitted(pixels, frame_of(width, height, self.width, self.height))
 
     def forward(self, fitted: Sequence[Fitted]) -> list[Tensor]:
-        pixels = [one.pixels for one in fitted]
-        batch = pixels[0][None] if len(pixels) == 1 else torch.stack(pixels)
-        return self.plan(batch.permute(0, 3, 1, 2))
+        return self.plan(_batch_of(fitted))
 
     def decode(self, outputs: list[Tensor], fitted: Sequence[Fitted], threshold: float) -> Tensor:
         """The rows of `ops.heads.head_decode`, head after head."""
+        return self._rows(outputs, self._frames_of(fitted), threshold)
+
+    def select(self, rows: Tensor, nms: float = NMS_LIMIT) -> list[Found]:
+        """Suppress overlapping boxes, unless `nms` is 0, and bring the rest to the host."""
+        return _on_host(rows, self._kept(rows, nms))
+
+    def _frames_of(self, fitted: Sequence[Fitted]) -> Tensor:
         frames = torch.tensor([one.frame for one in fitted], dtype=torch.float32)
-        frames = frames.to(self.network.device)
+        return frames.to(self.network.device)
+
+    def _rows(self, outputs: list[Tensor], frames: Tensor, threshold: float) -> Tensor:
         rows = [
             head.decode(self.network.layers[head.index], self.context, x, frames, threshold)
             for head, x in zip(self.network.spec.heads, outputs, strict=True)
         ]
         return rows[0] if len(rows) == 1 else torch.cat(rows, 1)
 
-    def select(self, rows: Tensor, nms: float = NMS_LIMIT) -> list[Found]:
-        """Suppress overlapping boxes, unless `nms` is 0, and bring the rest to the host."""
-        kept = suppress(rows, nms, self.head.nms_exponent) if nms else rows[..., 5:]
-        images, survivors = (kept.amax(-1) > 0).nonzero(as_tuple=True)
-        before = rows[images, survivors].cpu().numpy()
-        after = kept[images, survivors].cpu().numpy()
-        sound = np.isfinite(before).all(1)  # untrained weights overflow, which is no box
-        owners = images.cpu().numpy()
-        found = []
-        for image in range(len(rows)):
-            own = np.flatnonzero((owners == image) & sound)
-            order = own[_darknet_order(before[own, 5:])]
-            found.append(Found(before[order, :4], before[order, 4], after[order]))
-        return found
+    def _kept(self, rows: Tensor, nms: float) -> Tensor:
+        return suppress(rows, nms, self.head.nms_exponent) if nms else rows[..., 5:]
+
+
+def _batch_of(fitted: Sequence[Fitted]) -> Tensor:
+    pixels = [one.pixels for one in fitted]
+    return (pixels[0][None] if len(pixels) == 1 else torch.stack(pixels)).permute(0, 3, 1, 2)
+
+
+def _on_host(rows: Tensor, kept: Tensor) -> list[Found]:
+    images, survivors = (kept.amax(-1) > 0).nonzero(as_tuple=True)
+    before = rows[images, survivors].cpu().numpy()
+    after = kept[images, survivors].cpu().numpy()
+    sound = np.isfinite(before).all(1)  # untrained weights overflow, which is no box
+    owners = images.cpu().numpy()
+    found = []
+    for image in range(len(rows)):
+        own = np.flatnonzero((owners == image) & sound)
+        order = own[_darknet_order(before[own, 5:])]
+        found.append(Found(before[order, :4], before[order, 4], after[order]))
+    return found
 
 
 def letter_box_size(across: int, down: int, width: int, height: int) -> tuple[int, int]:

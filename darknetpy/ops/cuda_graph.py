@@ -55,7 +55,7 @@ class Replayer:
 
     def __call__(self, key: Hashable, work: Work, *inputs: Tensor) -> list[Tensor]:
         """`key` must hold all that steers the work on the host, besides the inputs' shapes."""
-        if self._stream is None:
+        if not self.enabled:
             return work(*inputs)
         with GPU_LOCK, torch.cuda.device(self.device):
             if Replayer._running or torch.cuda.is_current_stream_capturing():
@@ -80,7 +80,7 @@ class Replayer:
             self.release()
             self._key = key
         self._repeats += 1
-        due = self.enabled and self._repeats > PLAIN_RUNS and key not in self._too_large
+        due = self._repeats > PLAIN_RUNS and key not in self._too_large
         if due and not self._recording:
             if key not in self._proven:
                 return self._prove(work, inputs)

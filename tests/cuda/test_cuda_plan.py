@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -9,6 +10,7 @@ from darknetpy.infer import cuda_choice
 from darknetpy.infer.cuda_plan import CudaPlan
 from darknetpy.infer.ir import lower
 from darknetpy.infer.passes import optimise
+from darknetpy.infer.predict import Predictor
 from darknetpy.ops import native
 from darknetpy.ops.cuda_conv import has_tensor_cores, tensor_core_convolution
 from darknetpy.ops.precision import activation_type
@@ -98,3 +100,20 @@ def test_threads_and_inference_mode_share_a_graph(make_plan, expect):
         outputs = list(pool.map(plan, batches))
     assert plan.replayer.replays == 4
     assert all(gap(y[0], expect(x)) < 1e-5 for x, y in zip(batches, outputs, strict=True))
+
+
+def test_a_whole_detection_is_one_graph_that_follows_its_arguments(make_plan, tmp_path, caplog):
+    plan = make_plan("fp32")
+    ours = Predictor(make_network(tmp_path, VARIED, plan.device).eval(), letter_box=True)
+    ours.plan = plan
+    with native.twins_only():
+        twin = Predictor(make_network(tmp_path, VARIED, "cpu").eval(), letter_box=True)
+    random = np.random.default_rng(0)
+    for call, threshold in enumerate([0.3] * 5 + [0.35]):
+        image = random.integers(256, size=(20, 10 + 5 * call, 3), dtype=np.uint8)
+        (found,) = ours([image], threshold)
+        with native.twins_only():
+            (expected,) = twin([image], threshold)
+        assert 0 < len(found.boxes) == len(expected.boxes)
+        np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), 1e-4, 1e-4)
+    assert (ours.replayer.replays, plan.replayer.replays) == (2, 0) and not caplog.messages

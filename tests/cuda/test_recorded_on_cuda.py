@@ -12,7 +12,7 @@ from support import SHARED, needs_shared
 
 @needs_shared
 def test_every_recorded_loss(gpu_with_kernels):
-    cases = sorted((SHARED / "reference/loss").glob("[yr]*"))
+    cases = sorted((SHARED / "reference/loss").iterdir())
     assert cases
     for case in cases:
         with np.load(case / "io.npz") as file:
