@@ -109,7 +109,7 @@ def test_a_whole_detection_is_one_graph_that_follows_its_arguments(make_plan, tm
     with native.twins_only():
         twin = Predictor(make_network(tmp_path, VARIED, "cpu").eval(), letter_box=True)
     random = np.random.default_rng(0)
-    for call, threshold in enumerate([0.3] * 5 + [0.35]):
+    for call, threshold in enumerate([0.2] * 5 + [0.25]):
         image = random.integers(256, size=(20, 10 + 5 * call, 3), dtype=np.uint8)
         (found,) = ours([image], threshold)
         with native.twins_only():
