@@ -14,6 +14,7 @@ import numpy as np
 from darknetpy.model.spec import NetworkSpec
 
 _CLASSIFICATION, _DETECTION = 0, 1
+_TRUTH_SIZE = 6  # a box, its class and a track's number
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
@@ -56,10 +57,10 @@ def _strings(texts: Sequence[Any]) -> Any:
     return (c_char_p * len(texts))(*map(os.fsencode, texts))
 
 
-def darknet_samples(
+def darknet_loads(
     library: Path, spec: NetworkSpec, images: Sequence[Path], labels: Sequence[str], seed: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Endless pixels, from 0 to 255, and truths, shaped like ours. `labels` is for classifiers."""
+) -> Iterator[_Data]:
+    """Endless samples, each valid until the next is asked for. `labels` is for classifiers."""
     darknet, libc = ctypes.CDLL(os.fspath(library)), ctypes.CDLL(None)
     darknet.load_data_in_thread.restype = c_void_p
     options, (channels, height, width) = spec.net.augmentation, spec.net.shape
@@ -74,7 +75,7 @@ def darknet_samples(
         setattr(request, name, getattr(options, name))
     if spec.heads:
         head = spec.last_head
-        request.type, request.classes, request.truth_size = _DETECTION, head.classes, 6
+        request.type, request.classes, request.truth_size = _DETECTION, head.classes, _TRUTH_SIZE
         request.jitter, request.resize, request.num_boxes = head.jitter, head.resize, head.max_boxes
     else:
         request.type, request.classes = _CLASSIFICATION, len(labels)
@@ -83,9 +84,18 @@ def darknet_samples(
     libc.srand(seed + 1)
     while True:
         libc.pthread_join(c_void_p(darknet.load_data_in_thread(request)), None)
-        pixels, truths = data.X.first_row(), data.y.first_row()
+        yield data
         darknet.free_data(data)
+
+
+def darknet_samples(
+    library: Path, spec: NetworkSpec, images: Sequence[Path], labels: Sequence[str], seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The same as pixels, from 0 to 255, and truths, shaped like ours."""
+    channels, height, width = spec.net.shape
+    for data in darknet_loads(library, spec, images, labels, seed):
+        pixels, truths = data.X.first_row(), data.y.first_row()
         if spec.heads:
-            rows = truths.reshape(-1, request.truth_size)[:, :5]
+            rows = truths.reshape(-1, _TRUTH_SIZE)[:, :5]
             truths = rows[np.cumprod(rows[:, 0] != 0, dtype=bool)]  # the heads stop at x = 0
         yield 255 * pixels.reshape(channels, height, width).transpose(1, 2, 0), truths

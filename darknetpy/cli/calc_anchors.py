@@ -30,7 +30,8 @@ def calc_anchors(arguments: Arguments) -> None:
     )
     print(f" read labels from {len(dataset)} images ")
     print(f"\n calculating k-means with -seed {seed} ...")
-    sizes = dataset.boxes[:, 2:4] * np.array([width, height], np.float32)
+    pixels = np.array([width, height], np.float32)
+    sizes = dataset.boxes[:, 2:4] * pixels
     anchors = find_anchors(sizes, count, seed)
 
     classes = min(data.integer("classes", 1, low=1), MAX_CHANNELS)
@@ -44,5 +45,5 @@ def calc_anchors(arguments: Arguments) -> None:
         with atomic_write(name) as file:
             file.write(content.encode())
     if arguments.get("show"):
-        picture = draw_anchors(dataset.boxes[:, 2:4], anchors / np.float32([width, height]))
+        picture = draw_anchors(dataset.boxes[:, 2:4], anchors / pixels)
         Window("clusters", not arguments.get("dont_show")).show(picture)

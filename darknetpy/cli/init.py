@@ -15,7 +15,9 @@ from darknetpy.formats.printable import counted, excerpt, printable
 
 def init(arguments: Arguments) -> None:
     given = arguments.values
-    sides = {side: str(given[side]) for side in ("width", "height") if side in given}
+    sides: dict[str, str] = {
+        side: str(given[side]) for side in ("width", "height") if side in given
+    }
     wishes = Wishes(
         **{key: given[key] for key in ("model", "names", "valid_share", "seed") if key in given},
         net={**sides, **arguments.overrides},

@@ -41,8 +41,9 @@ class VideoSource:
         )
         if not (self.live or "%" in text or os.path.exists(text)):
             raise DarknetError("the video does not exist. Check the path.", self.name)
-        # FFmpeg would take what comes before a colon in a relative name for a protocol.
-        self._capture = cv2.VideoCapture(os.path.abspath(source) if is_file else source)  # type: ignore[arg-type]
+        if is_file:  # FFmpeg would take what comes before a colon in its name for a protocol
+            source = os.path.abspath(text)
+        self._capture = cv2.VideoCapture(source)
         first = self._read() if self._capture.isOpened() else None
         if first is None:
             self._capture.release()

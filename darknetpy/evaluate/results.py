@@ -41,8 +41,8 @@ class Detections(NamedTuple):
         return np.hstack([low.clip(origin), np.minimum(high, np.array(self.size, np.float32))])
 
     def rows(self) -> Iterator[tuple[int, float, list[float]]]:
-        columns = self.class_ids, self.scores, self.clipped()
-        return zip(*(column.tolist() for column in columns), strict=True)  # type: ignore[return-value]
+        corners = self.clipped().tolist()
+        return zip(self.class_ids.tolist(), self.scores.tolist(), corners, strict=True)
 
 
 def detect_all(
@@ -63,7 +63,7 @@ def detect_all(
         ):
             boxes, class_ids = found.scores.nonzero()
             centres, sides = np.hsplit(found.boxes[boxes], 2)
-            corners = np.hstack([centres - sides / 2, centres + sides / 2])
+            corners = np.hstack([centres - sides / 2, centres + sides / 2]).astype(np.float32)
             scores = found.scores[boxes, class_ids]
             results.append(Detections(position, size, corners, class_ids.astype(np.int32), scores))
         return results
