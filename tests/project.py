@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+import darknetpy
 from benchmarks import shapes
 from support import ROOT
 
@@ -34,6 +35,25 @@ def tiny_project(folder, layers=TINY_LAYERS, data="", train=10, valid=7, **net):
     with (folder / "obj.data").open("a") as file:
         file.write(data)
     return folder
+
+
+def save_lively_weights(cfg, path):
+    """Random weights that keep activations near 1, so that a network finds something."""
+    import torch
+
+    torch.manual_seed(0)
+    network = darknetpy.load(cfg, device="cpu").train()
+    images = torch.rand(4, *network.spec.net.shape)
+    with torch.no_grad():
+        for name, values in network.named_parameters():
+            if not name.endswith(".weight"):
+                values += 0.2 * torch.randn_like(values)
+        for name, values in network.named_buffers():
+            if name.endswith("variance"):
+                values.fill_(0.3)
+        network(images)
+    network.save_weights(path)
+    return path
 
 
 def run(folder, *words, status=0, timeout=600, **options):

@@ -53,7 +53,9 @@ class Net:
             output = head(output, context=self.predictor.context)
         return c_types.c_floats(output.float().cpu().numpy())
 
-    def detections(self, w: int, h: int, thresh: float, relative: int, letter: int) -> list[Any]:
+    def detections(
+        self, w: int, h: int, thresh: float, hier: float, relative: int, letter: int
+    ) -> list[Any]:
         """For each image of the last prediction."""
         classes = self.network.spec.last_head.classes
         if not self.predictor or not self._outputs:
@@ -61,6 +63,7 @@ class Net:
         size = self.width, self.height
         frame = frame_of(*(letter_box_size(w, h, *size) if letter else size), *size)
         fitted = [Fitted(torch.empty(0), frame)] * len(self._outputs[0])
+        self.predictor.context = self.predictor.context._replace(hier_thresh=hier)
         rows = self.predictor.decode(self._outputs, fitted, thresh).cpu().numpy()
         found = [own[own[:, 4] > 0] for own in rows]
         for own in found:
@@ -127,7 +130,7 @@ def get_network_boxes(
     letter: int = 0,
 ) -> Any:  # fmt: skip
     """An array of DETECTION for the last prediction. Its length goes to the pointer `num`."""
-    detections = net.detections(w, h, thresh, relative, letter)[0]
+    detections = net.detections(w, h, thresh, hier, relative, letter)[0]
     if num is not None:
         ctypes.cast(num, c_types.IntPtr)[0] = len(detections)
     return detections
@@ -143,7 +146,7 @@ def network_predict_batch(
 ) -> Any:  # fmt: skip
     """An array of DETNUMPAIR. `image.data` holds `batch_size` images of the network's size."""
     net.run(c_types.floats_at(image.data, (batch_size, net.channels, net.height, net.width)))
-    found = net.detections(w, h, thresh, relative, letter)
+    found = net.detections(w, h, thresh, hier, relative, letter)
     return (DETNUMPAIR * batch_size)(*(DETNUMPAIR(len(own), own) for own in found))
 
 

@@ -35,8 +35,10 @@ class Classifier:
         weights: StrPath,
         names: StrPath | Sequence[str] | None = None,
         device: DeviceName | None = None,
+        *,
+        precision: str = "fp32",
     ) -> None:
-        self._predictor = ClassPredictor(load_trained(cfg, weights, device))
+        self._predictor = ClassPredictor(load_trained(cfg, weights, device, precision))
         self.names = class_names(names, self._predictor.classes)
 
     @overload

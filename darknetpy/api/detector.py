@@ -69,12 +69,14 @@ class Detector:
         device: DeviceName | None = None,
         *,
         letter_box: bool = False,
+        precision: str = "fp32",
     ) -> None:
         """`names` is a file or a list; without it, classes are named by their numbers.
 
         `device` is a GPU's number, "cpu" or a torch device; by default GPU 0, else the CPU.
+        On a GPU, `precision` may also be "tf32", "bf16" or "fp16".
         """
-        self._predictor = Predictor(load_trained(cfg, weights, device), letter_box)
+        self._predictor = Predictor(load_trained(cfg, weights, device, precision), letter_box)
         self.names = class_names(names, self._predictor.head.classes)
 
     @overload

@@ -24,12 +24,13 @@ def evaluate(
     coco: bool = False,
     plots: StrPath | None = None,
     device: DeviceName | None = None,
+    precision: str = "fp32",
 ) -> Evaluation:
     """Score a detector on the .data file's `valid` list, like `detector map` with these flags."""
     check_fractions(iou_thresh=iou_thresh, thresh=thresh)
     if points < 0 or points == 1:
         raise DarknetError("points needs two recall levels at least, or 0 for the area")
-    lists, network = read_data(data), load_trained(cfg, weights, device)
+    lists, network = read_data(data), load_trained(cfg, weights, device, precision)
     assessment = Assessment(lists, network.spec)
     predictor = Predictor(network, letter_box)
     return assessment.run(predictor, iou_thresh, thresh, points, coco, plots)[1]

@@ -13,8 +13,11 @@ from darknetpy.model.loading import load
 from darknetpy.model.network import Network
 
 
-def load_trained(cfg: StrPath, weights: StrPath, device: DeviceName | None) -> Network:
+def load_trained(
+    cfg: StrPath, weights: StrPath, device: DeviceName | None, precision: str = "fp32"
+) -> Network:
     network = load(cfg, weights, device)
+    network.inference_precision = precision
     if any(network.spec.stored_values()[network.loaded_layers :]):
         raise DarknetError(
             f"only the first {network.loaded_layers} layers have weights, which can start "

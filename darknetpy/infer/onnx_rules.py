@@ -148,6 +148,16 @@ def _slice(
     return graph.add("Slice", x, [start], [end], [axis], [step])
 
 
+@_rule("split split_with_sizes")
+def _split(graph: GraphBuilder, _: Shape, x: Value, sizes: Any, axis: int = 0) -> list[Value]:
+    pieces = torch.empty(x.shape, device="meta").split(sizes, axis)
+    ends = itertools.accumulate(piece.shape[axis] for piece in pieces)
+    return [
+        _slice(graph, piece.shape, x, axis, end - piece.shape[axis], end)
+        for piece, end in zip(pieces, ends, strict=True)
+    ]
+
+
 @_rule("select")
 def _select(graph: GraphBuilder, shape: Shape, x: Value, axis: int, index: int) -> Value:
     kept = list(x.shape)

@@ -10,7 +10,7 @@ import torch
 
 import darknetpy
 from darknetpy import darknet
-from project import tiny_cfg
+from project import save_lively_weights, tiny_cfg
 from support import SHARED, needs_shared
 
 PICTURE = "images/train0.jpg"
@@ -96,9 +96,9 @@ def test_a_batch_equals_its_images(loaded):
     darknet.free_batch_detections(pairs, 2)
 
 
-def test_predict_image_points_at_a_classifiers_scores(model, tmp_path, lively_weights):
+def test_predict_image_points_at_a_classifiers_scores(model, tmp_path):
     (cfg := tmp_path / "c.cfg").write_text(tiny_cfg("[connected]\noutput=3\n[softmax]\n"))
-    weights = lively_weights(cfg, tmp_path / "c.weights")
+    weights = save_lively_weights(cfg, tmp_path / "c.weights")
     net = darknet.load_net(bytes(cfg), bytes(weights), 0)
     image = darknet.load_image(PICTURE, 32, 32)
     darknet.rgbgr_image(image)

@@ -8,11 +8,12 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
+import torch
 
 import darknetpy
 from darknetpy import DarknetError
 from darknetpy.cli.main import main
-from project import ENVIRONMENT, tiny_cfg
+from project import ENVIRONMENT, save_lively_weights, tiny_cfg
 from support import SHARED, needs_shared
 
 CLASSIFIER = "[convolutional]\nfilters=5\nsize=3\nactivation=linear\n[avgpool]\n[softmax]\n"
@@ -126,7 +127,9 @@ def test_what_is_no_image_is_refused(detector, image, message):
         detector.detect(image)
 
 
-def test_a_percentage_and_a_backbone_are_refused(detector, tmp_path):
+def test_wrong_options_and_a_backbone_are_refused(detector, tmp_path):
+    with pytest.raises(DarknetError, match="`int8` is no precision"):
+        darknetpy.Detector("net.cfg", "net.weights", precision="int8")
     with pytest.raises(DarknetError, match="thresh takes a number from 0 to 1"):
         detector.detect("images/train0.jpg", thresh=25)
     first_layer = darknetpy.load("net.cfg").spec.stored_values()[0]
@@ -135,11 +138,9 @@ def test_a_percentage_and_a_backbone_are_refused(detector, tmp_path):
         darknetpy.Detector("net.cfg", tmp_path / "net.conv.1")
 
 
-def test_classifier(model, tmp_path, lively_weights):
-    import torch
-
+def test_classifier(model, tmp_path):
     (cfg := tmp_path / "class.cfg").write_text(tiny_cfg(CLASSIFIER))
-    weights = lively_weights(cfg, tmp_path / "class.weights")
+    weights = save_lively_weights(cfg, tmp_path / "class.weights")
     classifier = darknetpy.Classifier(cfg, weights, list("abcde"))
     bgr = cv2.resize(cv2.imread("images/train0.jpg"), (32, 32))
     images = torch.from_numpy(bgr[..., ::-1] / np.float32(255)).permute(2, 0, 1)[None]

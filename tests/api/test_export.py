@@ -12,7 +12,7 @@ from benchmarks import shapes
 from darknetpy.cli.main import main
 from darknetpy.infer import onnx_export, onnx_rules
 from darknetpy.ops.activations import ACTIVATIONS
-from project import tiny_cfg
+from project import save_lively_weights, tiny_cfg
 from support import ROOT, SHARED, needs_shared, reference_cases
 
 STEM = shapes.convolution(8, stride=2)
@@ -34,6 +34,11 @@ LAYERS = {
     "classifier": "[crop]\ncrop_width=5\ncrop_height=4\n[connected]\noutput=6\nbatch_normalize=1\n"
     "[dropout]\n[connected]\noutput=4\n[softmax]\n[cost]\n",
     "new_coords": shapes.HEAD.replace("linear", "logistic") + "new_coords=1\n",
+    "gaussian": "[convolutional]\nfilters=11\nactivation=linear\n[Gaussian_yolo]\nclasses=2\n",
+    "yolov1": "[connected]\noutput=52\nactivation=linear\n"
+    "[detection]\nside=2\nnum=2\nclasses=3\ncoords=4\nsqrt=1\nsoftmax=1\n",
+    "coordconv": "[convolutional]\nfilters=5\ncoordconv=1\n",
+    "xnor": "[convolutional]\nfilters=4\nxnor=1\n",
     "region": "[convolutional]\nfilters=14\nactivation=linear\n"
     "[region]\nnum=2\nanchors=1,2,3,2\nclasses=2\nsoftmax=1\n",
 }
@@ -63,9 +68,9 @@ def assert_runs_everywhere(cfg, weights, folder, batch=3):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_layers(name, tmp_path, lively_weights):
+def test_layers(name, tmp_path):
     (cfg := tmp_path / "net.cfg").write_text(tiny_cfg(STEM + LAYERS[name], width=24, height=16))
-    assert_runs_everywhere(cfg, lively_weights(cfg, tmp_path / "net.weights"), tmp_path)
+    assert_runs_everywhere(cfg, save_lively_weights(cfg, tmp_path / "net.weights"), tmp_path)
 
 
 @pytest.mark.parametrize("case", reference_cases("layers"))
@@ -80,10 +85,10 @@ def test_recorded_layers(case, tmp_path):
         for path in sorted((ROOT / "cfg").glob("*.cfg"))
     ],
 )
-def test_shipped_cfgs(name, tmp_path, lively_weights):
+def test_shipped_cfgs(name, tmp_path):
     text = (ROOT / "cfg" / f"{name}.cfg").read_text()
     (cfg := tmp_path / "net.cfg").write_text(text.replace("[net]", "[net]\nwidth=96\nheight=64"))
-    assert_runs_everywhere(cfg, lively_weights(cfg, tmp_path / "net.weights"), tmp_path, 1)
+    assert_runs_everywhere(cfg, save_lively_weights(cfg, tmp_path / "net.weights"), tmp_path, 1)
 
 
 @needs_shared
@@ -149,6 +154,18 @@ def test_a_wrong_model_is_not_written(model, tmp_path, monkeypatch, capsys, rule
     assert main(["export", "net.cfg", "net.weights", str(target)]) == 1
     assert message in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize("layer", ["[local]\nsize=3\npad=1\n", "[softmax]\ntree=net.tree\n"])
+def test_other_layers_are_refused_by_name_and_line(layer, tmp_path):
+    (tmp_path / "net.tree").write_text("a -1\nb -1\nc 0\nd 0\ne 0\nf 1\ng 1\nh 1\n")
+    before = tiny_cfg(f"{STEM}[avgpool]\n")
+    (cfg := tmp_path / "net.cfg").write_text(before + layer)
+    network = darknetpy.load(cfg, save_lively_weights(cfg, tmp_path / "net.weights"), "cpu")
+    with pytest.raises(darknetpy.DarknetError, match="cannot be exported") as refusal:
+        onnx_export.export(network, tmp_path / "net.onnx")
+    assert refusal.value.line == before.count("\n") + 1
+    assert layer.split()[0] in str(refusal.value)
 
 
 def test_what_float16_cannot_hold_is_refused(model, tmp_path, capsys):
