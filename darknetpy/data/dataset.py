@@ -88,8 +88,6 @@ def training_set(scan: Scan, max_boxes: int, report: bool) -> DetectionSet:
     if len(bad_rows) > MAX_BAD_SHARE * rows:
         summary = f"{len(bad_rows):,} of {rows:,} label rows are bad, over {MAX_BAD_SHARE:.0%}."
         raise _refusal(scan, summary, bad_rows)
-    if rows == 0:
-        raise DarknetError("every label file is empty: there is nothing to learn.", scan.list_path)
     dataset = _usable_part(as_set(scan))
     if report:
         _warn_of(scan, unusable, "image", "skipped and listed in bad.list")
@@ -97,6 +95,9 @@ def training_set(scan: Scan, max_boxes: int, report: bool) -> DetectionSet:
         _warn_of(scan, scan.overhanging, "box", "cut at the image's edge")
         _report_labels(scan)
         _warn_of_crowds(dataset, max_boxes)
+        if not rows:
+            message = "every label file is empty, so the network can learn only the background."
+            log.warning("%s", located(message, scan.list_path))
     return dataset
 
 

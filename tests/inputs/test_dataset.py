@@ -61,8 +61,8 @@ def test_missing_labels_are_backgrounds_unless_all_are(project, caplog):
     assert len(load_training_set("train.txt", 3, 200)) == 40
     assert "39 images without a label file" in caplog.text
     labels[0].write_text("")
-    with pytest.raises(DarknetError, match="nothing to learn"):
-        load_training_set("train.txt", 3, 200)
+    assert load_training_set("train.txt", 3, 200).truths(0).shape == (0, 5)
+    assert "every label file is empty" in caplog.text
     labels[0].unlink()
     with pytest.raises(DarknetError, match="no image has a label file"):
         load_training_set("train.txt", 3, 200)
