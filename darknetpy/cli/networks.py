@@ -55,6 +55,7 @@ def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
     print(f"Running on {why}.", flush=True)
     print(*spec.table(), sep="\n", file=sys.stderr)
     network = Network(spec, weights).to(device).eval()
+    network.inference_precision = arguments.get("precision", "fp32")
     if weights:
         print(f"Loading weights from {printable(str(path))}...", file=sys.stderr)
         print(f"Done! Loaded {len(spec.layers)} layers from weights-file ", file=sys.stderr)
