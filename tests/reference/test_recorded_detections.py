@@ -29,7 +29,9 @@ def test_detector_test(result, kernels, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "images").symlink_to(DATA / "images")
     (tmp_path / "obj.data").write_text(f"names = {DATA / case['names']}\n")
-    monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(case["ext_output"])))
+    monkeypatch.setattr(
+        "sys.stdin", io.TextIOWrapper(io.BytesIO("\n".join(case["ext_output"]).encode()))
+    )
     files = ["obj.data", str(DATA / case["cfg"]), str(DATA / case["weights"])]
     flags = [
         "-thresh",
