@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write, remove_leftovers
-from darknetpy.formats.training_state import Record, read_state, write_checkpoint
+from darknetpy.formats.training_state import Buffers, Record, read_state, write_checkpoint
 from darknetpy.formats.weights import weights_chunks, write_weights
 from darknetpy.model.network import Network
 from darknetpy.train.clock import Clock, Milestones
@@ -84,7 +84,7 @@ class Checkpoints:
         self._unrated_best = self.record.best_score is None
 
     def save_due(self, before: Clock, after: Clock, also_last: bool) -> None:
-        """Every replica must call this and `save_final`."""
+        """Every replica must call this, `save_final` and `add_last_score`."""
         for milestone in self.numbered.crossed(before.iteration, after.iteration):
             if self.replicas.leads:
                 with self._saving(str(milestone), self.network) as path:
@@ -103,11 +103,19 @@ class Checkpoints:
         with self._saving("best", network) as path:
             write_checkpoint(path, _chunks(network), self.record, [])
 
-    def _save_resumable(self, kind: str) -> None:
+    def add_last_score(self) -> None:
+        """`_final` is saved before it is scored. A run that goes on from it needs the score."""
+        buffers = self._gather_buffers()
+        if self.replicas.leads:
+            write_checkpoint(self.backup.path("final"), _chunks(self.network), self.record, buffers)
+
+    def _gather_buffers(self) -> Sequence[Buffers]:
         if self._own_momentum:
-            buffers = self.replicas.gather(self.optimiser.state())
-        else:
-            buffers = [self.optimiser.state()] if self.replicas.leads else []
+            return self.replicas.gather(self.optimiser.state())
+        return [self.optimiser.state()] if self.replicas.leads else []
+
+    def _save_resumable(self, kind: str) -> None:
+        buffers = self._gather_buffers()
         if self.replicas.leads:
             with self._saving(kind, self.network) as path:
                 write_checkpoint(path, _chunks(self.network), self.record, buffers)

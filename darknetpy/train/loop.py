@@ -44,6 +44,8 @@ class Loop:
             if scoring and not stop:
                 stop = score_due and scoring.score(clock)
                 scoring.collect(until_done=clock.finished)
+        if scoring and clock.finished:
+            self.checkpoints.add_last_score()
         return clock
 
     def _step(self, before: Clock) -> Clock:

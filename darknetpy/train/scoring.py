@@ -61,6 +61,7 @@ class Scoring:
     def score(self, clock: Clock) -> bool:
         """Every replica must call this. Returns whether the run was asked to stop meanwhile."""
         self._started_up_to = clock.iteration
+        self.replicas.any(False)  # a crash here must not cut the leader's save short
         self._release_graph()  # scoring takes the place of its activations
         share, trouble = self._attempt(self.network, self.replicas.share_of(self._images))
         troubles = [one for one in self.replicas.exchange(trouble) if one]

@@ -33,7 +33,7 @@ def start_build(environment, *flags):
 
 def test_a_killed_build_leaves_no_process_and_two_at_once_then_share_one(environment, tmp_path):
     slow = tmp_path / "slow-c++"
-    slow.write_text('#!/bin/sh\n[ "$1" = -MMD ] && exec sleep 1000\nexec c++ "$@"\n')
+    slow.write_text('#!/bin/sh\ncase "$*" in *isa.cpp*) exec sleep 1000;; esac\nexec c++ "$@"\n')
     slow.chmod(0o755)
     with start_build({**environment, "CXX": str(slow)}) as killed:
 

@@ -35,10 +35,10 @@ def test_yolov4_tiny_3l_at_batch_64_survives_the_start_of_map(tmp_path):
 def test_map_falls_where_darknets_does(tmp_path):
     tiny_project(tmp_path, max_batches=230, burn_in=120, learning_rate=0.0005)
     run(tmp_path, *TRAIN, "-map")
-    _, best = (read_state(tmp_path / f"backup/net_{kind}.weights") for kind in ("last", "best"))
+    best, _ = read_state(tmp_path / "backup/net_best.weights")
     record, _ = read_state(tmp_path / "backup/net_final.weights")
-    assert [score[0] for score in record.scores] == [120, 220]
-    assert best[0].best_score >= record.best_score
+    assert [score[0] for score in record.scores] == [120, 220, 230]
+    assert best.best_score == max(score[1] for score in record.scores)
 
 
 def test_map_device_scores_a_snapshot_with_the_same_results(tmp_path):
@@ -94,6 +94,7 @@ def test_a_budget_names_the_subdivisions_that_fit_and_auto_picks_them(tmp_path, 
     (rank,) = live.wait_for_iteration(2)
     assert f"subdivisions={advised})" in live.output
     assert peak_memory(rank) <= budget * 2**20
+    live.process.kill()
 
     assert "even subdivisions=32" in run(tmp_path, *TRAIN, *flags[:3], "100M", status=1).stdout
 

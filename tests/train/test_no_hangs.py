@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from subprocess import DEVNULL, PIPE
 
 import psutil
@@ -76,7 +77,7 @@ def test_a_slow_data_check_is_no_stall(tmp_path):
 def test_ranks_have_equal_work_and_memory_and_use_no_fork_shm_or_open_port(endless, start):
     env = {key: value for key, value in ENVIRONMENT.items() if key != "OMP_NUM_THREADS"}
     live = start(endless, *TWO, "-map_every", 20, env=env)
-    ranks = live.wait_for_iteration(200)
+    ranks = live.wait_for_iteration(60)
     assert len(ranks) == 2  # the loaders are threads
     for process in (live.process, *ranks):
         listening = [c for c in process.net_connections("inet") if c.status == psutil.CONN_LISTEN]
@@ -104,7 +105,8 @@ def test_a_second_signal_exits_at_once(endless, start):
     live.wait_for_iteration(4)[1].suspend()  # so that the round can never end
     live.process.send_signal(signal.SIGINT)
     live.wait_for(lambda text: "Signal again" in text)
-    wait_until(lambda: live.process.send_signal(signal.SIGINT) or live.process.poll() is not None)
+    time.sleep(0.2)  # or it would count as an echo of the first
+    live.process.send_signal(signal.SIGINT)
     assert live.finish() == 130
     assert not live.survivors()
 

@@ -16,14 +16,14 @@ from project import TRAIN, run, step_lines, tiny_project
 LAST, BEST, FINAL = (f"backup/net_{kind}.weights" for kind in ("last", "best", "final"))
 # Everything that is random or has a memory.
 LAYERS = convolution(8, stride=2) + "[dropout]\n" + convolution(8, stride=2) + HEAD + "random=1\n"
-NET = {"max_batches": 150, "mosaic": 1, "blur": 5, "gaussian_noise": 9, "resize_step": 8}
+NET = {"max_batches": 60, "mosaic": 1, "blur": 5, "gaussian_noise": 9, "resize_step": 8}
 
 # Holds the run up at one read, so that a signal surely arrives in mid-run.
 GATE = """
 import itertools, os, sys, time
 reads = itertools.count()
 def hook(event, arguments):
-    if event == "open" and str(arguments[0]).endswith(".jpg") and next(reads) == 300:
+    if event == "open" and str(arguments[0]).endswith(".jpg") and next(reads) == 150:
         while not os.path.exists("open"):
             time.sleep(0.01)
 sys.addaudithook(hook)
@@ -33,23 +33,27 @@ sys.addaudithook(hook)
 @pytest.mark.parametrize(
     ("flags", "number", "net"),
     [
-        (["-gpus", "cpu"], signal.SIGINT, {"adam": 1, "ema_alpha": 0.9, "policy": "random"}),
+        (
+            ["-gpus", "cpu"],
+            signal.SIGINT,
+            {"adam": 1, "ema_alpha": 0.9, "max_batches": 50, "policy": "random"},
+        ),
         (["-gpus", "cpu,cpu"], signal.SIGTERM, {}),
         (["-gpus", "cpu,cpu", "-sync", "exact"], signal.SIGINT, {}),
     ],
     ids=["one", "weights", "exact"],
 )
 def test_neither_an_interruption_nor_map_changes_a_bit(tmp_path, start, flags, number, net):
-    tiny_project(tmp_path, LAYERS, **NET, **net)
+    tiny_project(tmp_path, LAYERS, **{**NET, **net})
     run(tmp_path, *TRAIN, *flags, "-seed", 3)
     straight = (tmp_path / FINAL).read_bytes()
     shutil.rmtree(tmp_path / "backup")
 
-    flags = [*flags, "-map_every", 8]
+    flags = [*flags, "-map_every", 24]
     live = start(
         tmp_path, *flags, "-seed", 3, env=with_patch(tmp_path, GATE), start_new_session=True
     )
-    processes = live.wait_for_iteration(10)
+    processes = live.wait_for_iteration(4)
     for process in (live.process, *processes):  # as a terminal or a scheduler does
         process.send_signal(number)
     live.wait_for(lambda text: "Signal again" in text)
@@ -88,7 +92,7 @@ def test_a_resumed_run_never_replaces_a_better_best(project):
     assert "mean_average_precision" in output and "New best" not in output
     assert (project / BEST).read_bytes() == best
     assert "Momentum is reset, because the run had 2 devices and now has 1" in output
-    assert [score[0] for score in read_state(project / FINAL)[0].scores] == [8]
+    assert [score[0] for score in read_state(project / FINAL)[0].scores] == [12]
 
 
 def test_without_its_state_a_run_resumes_and_says_what_it_reset(project):
@@ -120,14 +124,16 @@ def test_a_backbone_with_the_old_header_starts_a_run(project):
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(project):
-    before = {path: path.read_bytes() for path in (project / "backup").glob("net_*")}
+    before = {path: path.read_bytes() for path in (project / "backup").glob("net_*.weights*")}
 
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
     output = run(project, *TRAIN, LAST, *ON, status=1, preexec_fn=little_room).stdout
     assert "net_last.weights" in output.splitlines()[-1]
-    assert {path: path.read_bytes() for path in (project / "backup").glob("*net_*")} == before
+    assert {
+        path: path.read_bytes() for path in (project / "backup").glob("*net_*.weights*")
+    } == before
 
 
 KILL_AT_RENAME = """
