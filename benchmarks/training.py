@@ -1,0 +1,164 @@
+"""Training yolov4-tiny at 416 pixels, batch 8: our whole iteration against torch's bare network.
+
+    python -m benchmarks.training
+
+Ours is `detector train` on BCCD, with loading, loss and update, timed by its iteration lines.
+Torch's is only a forward and a backward pass, channels last and with in-place activations. It runs
+once as it comes and once with the allocator settings of our trainer; the faster one counts.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import darknetpy
+from benchmarks import runs
+from benchmarks.turns import Timer, contender, take_turns
+from darknetpy.layers.base import INPUT
+from darknetpy.layers.convolutional import Convolutional
+from darknetpy.layers.maxpool import Maxpool
+from darknetpy.model.network import Network
+from darknetpy.paths import shipped
+
+BATCH = 8
+SPEED_TARGET, MEMORY_TARGET = 1.4, 0.7
+TOLERANCE = 0.02  # of a gradient's norm: a few values fall on the other side of leaky's kink
+KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
+
+def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
+    """The same network, as one would write it with torch's own functions."""
+    values = {INPUT: images}
+    for block in network.blocks:
+        layer, inputs = block.spec, [values[source] for source in block.spec.sources]
+        if isinstance(layer, Convolutional):
+            bias = None if layer.batch_normalize else block.bias
+            y = F.conv2d(inputs[0], block.weight, bias, layer.stride, layer.padding)
+            if layer.batch_normalize:
+                rolling = block.rolling_mean, block.rolling_variance
+                y = F.leaky_relu_(F.batch_norm(y, *rolling, block.scale, block.bias, True), 0.1)
+            values[layer.index] = y
+        elif isinstance(layer, Maxpool):
+            values[layer.index] = F.max_pool2d(inputs[0], layer.size, layer.stride)
+        elif not hasattr(layer, "anchors"):  # routes and upsampling, which are torch's anyway
+            values[layer.index] = block(*inputs)
+    return [values[index] for index in network.spec.outputs]
+
+
+def passes(cfg: Path, forward: Callable[..., list[Tensor]], threads: int) -> Callable[[], Any]:
+    """A forward and a backward pass, which return the bytes kept between them and the gradients."""
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    network = darknetpy.load(cfg, device="cpu").train()
+    images = torch.rand(BATCH, *network.spec.net.shape).to(memory_format=torch.channels_last)
+    weights = list(network.parameters())
+    kept: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    def both_ways() -> tuple[int, list[Any]]:
+        kept.clear()
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            outputs = forward(network, images)
+        gradients = torch.autograd.grad(outputs, weights, [y.detach() for y in outputs])
+        for weight in weights:
+            kept.pop(weight.untyped_storage().data_ptr(), None)
+        return sum(kept.values()), [gradient.numpy() for gradient in gradients]
+
+    return both_ways
+
+
+def compiled_passes(cfg: Path, threads: int) -> Callable[[], Any]:
+    return passes(cfg, torch.compile(plain_forward), threads)
+
+
+@contextmanager
+def whole_iterations(folder: Path, cfg: Path) -> Iterator[Timer]:
+    """The run is suspended between its turns, so that it cannot load ahead for free."""
+    command = ["detector", "train", "obj.data", cfg, "-gpus", "cpu", "-dont_show"]
+    with runs.started(folder, *runs.DARKNETPY, *command) as launcher:
+        lines = runs.steps(launcher)
+        if next(lines, None) is None:
+            raise SystemExit("darknetpy stopped early")
+        processes = [launcher, *launcher.children(recursive=True)]
+
+        def timer(seconds: float) -> list[float]:
+            for process in processes:
+                process.resume()
+            next(lines)
+            began, count = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - began) < seconds:
+                next(lines)
+                count += 1
+            for process in processes:
+                process.suspend()
+            return [elapsed / count]
+
+        timer(1)
+        try:
+            yield timer
+        finally:
+            for process in processes:
+                process.kill()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--bccd", type=Path, default=runs.SHARED / "data/bccd", help="the data set")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    options = parser.parse_args()
+    threads = torch.get_num_threads()
+    text = (shipped("cfg") / "yolov4-tiny.cfg").read_text()
+    text = text.replace("classes=80", "classes=3").replace("filters=255", "filters=24")
+    text = re.sub(r"(?m)^batch=.*\nsubdivisions=.*", f"batch={BATCH}\nsubdivisions=1", text)
+    with runs.scratch_copy(options.bccd) as folder, ExitStack() as running:
+        (cfg := folder / "yolov4-tiny.cfg").write_text(text)
+        our_bytes, expected = passes(cfg, Network.__call__, threads)()
+        jobs: dict[str, Any] = {
+            "torch": ({}, passes, cfg, plain_forward),
+            "torch, pages kept": (KEEP_PAGES, passes, cfg, plain_forward),
+        }
+        if not options.no_compile:
+            jobs["torch.compile, pages kept"] = KEEP_PAGES, compiled_passes, cfg
+        timers, kept = {}, {}
+        for name, (settings, *job) in jobs.items():
+            with mock.patch.dict(os.environ, settings):
+                (kept[name], found), timers[name] = running.enter_context(contender(*job, threads))
+            for theirs, ours in zip(found, expected, strict=True):
+                if not ((theirs - ours) ** 2).sum() <= TOLERANCE**2 * (theirs**2).sum():
+                    raise SystemExit(f"{name} gives other gradients than we do")
+        timers["darknetpy"] = running.enter_context(whole_iterations(folder, cfg))
+        seconds = take_turns(timers, options.rounds, 1.5)
+    for name, each in seconds.items():
+        print(f"{name:26s} {BATCH / each:5.1f} images/s")
+    speed = min(seconds["torch"], seconds["torch, pages kept"]) / seconds["darknetpy"]
+    memory = our_bytes / kept["torch"]
+    print(
+        f"{speed:.2f} times torch's speed; target {SPEED_TARGET}: {runs.verdict(speed >= SPEED_TARGET)}"
+    )
+    print(
+        f"Kept for the backward pass: {our_bytes / 1e6:.0f} MB, {memory:.2f} of torch's "
+        f"{kept['torch'] / 1e6:.0f}; target {MEMORY_TARGET}: {runs.verdict(memory <= MEMORY_TARGET)}"
+    )
+    return int(speed < SPEED_TARGET or memory > MEMORY_TARGET)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
