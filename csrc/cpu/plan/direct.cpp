@@ -44,8 +44,7 @@ class Direct final : public Step {
       in_band = block;
       const Span panels(filters_.panels(), groups_, task % groups_);
       for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
-        const Ahead next{filters_.panel((panel + 1) % filters_.panels()),
-                         groups_ > 1 ? filters_.panel_floats() : 0};
+        const Ahead next = ahead(operands.in, n, span, panel);
         if (flat_) {
           const Run in{operands.in + g_.in.at(n, 0, span.first), g_.in.pixel};
           convolve(in, operands, {n, 0, span.first}, span.count, panel, next);
@@ -61,6 +60,16 @@ class Direct final : public Step {
   }
 
  private:
+  // What is likelier to come from memory: the next panel, or else the next block's input.
+  Ahead ahead(const float* in, int64_t n, Span span, int64_t panel) const {
+    if (filters_.weights.size() > g_.in.pixels() * g_.in.channels / (g_.out.images > 1 ? 1 : 4)) {
+      return {filters_.panel((panel + 1) % filters_.panels()), filters_.panel_floats()};
+    }
+    const Ahead pixels = flat_ ? Ahead{in + g_.in.at(n, 0, span.end()), span.count * g_.in.pixel}
+                               : rows_after(g_, in, n, span);
+    return pixels.part(panel, filters_.panels());
+  }
+
   void convolve(Run in, const Operands& operands, std::array<int64_t, 3> start, int64_t pixels,
                 int64_t panel, Ahead next) const {
     const auto [n, y, x] = start;

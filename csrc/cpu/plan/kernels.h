@@ -49,6 +49,7 @@ struct Patch {
   float* data;
   int64_t origin, row, pixel;
   int top, bottom, left, right;
+  int64_t next = 0;  // the distance to the patch that will be wanted next
 };
 
 // One row of a depthwise convolution's output.

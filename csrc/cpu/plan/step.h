@@ -48,9 +48,9 @@ struct Layout {
   bool rows_adjoin() const { return channel == 1 && row == width * pixel; }
 
   // The square of this side at (y, x), which may reach outside.
-  Patch patch(float* data, int64_t n, int y, int x, int side) const {
+  Patch patch(float* data, int64_t n, int y, int x, int side, int step = 0) const {
     return {data, at(n, y, x), row, pixel, std::max(-y, 0), std::min(side, height - y),
-            std::max(-x, 0), std::min(side, width - x)};
+            std::max(-x, 0), std::min(side, width - x), step * pixel};
   }
 };
 

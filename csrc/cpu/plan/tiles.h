@@ -38,11 +38,12 @@ class Tiles {
 
   Patch input(float* data, Corner at) const {
     return g_.in.patch(data, at.n, at.y * tiling_.stride - g_.down.padding,
-                       at.x * tiling_.stride - g_.across.padding, tiling_.inputs);
+                       at.x * tiling_.stride - g_.across.padding, tiling_.inputs,
+                       tiling_.outputs * tiling_.stride);
   }
 
   Patch output(float* data, Corner at) const {
-    return g_.out.patch(data, at.n, at.y, at.x, tiling_.outputs);
+    return g_.out.patch(data, at.n, at.y, at.x, tiling_.outputs, tiling_.outputs);
   }
 
  private:

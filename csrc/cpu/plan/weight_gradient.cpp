@@ -59,10 +59,15 @@ class DirectSums : Problem {
                              {packed + y * g.out.width * width, width});
       }
       for (int tap = 0; tap < taps; ++tap) {
+        // The products fetch the next block's output gradient and input, in turns.
+        const int64_t turn = (panel - panels.first) * taps + tap, turns = panels.count * taps;
+        const Ahead gradient{out_gradient + g.out.at(n, rows.end()), rows.count * g.out.row};
+        const Ahead next = turn % 2 ? rows_after(g, in, n, rows).part(turn / 2, turns / 2)
+                                    : gradient.part(turn / 2, count_blocks(turns, 2));
         float* sum = sums + tap * width;
         kernels.multiply({g.in.channels, pixels, columns(panel),
                           band + band_.tap(g, tap / g.across.size, tap % g.across.size),
-                          band_.layout.channel, windows_.data(), packed, sum, taps * width, sum, taps * width});
+                          band_.layout.channel, windows_.data(), packed, sum, taps * width, sum, taps * width, 1.f, next});
       }
     }
   }

@@ -8,6 +8,8 @@
 namespace darknetpy::plan {
 namespace {
 
+constexpr int kSharedValues = 3200;  // a channel, of the tiles that are transformed at once
+
 class Winograd : public Step {
  protected:
   Winograd(const Geometry& g, const Filters& filters, const Epilogue& epilogue, const Tiling& tiling)
@@ -158,34 +160,43 @@ class SharedTiles final : public Winograd {
   int64_t chunks_;
 };
 
+bool shares_filters(const Geometry& g, const Tiling& tiling) {
+  const int64_t expanded = int64_t{tiling.positions} * g.in.channels * g.out.channels;
+  return expanded <= knob("SF", 300000) && Tiles(g, tiling).count() > g.out.channels / 2;
+}
+
+// In multiplications. The transforms wait on the cache, so wider vectors make them dearer.
+double cost(const Geometry& g, const Tiling& tiling, int lanes) {
+  const double in = g.in.channels, out = g.out.channels, tiles = Tiles(g, tiling).count();
+  const double passes = shares_filters(g, tiling) ? 1 : std::ceil(tiles * tiling.positions / kSharedValues);
+  const double transforms = lanes * (0.75 * tiles * (in + out) + 0.55 * passes * in * out);
+  return tiling.positions * (tiles * in * out + transforms);
+}
+
 }  // namespace
 
 std::unique_ptr<Step> winograd_convolution(const Geometry& g, const Filters& filters,
                                            const Epilogue& epilogue, const Tiling& tiling) {
-  const int64_t expanded = int64_t{tiling.positions} * g.in.channels * g.out.channels;
-  if (expanded <= knob("SF", 300000) && Tiles(g, tiling).count() > g.out.channels / 2) {
-    return std::make_unique<SharedFilters>(g, filters, epilogue, tiling);
-  }
+  if (shares_filters(g, tiling)) return std::make_unique<SharedFilters>(g, filters, epilogue, tiling);
   return std::make_unique<SharedTiles>(g, filters, epilogue, tiling);
 }
 
 const Tiling* best_tiling(const Geometry& g, const Kernels& kernels) {
-  const double in = g.in.channels, out = g.out.channels;
+  const int narrower = std::min(g.in.channels, g.out.channels);
   if (g.in.channel != 1 || g.in.channels % kernels.lanes || g.out.channels % kernels.lanes ||
-      std::min(in, out) < 16) {
+      narrower < 16) {
     return nullptr;
   }
-  // In multiplications. Transforming a value costs about as much as kTransform of them.
-  const double kTransform = knob("TC", 6);
-  double least = 9 * in * out * g.out.images * g.out.pixels();
+  const double direct = 9.0 * g.in.channels * g.out.channels * g.out.images * g.out.pixels();
+  double least = 0.85 * direct;  // a small gain on paper is none
   const Tiling* best = nullptr;
   for (int i = 0; i < kernels.tiling_count; ++i) {
     const Tiling& tiling = kernels.tilings[i];
     if (!g.down.is(3, tiling.stride) || !g.across.is(3, tiling.stride)) continue;
     if (long f = knob("TILE", 0)) { if (f == tiling.outputs) return &tiling; continue; }
-    const double tiles = Tiles(g, tiling).count();
-    const double cost = tiling.positions * (tiles * in * out + kTransform * (tiles * (in + out) + in * out / 2));
-    if (cost < least) least = cost, best = &tiling;
+    // Tiles of 4 round about as a direct sum does, and larger ones several times as much.
+    if (tiling.outputs > 4 && std::max(g.in.channels, g.out.channels) < 64) continue;
+    if (const double own = cost(g, tiling, kernels.lanes); own < least) least = own, best = &tiling;
   }
   return best;
 }

@@ -6,7 +6,7 @@ DK_BEGIN_TARGET("avx2,fma")
 
 namespace darknetpy::plan::avx2 {
 
-constexpr int kLanes = 8, kTileRows = 6, kTileVectors = 2;
+constexpr int kLanes = 8, kTileRows = 6;
 using Vector = __m256;
 using Mask = __m256i;
 

@@ -6,11 +6,7 @@ DK_BEGIN_TARGET("avx512f,avx512vl,avx512dq,avx512bw,avx2,fma")
 
 namespace darknetpy::plan::avx512 {
 
-#ifndef XMR
-#define XMR 8
-#define XNV 2
-#endif
-constexpr int kLanes = 16, kTileRows = XMR, kTileVectors = XNV;
+constexpr int kLanes = 16, kTileRows = 9;
 using Vector = __m512;
 using Mask = __mmask16;
 

@@ -1,23 +1,24 @@
 // The kernels that keep channels apart: activations, pools and depthwise convolutions.
 
+// The compiler vectorises the formula that training uses. It is a long chain of dependent steps,
+// so several vectors go through it side by side.
 template <Activation Kind>
 void activate_add_as(Run in, Run addend, int64_t pixels, int channels, Run out) {
-  for (int c = 0; c < channels; c += 4 * kLanes) {
-    const int last = std::min(channels, c + 4 * kLanes);
-    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-      for (int first = c; first < last; first += kLanes) {
-        const Mask mask = first_lanes(last - first);
-        Vector value = load(in.data + pixel * in.stride + first, mask);
-        if constexpr (Kind != Activation::linear) {
-          // The compiler makes one vector of this, from the formula that training uses.
-          alignas(64) float lanes[kLanes];
-          store(lanes, value);
-#pragma omp simd simdlen(kLanes)
-          for (int i = 0; i < kLanes; ++i) lanes[i] = activate<Kind>(lanes[i]);
-          value = load(lanes);
-        }
-        if (addend.data) value += load(addend.data + pixel * addend.stride + first, mask);
-        store(out.data + pixel * out.stride + first, value, last - first);
+  constexpr int kTogether = Kind < Activation::logistic ? 1 : 4;
+  for (int64_t first = 0; first < pixels; first += kTogether) {
+    for (int c = 0; c < channels; c += kLanes) {
+      const Mask mask = first_lanes(channels - c);
+      alignas(64) float values[kTogether * kLanes];
+      DK_UNROLL for (int i = 0; i < kTogether; ++i) {
+        store(values + i * kLanes, load(in.data + std::min(first + i, pixels - 1) * in.stride + c, mask));
+      }
+#pragma omp simd simdlen(kTogether * kLanes)
+      for (int i = 0; i < kTogether * kLanes; ++i) values[i] = activate<Kind>(values[i]);
+      DK_UNROLL for (int i = 0; i < kTogether; ++i) {
+        if (first + i >= pixels) break;
+        Vector value = load(values + i * kLanes);
+        if (addend.data) value += load(addend.data + (first + i) * addend.stride + c, mask);
+        store(out.data + (first + i) * out.stride + c, value, channels - c);
       }
     }
   }

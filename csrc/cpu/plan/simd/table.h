@@ -1,8 +1,11 @@
 // The kernels of one instruction set. Its file includes this inside its own namespace, after
 // defining Vector and the operations on it; hence no header of this folder has an include guard.
 
-constexpr int kPanel = kLanes * kTileVectors;
+constexpr int kPanel = 2 * kLanes;
 alignas(64) constexpr float kZeros[kPanel] = {};
+
+// Into the second-level cache. The address need not be valid.
+DK_INLINE void fetch_soon(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 DK_INLINE Vector leak(Vector value, Vector slope) { return larger(value * slope, value); }
 

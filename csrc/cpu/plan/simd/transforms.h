@@ -87,7 +87,10 @@ struct InPatch {
     int64_t at = patch.origin + x * patch.pixel + channel;
     const bool inside = x >= patch.left && x < patch.right;
     if (inside && patch.top == 0 && patch.bottom == Side) {
-      DK_UNROLL for (int y = 0; y < Side; ++y, at += patch.row) values[y] = load(patch.data + at);
+      DK_UNROLL for (int y = 0; y < Side; ++y, at += patch.row) {
+        values[y] = load(patch.data + at);
+        fetch_soon(patch.data + at + patch.next);
+      }
       return;
     }
     DK_UNROLL for (int y = 0; y < Side; ++y, at += patch.row) {
@@ -101,6 +104,7 @@ struct InPatch {
     float* to = patch.data + (patch.origin + y * patch.row + channel);
     DK_UNROLL for (int x = 0; x < Side; ++x) {
       if (x < patch.right) store(to + x * patch.pixel, leak(values[x] + bias, slope));
+      fetch_soon(to + x * patch.pixel + patch.next);
     }
   }
 };
