@@ -19,15 +19,22 @@ using namespace plan;
 using View = std::array<int64_t, 7>;  // as in darknetpy/infer/cpu_memory.py
 using Window = std::array<int, 4>;    // an Axis
 
-std::shared_ptr<Filters> pack(py::array_t<float> weights, py::array_t<float, py::array::c_style> biases,
-                              int threads) {
+std::shared_ptr<Filters> pack(py::array_t<float> weights,
+                              py::array_t<float, py::array::c_style> biases, int threads) {
   require(weights.ndim() == 4 && weights.size() > 0 && weights.size() <= INT32_MAX &&
               biases.size() == weights.shape(0) && threads > 0,
           "expected weights as (filters, channels, height, width), and a bias a filter");
   const auto size = [&](int axis) { return int(weights.shape(axis)); };
   const auto stride = [&](int axis) { return int64_t(weights.strides(axis) / weights.itemsize()); };
-  const WeightView view{const_cast<float*>(weights.data()), size(0), size(1), size(2), size(3),
-                        stride(0), stride(1), stride(2), stride(3)};
+  const WeightView view{const_cast<float*>(weights.data()),
+                        size(0),
+                        size(1),
+                        size(2),
+                        size(3),
+                        stride(0),
+                        stride(1),
+                        stride(2),
+                        stride(3)};
   return std::make_shared<Filters>(view, biases.data(), threads);
 }
 
@@ -48,7 +55,8 @@ bool same_shape(const Layout& a, const Layout& b) {
 
 class CheckedProgram {
  public:
-  CheckedProgram(int64_t arena, std::vector<int64_t> tensors) : program_(arena, std::move(tensors)) {}
+  CheckedProgram(int64_t arena, std::vector<int64_t> tensors)
+      : program_(arena, std::move(tensors)) {}
 
   size_t steps() const { return program_.instructions().size(); }
 
@@ -59,12 +67,14 @@ class CheckedProgram {
     const Epilogue epilogue{activation_of(activation), activation_of(after),
                             residual ? layout(*residual) : Layout{}};
     require(filters->count == g.out.channels && filters->height == g.down.size &&
-                filters->width == g.across.size && (!residual || same_shape(epilogue.residual, g.out)),
+                filters->width == g.across.size &&
+                (!residual || same_shape(epilogue.residual, g.out)),
             "the filters or the residual do not suit the convolution");
     const int size = g.down.size, stride = g.down.stride;
-    require(dense || (filters->channels == 1 && g.in.channels == g.out.channels && stride <= 2 &&
-                      (size == 3 || size == 5) && g.down.is(size, stride) && g.across.is(size, stride)),
-            "there is no kernel for these groups");
+    require(
+        dense || (filters->channels == 1 && g.in.channels == g.out.channels && stride <= 2 &&
+                  (size == 3 || size == 5) && g.down.is(size, stride) && g.across.is(size, stride)),
+        "there is no kernel for these groups");
     append((dense ? convolution : depthwise_convolution)(g, *filters, epilogue), in, out, residual);
     filters_.push_back(filters);
   }
@@ -119,7 +129,8 @@ class CheckedProgram {
     require(buffer >= kArena && buffer < int64_t(program_.tensor_floats.size()), "no such buffer");
     require(offset >= 0 && std::min({channels, height, width, pixel, channel}) > 0 &&
                 std::max({channels, height, width, pixel, channel, height * width}) <= INT32_MAX &&
-                (channel == 1 || may_be_planar), "a view has a wrong size or stride");
+                (channel == 1 || may_be_planar),
+            "a view has a wrong size or stride");
     const int64_t room = buffer == kArena ? program_.arena_floats : program_.tensor_floats[buffer];
     require((height * width - 1) * pixel + (channels - 1) * channel < room - offset,
             "a view reaches past its buffer");
@@ -128,7 +139,8 @@ class CheckedProgram {
 
   void append(std::unique_ptr<Step> step, View in, View out, std::optional<View> residual = {}) {
     const auto address = [](View view) { return Address{int(view[0]), view[1]}; };
-    program_.append({std::move(step), address(in), address(out), residual ? address(*residual) : Address{}});
+    program_.append(
+        {std::move(step), address(in), address(out), residual ? address(*residual) : Address{}});
   }
 
   std::vector<std::shared_ptr<Filters>> filters_;  // which the steps refer to

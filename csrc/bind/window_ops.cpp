@@ -38,16 +38,19 @@ Layout layout_of(const Tensor& tensor) {
 
 plan::WeightView weights_of(const Tensor& tensor) {
   const auto [filters, channels, height, width] = sizes_of(tensor);
-  return {floats(tensor), filters, channels, height, width,
+  return {floats(tensor),   filters,          channels,         height,          width,
           tensor.stride(0), tensor.stride(1), tensor.stride(2), tensor.stride(3)};
 }
 
 Geometry geometry(const Tensor& in, const Tensor& out, int64_t size, const Pair& stride,
                   int64_t padding, int64_t dilation) {
-  STD_TORCH_CHECK(stride.size() == 2 && std::min({size, stride[0], stride[1], padding + 1, dilation}) > 0 &&
+  STD_TORCH_CHECK(stride.size() == 2 &&
+                      std::min({size, stride[0], stride[1], padding + 1, dilation}) > 0 &&
                       std::max({size, stride[0], stride[1], padding, dilation}) < kMaxReach,
                   "a window is empty or too large");
-  const auto axis = [&](int64_t step) { return Axis{int(size), int(step), int(padding), int(dilation)}; };
+  const auto axis = [&](int64_t step) {
+    return Axis{int(size), int(step), int(padding), int(dilation)};
+  };
   const Geometry g{layout_of(in), layout_of(out), axis(stride[0]), axis(stride[1])};
   STD_TORCH_CHECK(g.in.images == g.out.images, "the batches differ");
   return g;
@@ -57,7 +60,8 @@ Geometry convolution(const Tensor& in, const Tensor& out, const plan::WeightView
                      const Pair& stride, int64_t padding, int64_t dilation) {
   const Geometry g = geometry(in, out, weights.height, stride, padding, dilation);
   STD_TORCH_CHECK(weights.width == weights.height && weights.channels == g.in.channels &&
-                      weights.filters == g.out.channels, "the weights do not suit the tensors");
+                      weights.filters == g.out.channels,
+                  "the weights do not suit the tensors");
   return g;
 }
 
@@ -87,12 +91,14 @@ void convolve_weight_gradient(Tensor gradient, Tensor x, int64_t /* size */, Pai
 Geometry pool(const Tensor& in, const Tensor& out, const Tensor& winners, int64_t size,
               const Pair& stride, int64_t padding) {
   const Geometry g = geometry(in, out, size, stride, padding / 2, 1);
-  STD_TORCH_CHECK(size <= cpu::kMaxPoolSize && plan::pools_pixels(g), "a window is empty or too large");
+  STD_TORCH_CHECK(size <= cpu::kMaxPoolSize && plan::pools_pixels(g),
+                  "a window is empty or too large");
   Call(in).dense<uint8_t>(winners, {g.out.images, g.out.height, g.out.width, g.out.channels});
   return g;
 }
 
-void pool_with_winners(Tensor x, int64_t size, Pair stride, int64_t padding, Tensor y, Tensor winners) {
+void pool_with_winners(Tensor x, int64_t size, Pair stride, int64_t padding, Tensor y,
+                       Tensor winners) {
   cpu::pool_with_winners(pool(x, y, winners, size, stride, padding), floats(x), floats(y),
                          static_cast<uint8_t*>(winners.data_ptr()));
 }

@@ -14,14 +14,15 @@ std::pair<int, int> readers(plan::Axis axis, int input, int outputs) {
 template <class Body>
 void for_each_pixel(const plan::Layout& layout, const Body& body) {
   const int64_t block = count_blocks(1 << 15, int64_t{layout.width} * layout.channels);
-  for_each_block(int64_t{layout.images} * layout.height, block, [&](int64_t, int64_t begin, int64_t end) {
-    vectorised([&] {
-      for (int64_t row = begin; row < end; ++row) {
-        const int n = row / layout.height, y = row % layout.height;
-        for (int x = 0; x < layout.width; ++x) body(n, y, x);
-      }
-    });
-  });
+  for_each_block(int64_t{layout.images} * layout.height, block,
+                 [&](int64_t, int64_t begin, int64_t end) {
+                   vectorised([&] {
+                     for (int64_t row = begin; row < end; ++row) {
+                       const int n = row / layout.height, y = row % layout.height;
+                       for (int x = 0; x < layout.width; ++x) body(n, y, x);
+                     }
+                   });
+                 });
 }
 
 }  // namespace
@@ -38,7 +39,8 @@ void pool_with_winners(const plan::Geometry& g, const float* in, float* out, uin
       std::fill_n(winner, kChannels, window.top * g.down.size + window.left);
       for (int row = window.top; row < window.bottom; ++row) {
         for (int column = window.left; column < window.right; ++column) {
-          const float* pixel = in + (window.origin + row * window.row + column * window.pixel + first);
+          const float* pixel =
+              in + (window.origin + row * window.row + column * window.pixel + first);
           const int32_t tap = row * g.down.size + column;
 #pragma omp simd
           for (int c = 0; c < count; ++c) {
@@ -66,7 +68,8 @@ void pool_gradient(const plan::Geometry& g, const float* out_gradient, const uin
       for (int column = left; column < right; ++column) {
         const uint8_t tap = (y + g.down.padding - row * g.down.stride) * g.down.size + x +
                             g.across.padding - column * g.across.stride;
-        const uint8_t* winner = winners + ((n * int64_t{g.out.height} + row) * g.out.width + column) * channels;
+        const uint8_t* winner =
+            winners + ((n * int64_t{g.out.height} + row) * g.out.width + column) * channels;
         const float* share = out_gradient + g.out.at(n, row, column);
 #pragma omp simd
         for (int c = 0; c < channels; ++c) {

@@ -11,7 +11,8 @@ class ByRows final : public Step {
 
   void run(Team& team, const Operands& operands) const override {
     const int64_t rows = int64_t{out_.images} * out_.height;
-    const int64_t blocks = even_blocks(rows, count_blocks(8192, int64_t{out_.width} * out_.channels));
+    const int64_t blocks =
+        even_blocks(rows, count_blocks(8192, int64_t{out_.width} * out_.channels));
     team.share(blocks, [&](int64_t block) {
       const Span span(rows, blocks, block);
       for (int64_t row = span.first; row < span.end(); ++row) {
@@ -41,8 +42,15 @@ std::unique_ptr<Step> depthwise_convolution(const Geometry& g, const Filters& fi
       const int row = y * g.down.stride - g.down.padding + k;
       rows[k] = row >= 0 && row < g.in.height ? operands.in + g.in.at(n, row) : nullptr;
     }
-    kernel({rows, g.in.pixel, g.in.width, g.across.padding, g.out.channels, g.out.width,
-            filters.panel(0), filters.bias.data(), epilogue.slope(),
+    kernel({rows,
+            g.in.pixel,
+            g.in.width,
+            g.across.padding,
+            g.out.channels,
+            g.out.width,
+            filters.panel(0),
+            filters.bias.data(),
+            epilogue.slope(),
             {operands.out + g.out.at(n, y), g.out.pixel}});
     finish(filters.kernels, epilogue, g.out, operands, {n, y, 0, 0}, g.out.width, g.out.channels);
   });

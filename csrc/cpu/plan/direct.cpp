@@ -1,7 +1,6 @@
 // Convolution as one matrix product over the windows where they lie: nothing is unfolded.
 #include "cpu/plan/band.h"
 #include "cpu/plan/steps.h"
-#include "cpu/plan/knob.h"
 
 namespace darknetpy::plan {
 namespace {
@@ -16,10 +15,10 @@ class Direct final : public Step {
             g.out.rows_adjoin() && (!epilogue.residual.images || epilogue.residual.rows_adjoin());
     method = flat_ ? "product" : "direct";
     // Small enough to stay in the cache for all the panels, large enough to repay reading one.
-    const int64_t pixels = std::clamp<int64_t>(knob("DB", 4096) / (g.in.channels + 16), knob("DMIN", 96), 512);
+    const int64_t pixels = std::clamp<int64_t>(4096 / (g.in.channels + 16), 96, 512);
     const int64_t length = flat_ ? g.out.pixels() : g.out.height;
     blocks_ = even_blocks(length, flat_ ? pixels : count_blocks(pixels, g.out.width));
-    groups_ = filters.weights.size() <= knob("DG", 8192) && blocks_ > 1 ? 1 : filters.panels();
+    groups_ = filters.weights.size() <= 8192 && blocks_ > 1 ? 1 : filters.panels();
     if (flat_) {
       offsets_ = evenly_spaced(g.in.channels);
       return;
@@ -40,7 +39,8 @@ class Direct final : public Step {
     team.share(g_.out.images * blocks_ * groups_, [&](int64_t task) {
       const int64_t block = task / groups_, n = block / blocks_;
       const Span span(flat_ ? g_.out.pixels() : g_.out.height, blocks_, block % blocks_);
-      if (!flat_ && in_band != block) band_.fill(filters_.kernels, g_, operands.in, n, span, team.local);
+      if (!flat_ && in_band != block)
+        band_.fill(filters_.kernels, g_, operands.in, n, span, team.local);
       in_band = block;
       const Span panels(filters_.panels(), groups_, task % groups_);
       for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
@@ -53,7 +53,8 @@ class Direct final : public Step {
         for (int64_t y = 0; y < span.count; ++y) {
           const Run in{team.local + band_.layout.at(0, y * g_.down.stride),
                        band_.layout.pixel * g_.across.stride};
-          convolve(in, operands, {n, span.first + y, 0}, g_.out.width, panel, next.part(y, span.count));
+          convolve(in, operands, {n, span.first + y, 0}, g_.out.width, panel,
+                   next.part(y, span.count));
         }
       }
     });

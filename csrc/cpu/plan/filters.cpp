@@ -27,7 +27,8 @@ Filters::Filters(const WeightView& view, const float* biases, int threads)
   for (int64_t index = 0; index < panels(); ++index) {
     float* to = weights.data() + index * panel_floats();
     if (columns(index) < kernels.panel) std::fill_n(to, panel_floats(), 0.f);
-    for_each_weight(view, kernels.panel, index, [to](int64_t at, float weight) { to[at] = weight; });
+    for_each_weight(view, kernels.panel, index,
+                    [to](int64_t at, float weight) { to[at] = weight; });
   }
 }
 

@@ -26,7 +26,9 @@ struct Filters {
   int64_t panels() const { return count_blocks(count, kernels.panel); }
   int64_t panel_floats() const { return depth() * kernels.panel; }
   const float* panel(int64_t index) const { return weights.data() + index * panel_floats(); }
-  int columns(int64_t index) const { return std::min<int>(kernels.panel, count - index * kernels.panel); }
+  int columns(int64_t index) const {
+    return std::min<int>(kernels.panel, count - index * kernels.panel);
+  }
 };
 
 // Calls body(its place in the panel, the weight) for each weight of a panel.
@@ -43,7 +45,8 @@ void for_each_weight(const WeightView& view, int panel, int64_t index, const Bod
       const int64_t packed = first * step + tap * panel;
       if (view.filter == 1) {
         for (int c = 0; c < channels; ++c) {
-          for (int f = 0; f < filters; ++f) body(packed + c * step + f, corner[c * view.channel + f]);
+          for (int f = 0; f < filters; ++f)
+            body(packed + c * step + f, corner[c * view.channel + f]);
         }
         continue;
       }

@@ -18,7 +18,8 @@ Buffer Program::take_arena() {
   return arena;
 }
 
-void Program::run(const std::vector<float*>& tensors, int64_t images, int threads, double* seconds) {
+void Program::run(const std::vector<float*>& tensors, int64_t images, int threads,
+                  double* seconds) {
   using Clock = std::chrono::steady_clock;
   Buffer arena = take_arena();
   run_team(threads, scratch_, [&](Team& team) {

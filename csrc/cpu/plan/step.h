@@ -49,8 +49,15 @@ struct Layout {
 
   // The square of this side at (y, x), which may reach outside.
   Patch patch(float* data, int64_t n, int y, int x, int side, int step = 0) const {
-    return {data, at(n, y, x), row, pixel, std::max(-y, 0), std::min(side, height - y),
-            std::max(-x, 0), std::min(side, width - x), step * pixel};
+    return {data,
+            at(n, y, x),
+            row,
+            pixel,
+            std::max(-y, 0),
+            std::min(side, height - y),
+            std::max(-x, 0),
+            std::min(side, width - x),
+            step * pixel};
   }
 };
 

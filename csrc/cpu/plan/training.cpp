@@ -23,21 +23,34 @@ struct Phase {
 
 }  // namespace
 
-void convolve(const Geometry& g, float* in, const WeightView& weights, const float* bias, float* out) {
+void convolve(const Geometry& g, float* in, const WeightView& weights, const float* bias,
+              float* out) {
   const Filters filters(weights, bias, thread_count());
   const auto step = convolution(g, filters, {});
   run_team(thread_count(), step->scratch, [&](Team& team) { step->run(team, {in, out}); });
 }
 
-void input_gradient(const Geometry& g, float* out_gradient, const WeightView& w, float* in_gradient) {
+void input_gradient(const Geometry& g, float* out_gradient, const WeightView& w,
+                    float* in_gradient) {
   for (int y = 0; y < std::min(g.down.stride, g.in.height); ++y) {
     for (int x = 0; x < std::min(g.across.stride, g.in.width); ++x) {
       const Phase down(g.down, g.in.height, y), across(g.across, g.in.width, x);
-      const Layout pixels{g.in.images, down.inputs, across.inputs, g.in.channels, g.in.image,
-                          g.in.row * g.down.stride, g.in.pixel * g.across.stride};
+      const Layout pixels{g.in.images,
+                          down.inputs,
+                          across.inputs,
+                          g.in.channels,
+                          g.in.image,
+                          g.in.row * g.down.stride,
+                          g.in.pixel * g.across.stride};
       const WeightView reversed{w.data + down.last_tap * w.row + across.last_tap * w.column,
-                                w.channels, w.filters, down.axis.size, across.axis.size,
-                                w.channel, w.filter, -w.row * g.down.stride, -w.column * g.across.stride};
+                                w.channels,
+                                w.filters,
+                                down.axis.size,
+                                across.axis.size,
+                                w.channel,
+                                w.filter,
+                                -w.row * g.down.stride,
+                                -w.column * g.across.stride};
       convolve({g.out, pixels, down.axis, across.axis}, out_gradient, reversed, nullptr,
                in_gradient + g.in.at(0, y, x));
     }

@@ -4,12 +4,12 @@
 #include "cpu/plan/steps.h"
 #include "cpu/plan/tiles.h"
 #include "cpu/plan/training.h"
-#include "cpu/plan/knob.h"
 
 namespace darknetpy::plan {
 namespace {
 
-constexpr int kSetFilters = 128;         // enough to repay preparing the input once a set
+constexpr int kSetFilters = 128;  // enough to repay preparing the input once a set
+constexpr int kBlockPixels = 128, kBlockTiles = 48;
 constexpr int kTasks = 16;               // at most, unless there are more sets
 constexpr int64_t kSumFloats = 1 << 20;  // of all the groups together, unless one needs more
 
@@ -33,7 +33,7 @@ class DirectSums : Problem {
 
   explicit DirectSums(const Problem& problem)
       : Problem(problem),
-        per_image_(count_blocks(g.out.height, count_blocks(knob("WP", 128), g.out.width))),
+        per_image_(count_blocks(g.out.height, count_blocks(kBlockPixels, g.out.width))),
         rows_(count_blocks(g.out.height, per_image_)),
         band_(g, rows_) {
     for (int y = 0; y < rows_; ++y) {
@@ -67,7 +67,8 @@ class DirectSums : Problem {
         float* sum = sums + tap * width;
         kernels.multiply({g.in.channels, pixels, columns(panel),
                           band + band_.tap(g, tap / g.across.size, tap % g.across.size),
-                          band_.layout.channel, windows_.data(), packed, sum, taps * width, sum, taps * width, 1.f, next});
+                          band_.layout.channel, windows_.data(), packed, sum, taps * width, sum,
+                          taps * width, 1.f, next});
       }
     }
   }
@@ -78,14 +79,15 @@ class DirectSums : Problem {
   std::vector<int32_t> windows_;
 };
 
-// A block is some tiles. This is the forward algorithm's adjoint, with the same products a position.
+// A block is some tiles. This is the forward algorithm's adjoint, with the same products a
+// position.
 class WinogradSums : Problem {
  public:
   int64_t blocks, local;
 
   WinogradSums(const Problem& problem, const Tiling& tiling)
       : Problem(problem), tiling_(tiling), tiles_(g, tiling) {
-    blocks = even_blocks(tiles_.count(), knob("WT", 48));
+    blocks = even_blocks(tiles_.count(), kBlockTiles);
     const int64_t block = count_blocks(tiles_.count(), blocks);
     offsets_ = evenly_spaced(block, kChunk);
     input_spacing_ = spacing_for(block * kChunk);
@@ -103,20 +105,32 @@ class WinogradSums : Problem {
     tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
       for (int64_t own = 0, panel = panels.first; own < panels.count; ++own, ++panel) {
         tiling_.expand_output(tiles_.output(out_gradient + panel * width, at), columns(panel),
-                              outputs + own * positions * output_spacing_ + i * width, output_spacing_);
+                              outputs + own * positions * output_spacing_ + i * width,
+                              output_spacing_);
       }
     });
     for (int first = 0; first < g.in.channels; first += kChunk) {
       const int channels = std::min(kChunk, g.in.channels - first);
       tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
-        tiling_.expand_input(tiles_.input(in + first, at), channels, inputs + i * kChunk, input_spacing_);
+        tiling_.expand_input(tiles_.input(in + first, at), channels, inputs + i * kChunk,
+                             input_spacing_);
       });
       const float* expanded = outputs;
       for (int64_t own = 0; own < panels.count; ++own) {
         for (int p = 0; p < positions; ++p, expanded += output_spacing_) {
-          kernels.multiply({channels, span.count, columns(panels.first + own), inputs + p * input_spacing_,
-                            1, offsets_.data(), expanded, products + p * product_spacing_, width,
-                            nullptr, 0, 1.f, {expanded + output_spacing_, output_spacing_}});
+          kernels.multiply({channels,
+                            span.count,
+                            columns(panels.first + own),
+                            inputs + p * input_spacing_,
+                            1,
+                            offsets_.data(),
+                            expanded,
+                            products + p * product_spacing_,
+                            width,
+                            nullptr,
+                            0,
+                            1.f,
+                            {expanded + output_spacing_, output_spacing_}});
         }
         tiling_.reduce_filters(products, product_spacing_, channels,
                                sums + own * panel_floats() + first * 9 * width);
@@ -157,14 +171,16 @@ void add_up(const Problem& problem, const Sums& method, const WeightView& gradie
       for (int64_t group = 1; group < groups; ++group) {
         for (int64_t i = 0; i < each; ++i) total[i] += total[group * panels * each + i];
       }
-      for_each_weight(gradient, width, panel, [total](int64_t at, float& weight) { weight = total[at]; });
+      for_each_weight(gradient, width, panel,
+                      [total](int64_t at, float& weight) { weight = total[at]; });
     });
   });
 }
 
 }  // namespace
 
-void weight_gradient(const Geometry& g, float* in, float* out_gradient, const WeightView& gradient) {
+void weight_gradient(const Geometry& g, float* in, float* out_gradient,
+                     const WeightView& gradient) {
   const Problem problem{g, kernels_for(g.out.channels), in, out_gradient};
   if (const Tiling* tiling = best_tiling(g, problem.kernels)) {
     add_up(problem, WinogradSums(problem, *tiling), gradient);

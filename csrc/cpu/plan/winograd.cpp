@@ -3,16 +3,18 @@
 // by piece by the thread that needs it, and never leaves that thread's cache.
 #include "cpu/plan/steps.h"
 #include "cpu/plan/tiles.h"
-#include "cpu/plan/knob.h"
 
 namespace darknetpy::plan {
 namespace {
 
-constexpr int kSharedValues = 3200;  // a channel, of the tiles that are transformed at once
+constexpr int kBlockTiles = 18;          // whole register tiles on either instruction set
+constexpr int kSharedWeights = 1 << 20;  // at most, transformed
+constexpr int kSharedValues = 5200;      // a channel, of the tiles that are shared at once
 
 class Winograd : public Step {
  protected:
-  Winograd(const Geometry& g, const Filters& filters, const Epilogue& epilogue, const Tiling& tiling)
+  Winograd(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
+           const Tiling& tiling)
       : g_(g),
         filters_(filters),
         kernels_(filters.kernels),
@@ -31,7 +33,8 @@ class Winograd : public Step {
       tiling_.reduce_output(sums + i * kernels_.panel, sum_spacing_, columns,
                             filters_.bias.data() + c, epilogue_.slope(), patch);
       for (int y = 0; !finished && y < patch.bottom; ++y) {
-        finish(kernels_, epilogue_, g_.out, operands, {at.n, at.y + y, at.x, c}, patch.right, columns);
+        finish(kernels_, epilogue_, g_.out, operands, {at.n, at.y + y, at.x, c}, patch.right,
+               columns);
       }
     });
   }
@@ -49,10 +52,11 @@ class Winograd : public Step {
 // For large images: a task is a block of tiles.
 class SharedFilters final : public Winograd {
  public:
-  SharedFilters(const Geometry& g, const Filters& filters, const Epilogue& epilogue, const Tiling& tiling)
+  SharedFilters(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
+                const Tiling& tiling)
       : Winograd(g, filters, epilogue, tiling) {
     method = "winograd, shared filters";
-    blocks_ = even_blocks(tiles_.count(), knob("TB", 24));
+    blocks_ = even_blocks(tiles_.count(), kBlockTiles);
     const int64_t block = count_blocks(tiles_.count(), blocks_);
     tile_spacing_ = spacing_for(block * g.in.channels);
     filter_spacing_ = spacing_for(g.in.channels * kernels_.panel);
@@ -73,14 +77,25 @@ class SharedFilters final : public Winograd {
     team.share(blocks_, [&](int64_t block) {
       const Span span(tiles_.count(), blocks_, block);
       tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
-        tiling_.expand_input(tiles_.input(operands.in, at), channels, inputs + i * channels, tile_spacing_);
+        tiling_.expand_input(tiles_.input(operands.in, at), channels, inputs + i * channels,
+                             tile_spacing_);
       });
       const float* expanded = team.shared;
       for (int64_t panel = 0; panel < filters_.panels(); ++panel) {
         for (int p = 0; p < positions; ++p, expanded += filter_spacing_) {
-          kernels_.multiply({span.count, channels, filters_.columns(panel), inputs + p * tile_spacing_,
-                             channels, offsets_.data(), expanded, sums + p * sum_spacing_, width,
-                             nullptr, 0, 1.f, {expanded + filter_spacing_, filter_spacing_}});
+          kernels_.multiply({span.count,
+                             channels,
+                             filters_.columns(panel),
+                             inputs + p * tile_spacing_,
+                             channels,
+                             offsets_.data(),
+                             expanded,
+                             sums + p * sum_spacing_,
+                             width,
+                             nullptr,
+                             0,
+                             1.f,
+                             {expanded + filter_spacing_, filter_spacing_}});
         }
         write(span, panel, sums, operands);
       }
@@ -91,15 +106,15 @@ class SharedFilters final : public Winograd {
 // For many channels: a task is a panel of filters, transformed a chunk of channels at a time.
 class SharedTiles final : public Winograd {
  public:
-  SharedTiles(const Geometry& g, const Filters& filters, const Epilogue& epilogue, const Tiling& tiling)
+  SharedTiles(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
+              const Tiling& tiling)
       : Winograd(g, filters, epilogue, tiling) {
     method = "winograd, shared tiles";
-    chunk_ = knob("KC", 64);
-    blocks_ = count_blocks(tiles_.count(), knob("SB", 3200) / tiling.positions);
+    blocks_ = count_blocks(tiles_.count(), kSharedValues / tiling.positions);
     const int64_t block = count_blocks(tiles_.count(), blocks_);
-    chunks_ = count_blocks(g.in.channels, chunk_);
-    tile_spacing_ = spacing_for(block * chunk_);
-    filter_spacing_ = spacing_for(chunk_ * kernels_.panel);
+    chunks_ = count_blocks(g.in.channels, kChunk);
+    tile_spacing_ = spacing_for(block * kChunk);
+    filter_spacing_ = spacing_for(kChunk * kernels_.panel);
     sum_spacing_ = spacing_for(block * kernels_.panel);
     scratch = {tiling.positions * (filter_spacing_ + sum_spacing_),
                tiling.positions * tile_spacing_ * chunks_};
@@ -110,7 +125,8 @@ class SharedTiles final : public Winograd {
       const Span span(tiles_.count(), blocks_, block);
       const int64_t parts = std::min<int64_t>(span.count, 2 * team.size);
       team.share(parts * chunks_, [&](int64_t task) {
-        expand_tiles(span, Span(span.count, parts, task / chunks_), task % chunks_, operands.in, team.shared);
+        expand_tiles(span, Span(span.count, parts, task / chunks_), task % chunks_, operands.in,
+                     team.shared);
       });
       // The tiles are divided only when there are more threads than panels.
       const int64_t cuts = std::min(span.count, count_blocks(team.size, filters_.panels()));
@@ -121,19 +137,20 @@ class SharedTiles final : public Winograd {
   }
 
  private:
-  int chunk_;
+  static constexpr int kChunk = 64;
 
-  int depth(int64_t chunk) const { return std::min<int>(chunk_, g_.in.channels - chunk * chunk_); }
+  int depth(int64_t chunk) const { return std::min<int>(kChunk, g_.in.channels - chunk * kChunk); }
 
   int64_t place(int64_t chunk, Span part) const {
-    return chunk * tiling_.positions * tile_spacing_ + part.first * chunk_;
+    return chunk * tiling_.positions * tile_spacing_ + part.first * kChunk;
   }
 
   void expand_tiles(Span block, Span part, int64_t chunk, float* in, float* shared) const {
     float* to = shared + place(chunk, part);
     part.first += block.first;
     tiles_.for_each(part, [&](int64_t i, Tiles::Corner at) {
-      tiling_.expand_input(tiles_.input(in + chunk * chunk_, at), depth(chunk), to + i * chunk_, tile_spacing_);
+      tiling_.expand_input(tiles_.input(in + chunk * kChunk, at), depth(chunk), to + i * kChunk,
+                           tile_spacing_);
     });
   }
 
@@ -144,13 +161,15 @@ class SharedTiles final : public Winograd {
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
       tiling_.expand_filters(weights, depth(chunk), expanded, filter_spacing_);
       weights += depth(chunk) * 9 * width;
-      const Ahead next{weights, std::min<int64_t>(chunk_ * 9 * width, filters_.panel(filters_.panels()) - weights)};
+      const Ahead next{weights, std::min<int64_t>(kChunk * 9 * width,
+                                                  filters_.panel(filters_.panels()) - weights)};
       const float* inputs = team.shared + place(chunk, part);
       for (int p = 0; p < positions; ++p) {
         float* sum = sums + p * sum_spacing_;
-        kernels_.multiply({part.count, depth(chunk), filters_.columns(panel), inputs + p * tile_spacing_,
-                           chunk_, offsets_.data(), expanded + p * filter_spacing_, sum, width,
-                           chunk ? sum : nullptr, chunk ? width : 0, 1.f, next.part(p, positions)});
+        kernels_.multiply({part.count, depth(chunk), filters_.columns(panel),
+                           inputs + p * tile_spacing_, kChunk, offsets_.data(),
+                           expanded + p * filter_spacing_, sum, width, chunk ? sum : nullptr,
+                           chunk ? width : 0, 1.f, next.part(p, positions)});
       }
     }
     part.first += block.first;
@@ -162,13 +181,14 @@ class SharedTiles final : public Winograd {
 
 bool shares_filters(const Geometry& g, const Tiling& tiling) {
   const int64_t expanded = int64_t{tiling.positions} * g.in.channels * g.out.channels;
-  return expanded <= knob("SF", 300000) && Tiles(g, tiling).count() > g.out.channels / 2;
+  return expanded <= kSharedWeights && Tiles(g, tiling).count() > g.out.channels;
 }
 
 // In multiplications. The transforms wait on the cache, so wider vectors make them dearer.
 double cost(const Geometry& g, const Tiling& tiling, int lanes) {
   const double in = g.in.channels, out = g.out.channels, tiles = Tiles(g, tiling).count();
-  const double passes = shares_filters(g, tiling) ? 1 : std::ceil(tiles * tiling.positions / kSharedValues);
+  const double passes =
+      shares_filters(g, tiling) ? 1 : std::ceil(tiles * tiling.positions / kSharedValues);
   const double transforms = lanes * (0.75 * tiles * (in + out) + 0.55 * passes * in * out);
   return tiling.positions * (tiles * in * out + transforms);
 }
@@ -177,7 +197,8 @@ double cost(const Geometry& g, const Tiling& tiling, int lanes) {
 
 std::unique_ptr<Step> winograd_convolution(const Geometry& g, const Filters& filters,
                                            const Epilogue& epilogue, const Tiling& tiling) {
-  if (shares_filters(g, tiling)) return std::make_unique<SharedFilters>(g, filters, epilogue, tiling);
+  if (shares_filters(g, tiling))
+    return std::make_unique<SharedFilters>(g, filters, epilogue, tiling);
   return std::make_unique<SharedTiles>(g, filters, epilogue, tiling);
 }
 
@@ -188,12 +209,11 @@ const Tiling* best_tiling(const Geometry& g, const Kernels& kernels) {
     return nullptr;
   }
   const double direct = 9.0 * g.in.channels * g.out.channels * g.out.images * g.out.pixels();
-  double least = 0.85 * direct;  // a small gain on paper is none
+  double least = 0.92 * direct;  // a small gain on paper is none
   const Tiling* best = nullptr;
   for (int i = 0; i < kernels.tiling_count; ++i) {
     const Tiling& tiling = kernels.tilings[i];
     if (!g.down.is(3, tiling.stride) || !g.across.is(3, tiling.stride)) continue;
-    if (long f = knob("TILE", 0)) { if (f == tiling.outputs) return &tiling; continue; }
     // Tiles of 4 round about as a direct sum does, and larger ones several times as much.
     if (tiling.outputs > 4 && std::max(g.in.channels, g.out.channels) < 64) continue;
     if (const double own = cost(g, tiling, kernels.lanes); own < least) least = own, best = &tiling;

@@ -10,9 +10,10 @@ void activate_add_as(Run in, Run addend, int64_t pixels, int channels, Run out) 
       const Mask mask = first_lanes(channels - c);
       alignas(64) float values[kTogether * kLanes];
       DK_UNROLL for (int i = 0; i < kTogether; ++i) {
-        store(values + i * kLanes, load(in.data + std::min(first + i, pixels - 1) * in.stride + c, mask));
+        store(values + i * kLanes,
+              load(in.data + std::min(first + i, pixels - 1) * in.stride + c, mask));
       }
-#pragma omp simd simdlen(kTogether * kLanes)
+#pragma omp simd simdlen(kTogether* kLanes)
       for (int i = 0; i < kTogether * kLanes; ++i) values[i] = activate<Kind>(values[i]);
       DK_UNROLL for (int i = 0; i < kTogether; ++i) {
         if (first + i >= pixels) break;
@@ -24,7 +25,8 @@ void activate_add_as(Run in, Run addend, int64_t pixels, int channels, Run out) 
   }
 }
 
-void activate_add(Activation activation, Run in, Run addend, int64_t pixels, int channels, Run out) {
+void activate_add(Activation activation, Run in, Run addend, int64_t pixels, int channels,
+                  Run out) {
   with_activation(activation, [&](auto kind) {
     activate_add_as<kind.value>(in, addend, pixels, channels, out);
   });

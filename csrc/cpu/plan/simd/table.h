@@ -17,12 +17,8 @@ constexpr Tiling kTilings[] = {tiling<kFourOutputs>(), tiling<kFiveOutputs>(),
                                tiling<kSixOutputs>(), tiling<kFourStrided>()};
 
 constexpr Kernels kKernels = {
-    kLanes,
-    kPanel,
-    multiply,
-    activate_add,
-    maximum,
-    {{depthwise<3, 1>, depthwise<3, 2>}, {depthwise<5, 1>, depthwise<5, 2>}},
-    kTilings,
-    int(std::size(kTilings)),
+    kLanes,   kPanel,
+    multiply, activate_add,
+    maximum,  {{depthwise<3, 1>, depthwise<3, 2>}, {depthwise<5, 1>, depthwise<5, 2>}},
+    kTilings, int(std::size(kTilings)),
 };

@@ -8,7 +8,7 @@ DK_INLINE Vector add_term(Vector sum, float coefficient, Vector value) {
 }
 
 // out = matrix . in
-template <const Matrices& All, Coefficients Matrices::*Which>
+template <const Matrices& All, Coefficients Matrices::* Which>
 struct Expand {
   static constexpr Coefficients m = All.*Which;
   static constexpr int kIn = m.columns, kOut = m.rows;
@@ -31,7 +31,7 @@ struct Expand {
 };
 
 // out = matrix^T . in
-template <const Matrices& All, Coefficients Matrices::*Which>
+template <const Matrices& All, Coefficients Matrices::* Which>
 struct Reduce {
   static constexpr Coefficients m = All.*Which;
   static constexpr int kIn = m.rows, kOut = m.columns;
