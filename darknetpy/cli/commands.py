@@ -27,13 +27,14 @@ TRAINING_FLAGS = (
 )
 
 _TEST_FLAGS = "thresh hier ext_output out out_folder save_labels letter_box skip_classes"
+_TEST_FLAGS += " benchmark_layers"
 
 COMMANDS = (
     Command(
         "detector train",
         "data cfg [weights]",
         "Train a detector, from scratch, a backbone or a checkpoint",
-        f"map mAP_epochs thresh iou_thresh rotate {TRAINING_FLAGS}",
+        f"map mAP_epochs thresh iou_thresh rotate benchmark_layers {TRAINING_FLAGS}",
         "train:train",
     ),
     Command(
@@ -55,7 +56,7 @@ COMMANDS = (
         "data cfg [weights] [video]",
         "Detect objects in a video, a stream or a camera's frames",
         "thresh hier ext_output letter_box skip_classes c out_filename json_file_output prefix "
-        "dontdraw_bbox time_limit_sec benchmark",
+        "dontdraw_bbox time_limit_sec benchmark benchmark_layers",
         "detector_demo:detector_demo",
     ),
     Command(
@@ -130,7 +131,9 @@ COMMANDS = (
     ),
     Command("average", "cfg output weights...", "Average weights files", "", "tools:average"),
     Command("ops", "cfg", "Count a network's operations", "", "tools:ops"),
-    Command("speed", "cfg [runs]", "Time a network's forward pass", "", "tools:speed"),
+    Command(
+        "speed", "cfg [runs]", "Time a network's forward pass", "benchmark_layers", "tools:speed"
+    ),
     Command(
         "check",
         "data [cfg] [weights]",

@@ -172,6 +172,7 @@ FLAGS = (
     Flag(
         "points", "recall levels of AP: 0 for the area (default), 11 or 101", "N", integer(0, 10**6)
     ),
+    Flag("benchmark_layers", "first time the forward pass, layer by layer"),
     Flag("ext_output", "print each box's position and size"),
     Flag("out", "write the results to this file", "FILE"),
     Flag("hier", "the threshold in a class tree (default .5)", "X", _FRACTION),

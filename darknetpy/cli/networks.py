@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from darknetpy.cli.arguments import Arguments
+from darknetpy.cli.layer_times import print_layer_times
 from darknetpy.data.coco_classes import COCO_NAMES
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
@@ -59,6 +60,8 @@ def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
     if weights:
         print(f"Loading weights from {printable(str(path))}...", file=sys.stderr)
         print(f"Done! Loaded {len(spec.layers)} layers from weights-file ", file=sys.stderr)
+    if arguments.get("benchmark_layers"):
+        print_layer_times(network)
     return network
 
 

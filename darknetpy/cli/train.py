@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import fields
 
 from darknetpy.cli.arguments import Arguments, UsageError
@@ -9,9 +10,15 @@ from darknetpy.train.launch import launch
 from darknetpy.train.options import TrainOptions
 from darknetpy.train.sinks import open_sinks
 
+logger = logging.getLogger(__name__)
+
 
 def train(arguments: Arguments) -> None:
     options = train_options(arguments)
+    if arguments.get("benchmark_layers"):
+        logger.warning(
+            "Training is not timed by layer; `speed` with -benchmark_layers times a cfg."
+        )
     with open_sinks(options) as sinks:
         launch(options, sinks)
 
