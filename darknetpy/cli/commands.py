@@ -130,6 +130,9 @@ COMMANDS = (
         "tools:partial",
     ),
     Command("average", "cfg output weights...", "Average weights files", "", "tools:average"),
+    Command(
+        "summary", "cfg", "Show a network's layers, size and training memory", "", "summary:summary"
+    ),
     Command("ops", "cfg", "Count a network's operations", "", "tools:ops"),
     Command(
         "speed", "cfg [runs]", "Time a network's forward pass", "benchmark_layers", "tools:speed"

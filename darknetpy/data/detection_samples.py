@@ -51,10 +51,10 @@ class DetectionSamples:
         if not self.head.random:
             return width, height
         start = iteration - iteration % _SIZE_PERIOD
-        scale = 1.4 if self.head.random == 1 else self.head.random
+        scale = self.head.size_factor
         if 0 < start <= self.net.schedule.max_batches - _FINAL_ITERATIONS:
             scale = random_scale(generator(self.seed, Purpose.SIZE, start), scale)
-        across, down = self._scaled(scale)
+        across, down = self.net.scaled_size(scale)
         return (
             (width, height) if scale < 1 and (across > width or down > height) else (across, down)
         )
@@ -62,14 +62,9 @@ class DetectionSamples:
     def sizes(self) -> list[Size]:
         """The sizes that `size_at` can give, the largest last."""
         _, height, width = self.net.shape
-        factor = 1.4 if self.head.random == 1 else self.head.random
+        factor = self.head.size_factor
         scales = np.geomspace(1 / factor, factor, 200).tolist() if factor else []
-        return sorted({(width, height), *map(self._scaled, scales)}, key=math.prod)
-
-    def _scaled(self, scale: float) -> Size:
-        step = self.options.resize_step
-        _, down, across = (int(scale * side / step + 1.5) * step for side in self.net.shape)
-        return across, down
+        return sorted({(width, height), *map(self.net.scaled_size, scales)}, key=math.prod)
 
     def sample(self, index: int, size: Size) -> tuple[Pixels, Truths]:
         """The picture and at most `max` truths."""

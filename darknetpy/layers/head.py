@@ -35,6 +35,11 @@ class Head(Objective):
     max_boxes: int
     nms_exponent: float = PLAIN_NMS
 
+    @property
+    def size_factor(self) -> float:
+        """By up to how much training scales the network's size, or 0."""
+        return 1.4 if self.random == 1 else self.random
+
     @staticmethod
     def parse_common(place: Place, classes: int = 20) -> dict[str, Any]:
         section = place.section

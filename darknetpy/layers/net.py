@@ -168,6 +168,12 @@ class Net:
         """The images of an iteration. Like Darknet, this drops what does not divide."""
         return self.mini_batch * self.subdivisions
 
+    def scaled_size(self, scale: float) -> tuple[int, int]:
+        """The width and height for a scale that `random` drew, rounded up as in Darknet."""
+        step = self.augmentation.resize_step
+        _, down, across = (int(scale * side / step + 1.5) * step for side in self.shape)
+        return across, down
+
     @classmethod
     def parse(cls, section: Section) -> Net:
         shape = Shape(

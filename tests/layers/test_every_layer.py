@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from nets import network_of
 
 from darknetpy.formats.weights import read_weights
 from darknetpy.layers.base import ACTIVATIONS, PLAIN_ACTIVATIONS
@@ -9,7 +10,6 @@ from darknetpy.layers.context import Context
 from darknetpy.layers.table import LAYERS
 from darknetpy.model.network import Network
 from darknetpy.ops import activations
-from nets import network_of
 
 STEM = "conv filters=4 size=3 pad=1 activation=tanh"
 SMOOTH = [
@@ -87,7 +87,9 @@ def test_shape_saving_and_the_fast_plan(layers, tmp_path, caplog):
     network.save_weights(tmp_path / "net.weights")
     again = Network(network.spec, read_weights(tmp_path / "net.weights")).eval()
     assert torch.equal(last_output(again, images), output)
-    torch.testing.assert_close(network.for_inference()(images), network(images), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(
+        network.for_inference()(images), network(images), rtol=1e-4, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("layers", SMOOTH)

@@ -7,13 +7,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from nets import network_of, spec_of
 from torch.testing import assert_close
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.tree import IGNORED, read_tree
 from darknetpy.layers.context import Context
 from darknetpy.ops import native
-from nets import network_of, spec_of
 
 CONTEXT = Context(input_size=(8, 6), seen=10**6)
 WHOLE = torch.tensor([[0.0, 0, 1, 1]])
@@ -90,7 +90,9 @@ def test_a_region_with_a_tree_names_the_deepest_sure_class(folder, sureness, wan
 
 def test_a_region_with_a_tree_learns_the_mapped_class_and_its_ancestors(folder):
     (folder / "pets.map").write_text("3\n6\n")
-    head, block = head_of(folder, "region classes=7 tree=life.tree map=pets.map class_scale=2", (12, 1, 2))
+    head, block = head_of(
+        folder, "region classes=7 tree=life.tree map=pets.map class_scale=2", (12, 1, 2)
+    )
     x = torch.cat([torch.zeros(5), GIVEN_PARENT.log()]).view(1, 12, 1, 1).repeat(1, 1, 1, 2)
     truths = torch.tensor([[[0.8, 0.5, 0.3, 0.4, 1]]])
     delta, statistics = head.loss(block, CONTEXT, x, truths)

@@ -1,16 +1,19 @@
 """A cfg that cannot work, or asks for what is not built, is refused with its line."""
 
 import pytest
+from nets import spec_of
 
 from darknetpy.errors import DarknetError
 from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING
-from nets import spec_of
 
 
 @pytest.mark.parametrize(
     ("layers", "line", "message"),
     [
-        *((f"empty | {name}", 6, rf"\[{name}\] is a recurrent") for name in ("rnn", "gru", "lstm", "crnn", "conv_lstm", "history")),
+        *(
+            (f"empty | {name}", 6, rf"\[{name}\] is a recurrent")
+            for name in ("rnn", "gru", "lstm", "crnn", "conv_lstm", "history")
+        ),
         ("contrastive", 5, r"\[contrastive\] is a layer for learning embeddings"),
         ("l2norm", 5, "pjreddie's"),
         ("maxpol", 5, "maxpool"),
@@ -42,7 +45,19 @@ def test_refused(tmp_path, layers, line, message):
 @pytest.mark.parametrize(
     ("layers", "net"),
     [
-        *((f"conv size=3 {key}=1", "") for key in ("assisted_excitation", "cbn", "grad_centr", "reverse", "rotate", "stretch", "stretch_sway", "sway")),
+        *(
+            (f"conv size=3 {key}=1", "")
+            for key in (
+                "assisted_excitation",
+                "cbn",
+                "grad_centr",
+                "reverse",
+                "rotate",
+                "stretch",
+                "stretch_sway",
+                "sway",
+            )
+        ),
         *(("conv", f"{key}=1") for key in UNSUPPORTED_IN_TRAINING),
         ("connected output=6 | detection side=1 coords=4 random=1", ""),
     ],

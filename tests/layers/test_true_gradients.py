@@ -23,7 +23,9 @@ def in_double(x, weight, geometry, norm, activation, *_):
     return activate(y, activation)
 
 
-@pytest.mark.parametrize("case", reference_cases("train", "quirk_*") + reference_cases("train", "weighted_*"))
+@pytest.mark.parametrize(
+    "case", reference_cases("train", "quirk_*") + reference_cases("train", "weighted_*")
+)
 def test_against_finite_differences(case, monkeypatch):
     network = Network(read_spec(case / "model.cfg"), read_weights(case / "start.weights")).train()
     precise = copy.deepcopy(network).double()
@@ -42,7 +44,10 @@ def test_against_finite_differences(case, monkeypatch):
     monkeypatch.setattr(convolution, "conv_norm_activate", in_double)
     torch.manual_seed(0)
     for (name, ours), moved in zip(network.named_parameters(), precise.parameters(), strict=True):
-        direction, start = F.normalize(torch.randn_like(moved), dim=tuple(range(moved.ndim))), moved.data
+        direction, start = (
+            F.normalize(torch.randn_like(moved), dim=tuple(range(moved.ndim))),
+            moved.data,
+        )
         values = []
         for step in (STEP, -STEP, 0):
             moved.data = start + step * direction

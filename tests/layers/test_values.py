@@ -7,12 +7,12 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from nets import network_of
 from torch.testing import assert_close
 
 from darknetpy.formats.tree import IGNORED
 from darknetpy.layers.context import Context
 from darknetpy.ops.activations import activate
-from nets import network_of
 
 POINTS = (-5, -1.5, -0.5, 0.25, 1.5, 7)
 FORMULAS = {
@@ -59,7 +59,10 @@ def test_pools_ignore_their_padding_whose_smaller_half_comes_first(block_of):
 
 def test_maxpool_along_the_channels_and_of_peaks_alone(block_of):
     x = torch.tensor([1.0, 9, 4, 2, 7]).view(1, 5, 1, 1)
-    assert block_of("maxpool maxpool_depth=1 out_channels=2", (5, 1, 1))(x).flatten().tolist() == [7, 9]
+    assert block_of("maxpool maxpool_depth=1 out_channels=2", (5, 1, 1))(x).flatten().tolist() == [
+        7,
+        9,
+    ]
     peaks = block_of("maxpool size=3 maxpool_zero_nonmax=1", (1, 1, 5))(x.view(1, 1, 1, 5))
     assert_close(peaks, plane([0, 9, 0, 0, 7]))
 
@@ -126,7 +129,11 @@ def test_a_shortcut_between_sizes_skips_or_spreads_pixels(block_of):
 
 @pytest.mark.parametrize(
     ("normalization", "wanted"),
-    [("none", 2 - 10), ("relu", 2.01 / 2.0011), ("softmax", (1 + 10 * math.exp(-3)) / (1.0001 + math.exp(-3)))],
+    [
+        ("none", 2 - 10),
+        ("relu", 2.01 / 2.0011),
+        ("softmax", (1 + 10 * math.exp(-3)) / (1.0001 + math.exp(-3))),
+    ],
 )
 def test_shortcut_weights(block_of, normalization, wanted):
     keys = f"from=0 weights_type=per_feature weights_normalization={normalization}"
@@ -182,7 +189,10 @@ def test_a_cost_after_a_softmax_doubles_its_delta(tmp_path):
     for lesson in lessons:
         assert_close(lesson.x.flatten(1), p.log())
         assert_close(lesson.delta.flatten(1), truths - p)
-    costs = [one.cost(lesson.statistics) for one, lesson in zip(network.spec.objectives, lessons, strict=True)]
+    costs = [
+        one.cost(lesson.statistics)
+        for one, lesson in zip(network.spec.objectives, lessons, strict=True)
+    ]
     assert costs == pytest.approx([-math.log(0.3), 0.04 + 0.49 + 0.25])
 
 

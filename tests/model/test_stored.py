@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from nets import spec_of
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.weights import Weights
 from darknetpy.model.network import Network
-from nets import spec_of
 
 
 def blocks(folder, layers, count, version=(0, 2, 5)):
@@ -39,7 +39,9 @@ def test_a_file_of_exactly_this_network_is_loaded_whole(tmp_path, caplog):
 
 
 def test_the_oldest_files_have_connected_layers_transposed(tmp_path):
-    (new,), (old,) = (blocks(tmp_path, "connected output=3", 9, v) for v in ((0, 1, 0), (1001, 0, 0)))
+    (new,), (old,) = (
+        blocks(tmp_path, "connected output=3", 9, v) for v in ((0, 1, 0), (1001, 0, 0))
+    )
     assert new.weight.tolist() == [[13, 14], [15, 16], [17, 18]]
     assert old.weight.tolist() == [[13, 16], [14, 17], [15, 18]]
 
