@@ -1,0 +1,99 @@
+"""Weights that darknetpy trains give the same detections in Darknet and in OpenCV 4.
+
+DARKNET_BINARY=path/to/darknet OPENCV4_PYTHON=venv/bin/python pytest -m slow -k other_readers
+"""
+
+import json
+import os
+import subprocess
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+import darknetpy
+from benchmarks import shapes
+from darknetpy.infer.predict import Predictor
+from darknetpy.model.architectures import MODELS, cfg_text
+from project import TRAIN, run
+
+pytestmark = pytest.mark.slow
+
+SIDE = 64
+THRESHOLD = 0.25
+WEIGHTS = "backup/net_final.weights"
+IN_OPENCV = f"""
+import cv2, numpy
+net = cv2.dnn.readNetFromDarknet("net.cfg", "{WEIGHTS}")
+rows = []
+for image in numpy.load("images.npy"):
+    net.setInput(image[None])
+    rows.append(numpy.concatenate(net.forward(net.getUnconnectedOutLayersNames())))
+numpy.save("opencv.npy", rows)
+"""
+
+
+def needs(variable):
+    return pytest.mark.skipif(variable not in os.environ, reason=f"{variable} is not set")
+
+
+@pytest.fixture(scope="module", params=["yolov2-tiny", "yolov4-tiny", "yolov7-tiny"])
+def trained(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    anchors = [(side, side) for side in np.linspace(9, 26, len(MODELS[request.param].anchors))]
+    cfg = cfg_text(
+        request.param, classes=3, anchors=anchors, size=(SIDE, SIDE), max_batches=400,
+        net={"batch": 8, "subdivisions": 1, "burn_in": 20},
+    )  # fmt: skip
+    shapes.make_project(folder, 100, 20, cfg.replace("random=1", "random=0"))
+    run(folder, *TRAIN, "-gpus", "cpu", "-seed", 1, timeout=3600)
+    return folder
+
+
+@needs("DARKNET_BINARY")
+def test_darknet(trained):
+    words = ["detector", "test", "obj.data", "net.cfg", WEIGHTS, "-dont_show", "-thresh", "0.1"]
+    paths = (trained / "valid.txt").read_text()
+    run(trained, *words, "-gpus", "cpu", "-out", "ours.json", input=paths)
+    subprocess.run(
+        [os.path.abspath(os.environ["DARKNET_BINARY"]), *words, "-out", "theirs.json"],
+        cwd=trained, input=paths, text=True, capture_output=True, check=True,
+    )  # fmt: skip
+    ours, theirs = (
+        [
+            [
+                frame["frame_id"],
+                one["class_id"],
+                one["confidence"],
+                *one["relative_coordinates"].values(),
+            ]
+            for frame in json.loads((trained / name).read_text())
+            for one in frame["objects"]
+        ]
+        for name in ("ours.json", "theirs.json")
+    )
+    assert len(theirs) >= 10
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+    print(f"{len(theirs)} detections, within {np.abs(np.subtract(ours, theirs)).max():.1e}")
+
+
+@needs("OPENCV4_PYTHON")
+def test_opencv(trained):
+    predictor = Predictor(darknetpy.load(trained / "net.cfg", trained / WEIGHTS, "cpu"))
+    paths = (trained / "valid.txt").read_text().split()
+    fitted = [predictor.fit(cv2.imread(str(trained / path))[..., ::-1]) for path in paths]
+    images = torch.stack([one.pixels for one in fitted]).permute(0, 3, 1, 2)
+    np.save(trained / "images.npy", images.contiguous())
+    python = os.path.abspath(os.environ["OPENCV4_PYTHON"])
+    subprocess.run([python, "-c", IN_OPENCV], cwd=trained, check=True)
+
+    # Both are every prediction before NMS. A [region]'s objectness column means different things.
+    ours = np.delete(predictor.decode(predictor.forward(fitted), fitted, 0).numpy(), 4, -1)
+    theirs = np.delete(np.load(trained / "opencv.npy"), 4, -1)
+    found = np.maximum(ours, theirs)[..., 4:] > THRESHOLD
+    assert found.sum() >= 5
+    gaps = np.abs(ours - theirs)
+    worst = max(gaps[..., 4:][found].max(), gaps[..., :4][found.any(-1)].max())
+    print(f"{found.sum()} detections, within {worst:.1e}")
+    assert worst < 1e-2  # OpenCV's batch norm adds 1e-6 to the variance, and Darknet's 1e-5
