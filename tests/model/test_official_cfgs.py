@@ -7,12 +7,10 @@ import torch
 
 import darknetpy
 from darknetpy.errors import DarknetError
-from darknetpy.layers.context import Context
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.train.flat import FlatWeights
 from darknetpy.train.optimiser import Optimiser
-from darknetpy.train.step import learn
 from support import ROOT, SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -85,20 +83,21 @@ def test_an_architecture_trains_a_step(path, first_of_each_architecture):
     torch.manual_seed(0)
     spec = at_a_small_size(read_spec(path))
     network = Network(spec).train()
+    network.seen = 10**6 * spec.net.batch  # past any timed `stopbackward`
     flat = FlatWeights(network)
-    channels, height, width = spec.net.shape
-    images = torch.randint(256, (2, height, width, channels), dtype=torch.uint8)
+    images = torch.rand(2, *spec.net.shape)
     if spec.heads:
         truths = torch.tensor([[[0.4, 0.6, 0.3, 0.5, 0]], [[0.7, 0.3, 0.1, 0.1, 0]]])
     else:
         truths = torch.eye(2, spec.layers[-1].shape.values)
 
     if spec.objectives:
-        assert learn(network, images, truths, Context(iteration=10**6)).isfinite().all()
+        loss = network.loss(images, truths)
     else:  # a bare backbone has no loss of its own
-        network(images.permute(0, 3, 1, 2) / 255)[0].square().mean().backward()
+        loss = network(images)[0].square().mean()
+    loss.backward()
 
-    assert flat.gradient.isfinite().all()
+    assert loss.isfinite() and flat.gradient.isfinite().all()
     first = next(
         tensor for tensor in network.parameters() if tensor.requires_grad and tensor.ndim > 1
     )
