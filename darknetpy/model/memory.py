@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
-from darknetpy.layers.base import Layer
+from darknetpy.layers.avgpool import Avgpool
+from darknetpy.layers.base import INPUT, Layer
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.route import Route
+from darknetpy.layers.shortcut import Shortcut
+from darknetpy.layers.upsample import Upsample
 from darknetpy.model.spec import NetworkSpec
 
 _FLOAT_BYTES = 4
+_FORGET_THEIR_INPUTS = (Avgpool, Route, Shortcut, Upsample)
 
 
 def training_bytes(spec: NetworkSpec) -> int:
-    """The tensors of a float32 mini-batch at its peak, with the weights and the optimiser's."""
+    """The tensors of a float32 mini-batch at its peak, with the weights and the optimiser's.
+
+    It counts torch's own pooling, as on a GPU. The CPU's keeps less.
+    """
     net = spec.net
     # Besides the weights, there are their gradient and their momentum.
     copies = 3 + 2 * bool(net.adam) + bool(net.ema_alpha)
-    learning = [layer for layer in spec.layers if not layer.control.frozen]
-    kept = net.shape.values + sum(map(_kept_for_backward, learning))
-    # On top of that comes the layer at work, with its gradients.
-    working = max(layer.shape.values + layer.inputs[0].values for layer in spec.layers)
-    return _FLOAT_BYTES * (copies * sum(spec.stored_values()) + net.mini_batch * (kept + working))
+    # On top of what is kept comes the layer at work.
+    each = _kept_for_backward(spec) + max(layer.shape.values for layer in spec.layers)
+    return _FLOAT_BYTES * (copies * sum(spec.stored_values()) + net.mini_batch * each)
 
 
-def _kept_for_backward(layer: Layer) -> int:
+def _kept_for_backward(spec: NetworkSpec) -> int:
     """In floats, for one image."""
-    if isinstance(layer, Route) and len(layer.sources) == 1:
-        return 0
+    storage = {INPUT: (INPUT, spec.net.shape.values)}  # each output's owner and size
+    kept, own = set(), 0
+    for layer in spec.layers:
+        inputs = [storage[source] for source in layer.sources]
+        is_view = isinstance(layer, Route) and len(inputs) == 1
+        storage[layer.index] = inputs[0] if is_view else (layer.index, layer.shape.values)
+        if not layer.control.frozen:
+            own += _own_floats(layer)
+            kept.update(() if isinstance(layer, _FORGET_THEIR_INPUTS) else inputs)
+    return own + sum(values for _, values in kept)
+
+
+def _own_floats(layer: Layer) -> int:
     if isinstance(layer, Maxpool):
-        return 3 * layer.shape.values  # the winners' places take 64 bits each
-    keeps_sums = isinstance(layer, Convolutional) and layer.batch_normalize
-    return (1 + keeps_sums) * layer.shape.values
+        return 2 * layer.shape.values  # the winners' places take 64 bits each
+    if isinstance(layer, (Convolutional, Shortcut)):  # the sums before they are activated
+        normalised = isinstance(layer, Convolutional) and layer.batch_normalize
+        return layer.shape.values if normalised or layer.activation != "linear" else 0
+    return 0

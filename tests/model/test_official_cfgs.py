@@ -91,10 +91,8 @@ def test_an_architecture_trains_a_step(path, first_of_each_architecture):
     else:
         truths = torch.eye(2, spec.layers[-1].shape.values)
 
-    if spec.objectives:
-        loss = network.loss(images, truths)
-    else:  # a bare backbone has no loss of its own
-        loss = network(images)[0].square().mean()
+    # A bare backbone has no loss of its own.
+    loss = network.loss(images, truths) if spec.objectives else network(images)[0].square().mean()
     loss.backward()
 
     assert loss.isfinite() and flat.gradient.isfinite().all()

@@ -7,6 +7,7 @@ from darknetpy.layers.context import Context
 from darknetpy.model.memory import training_bytes
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
+from darknetpy.ops import pool
 from darknetpy.paths import shipped
 from project import ENVIRONMENT, run
 
@@ -56,10 +57,11 @@ def peak_of_tensors(spec):
         *(pytest.param(name, marks=pytest.mark.slow) for name in ("yolov4", "darknet53")),
     ],
 )
-def test_the_memory_estimate_is_near_what_torch_allocates(name):
+def test_the_memory_estimate_is_near_what_torch_allocates(name, monkeypatch):
+    monkeypatch.setattr(pool, "_MAX_SIZE", 0)  # torch's own pooling, as on a GPU
     spec = read_spec(
         shipped("cfg") / f"{name}.cfg", {"batch": 4, "subdivisions": 1, "width": 256, "height": 256}
     )
     estimate = training_bytes(spec) - 3 * 4 * sum(spec.stored_values())
-    print("RATIO", name, estimate / peak_of_tensors(spec))
-    assert estimate == pytest.approx(peak_of_tensors(spec), rel=0.25)
+    print(name, ratio := estimate / peak_of_tensors(spec))
+    assert 0.8 < ratio < 1.25
