@@ -7,7 +7,7 @@ from darknetpy.layers.context import Context
 from darknetpy.model.memory import training_bytes
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
-from darknetpy.ops import pool
+from darknetpy.ops import convolution, pool
 from darknetpy.paths import shipped
 from project import ENVIRONMENT, run
 
@@ -58,7 +58,9 @@ def peak_of_tensors(spec):
     ],
 )
 def test_the_memory_estimate_is_near_what_torch_allocates(name, monkeypatch):
-    monkeypatch.setattr(pool, "_MAX_SIZE", 0)  # torch's own pooling, as on a GPU
+    # Torch's own convolutions and pools, as on a GPU.
+    monkeypatch.setattr(convolution, "tuned_library", lambda: None)
+    monkeypatch.setattr(pool, "_MAX_SIZE", 0)
     spec = read_spec(
         shipped("cfg") / f"{name}.cfg", {"batch": 4, "subdivisions": 1, "width": 256, "height": 256}
     )
