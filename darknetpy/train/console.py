@@ -9,6 +9,7 @@ from darknetpy.formats.printable import printable
 from darknetpy.train.events import DevicesChosen, Event, Planned, Saved, Scored, Stepped
 
 _SPEED_EVERY = 10  # steps
+_NOTABLE_WAIT = 0.1  # as a share of the time; less is not worth the bar's room
 _BAR = "{percentage:3.0f}%|{bar}| {n}/{total} {desc}"
 
 
@@ -76,8 +77,8 @@ class ConsoleSink:
         ]
         if self._score is not None:
             figures.append(f"{self._plan.score_name} {self._score:.1%}")
-        if step.waiting_share >= 0.005:
-            figures.append(f"{step.waiting_share:.0%} waiting for data")
+        if step.waiting_share >= _NOTABLE_WAIT:
+            figures.append(f"data wait {step.waiting_share:.0%}")
         self._bar.set_description_str(", ".join(figures), refresh=False)
         self._bar.update(min(step.iteration, self._bar.total) - self._bar.n)
 

@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import cv2
@@ -75,7 +76,10 @@ def test_layers(name, tmp_path):
 
 @pytest.mark.parametrize("case", reference_cases("layers"))
 def test_recorded_layers(case, tmp_path):
-    assert_runs_everywhere(case / "model.cfg", case / "model.weights", tmp_path)
+    # That case has a reverse reorg whose values run on into the batch's next image.
+    refused = pytest.raises(darknetpy.DarknetError, match=r"\[reorg3d\] cannot be exported")
+    with refused if case.name == "reorg" else nullcontext():
+        assert_runs_everywhere(case / "model.cfg", case / "model.weights", tmp_path)
 
 
 @pytest.mark.parametrize(
