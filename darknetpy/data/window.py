@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -38,16 +39,14 @@ def draw_insets(
 ) -> Insets:
     """Each stage truncates towards zero, as Darknet's integers do."""
     *shakes, near_zoom, far_zoom = rng.random(6).tolist()
-    ratio = max(resize, 1 / resize)
     pad_across = pad_down = 0.0
     if letter_box_aspect:
         pad_across = max(height * letter_box_aspect - width, 0) / 2
         pad_down = max(width / letter_box_aspect - height, 0) / 2
 
     def inset(length: int, shake: float, zoom: float, pad: float) -> int:
-        shaken = int((2 * shake - 1) * int(length * jitter))
-        outmost = int(length * (1 - ratio) / 2)
-        inmost = int(length * (1 - 1 / ratio) / 2) if resize >= 1 else 0
+        reach, outmost, inmost = _limits(length, jitter, resize)
+        shaken = int((2 * shake - 1) * reach)
         return int(int(shaken + outmost + zoom * (inmost - outmost)) - pad)
 
     return Insets(
@@ -56,3 +55,16 @@ def draw_insets(
         inset(height, shakes[2], near_zoom, pad_down),
         inset(height, shakes[3], far_zoom, pad_down),
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def _limits(length: int, jitter: float, resize: float) -> tuple[int, int, int]:
+    """The most that jitter moves a side, and the range that `resize` adds to that.
+
+    In float32, as in Darknet: there a sixth of 480 pixels is 79.
+    """
+    one, pixels, factor = np.float32(1), np.float32(length), np.float32(resize)
+    shrink = min(factor, one / factor)
+    outmost = int(pixels * (one - one / shrink) / 2)
+    inmost = int(pixels * (one - shrink) / 2) if resize >= 1 else 0
+    return int(pixels * np.float32(jitter)), outmost, inmost
