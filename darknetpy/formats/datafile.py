@@ -53,6 +53,8 @@ class DataFile:
         written = self._keys.written(key)
         meant = written or default
         found = self._finder.find(meant) if meant else None
+        if written and not found:  # Darknet drops every blank from a .data file.
+            found = self._finder.find("".join(plain_spelling(written).split()))
         if written and not found and key in _LIST_KEYS:
             found = self._finder.find(written, os.path.isdir)
         if found:

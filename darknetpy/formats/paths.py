@@ -100,7 +100,6 @@ class PathFinder:
         yield from (written, plain, written.replace("\\", "/"))
         yield re.sub(r"\\(.)", r"\1", written)  # As a shell escapes it.
         yield plain.partition("#")[0].rstrip(",; ")
-        yield "".join(plain.split())  # Darknet drops every blank from a .data file.
         if plain.isascii():
             return
         # macOS stores accents apart from their letters.

@@ -57,6 +57,12 @@ def test_the_working_directory_wins_then_the_naming_file(put):
     assert read_list(put("set/list.txt", "a.jpg\nb.jpg\ngone\\c.jpg\n")) == expected
 
 
+def test_blanks_are_dropped_only_where_darknet_drops_them(put):
+    other = put("set/a1.jpg")
+    assert read_data(put("obj.data", "names = set/ a1.jpg")).file("names") == other
+    assert read_list(put("list.txt", "set/a 1.jpg")) == [Path("set/a 1.jpg")]
+
+
 def test_a_cvat_export_anywhere(put, caplog):
     image = put("export/obj_train_data/a.jpg")
     put("export/train.txt", "data/obj_train_data/a.jpg\n")
