@@ -105,7 +105,7 @@ def add_suppression(model: onnx.ModelProto, nms: Suppression) -> None:
     graph.scope = "nms"
     boxes, scores = Value("boxes"), graph.add("Transpose", Value("scores"), perm=[0, 2, 1])
     most = model.graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    limit = np.float32([nms.iou_limit])
+    limit = np.array([nms.iou_limit], np.float32)
     kept = graph.add(  # rows of image, class and box
         "NonMaxSuppression", boxes, scores, [most], limit, Value(THRESHOLD), center_point_box=1
     )
@@ -122,7 +122,7 @@ def add_suppression(model: onnx.ModelProto, nms: Suppression) -> None:
         graph.model(model.graph.name, {}, {"detections": (detections, ["count", 7])}).graph
     )
     model.graph.initializer.append(
-        onnx.numpy_helper.from_array(np.float32([nms.thresh]), THRESHOLD)
+        onnx.numpy_helper.from_array(np.array([nms.thresh], np.float32), THRESHOLD)
     )
 
 

@@ -58,8 +58,7 @@ def test_a_run_and_its_resumption_from_python(figures, tmp_path, capsys):
     second = darknetpy.train("obj.data", "net.cfg", first.weights, chart="chart.png", **common)
     output = capsys.readouterr().out
     assert [line.iteration for line in step_lines(output)] == [*range(7, 13)]
-    # _final is saved before its score, which the second run therefore repeats.
-    assert output.count(" Validation loss ") == 3 and "\r" not in output
+    assert output.count(" Validation loss ") == 2 and "\r" not in output
 
     log = [
         json.loads(line) for line in (tmp_path / "backup/net_log.jsonl").read_text().splitlines()
@@ -86,7 +85,7 @@ def test_a_run_and_its_resumption_from_python(figures, tmp_path, capsys):
     board = EventAccumulator("board").Reload()
     logged = [one.value for one in board.Scalars("train/loss")]
     assert logged == pytest.approx([one["loss"] for one in steps])
-    assert {one.step for one in board.Scalars("valid/mAP")} == {3, 6, 9, 12}
+    assert [one.step for one in board.Scalars("valid/mAP")] == [3, 6, 9, 12]
 
 
 def test_python_gets_the_command_lines_errors(model):
