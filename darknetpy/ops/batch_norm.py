@@ -147,7 +147,7 @@ def batch_norm_activate(
     kind = FUSED_ACTIVATIONS.index(activation)
     scale, bias = norm.scale.float(), norm.bias.float()
     y = _NormaliseActivate.apply(x, mean, variance, scale, bias, kind, share, shared)
-    if training and y.requires_grad and x.is_cpu and not torch.compiler.is_compiling():
+    if training and y.requires_grad and not torch.compiler.is_compiling():
         made_from = [tensor.detach() for tensor in (x, mean, variance, scale, bias)]
         y.darknetpy_recipe = made_from, kind, y._version
     return y

@@ -165,10 +165,11 @@ def _decodings(source: Source) -> Iterator[Sample]:
 
 
 def _suppressions(source: Source) -> Iterator[Sample]:
-    shapes = ((2, 45, 3), (1, 1, 1), (1, 700, 1), (2, 0, 2), *[(2, 9000, 3)] * source.large)
+    shapes = ((2, 45, 3), (1, 1, 1), (1, 700, 1), *[(2, 9000, 3)] * source.large, (2, 0, 2))
     for (images, count, classes), exponent in zip(shapes, itertools.cycle((-1.0, 0.6, 0.9))):
         rows = source.uniform(images, count, 5 + classes)
         rows[..., 2:4] = rows[..., 2:4] * 0.3 + 0.1
+        rows[..., :4] = (rows[..., :4] * 128).round() / 128  # so that no IoU depends on rounding
         rows[..., 4:] = (rows[..., 4:] * 12).floor() / 12  # with zeros and ties
         yield Sample(f"{tuple(rows.shape)} {exponent}", (rows, 0.45, exponent))
 

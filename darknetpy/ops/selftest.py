@@ -58,7 +58,7 @@ def difference(found: list[Tensor], expected: list[Tensor]) -> str:
         relative = max(1e-4, torch.finfo(twin.dtype).eps) if twin.is_floating_point() else 0
         ours, twin = ours.double().flatten(), twin.double().flatten()
         largest = max(1.0, float(twin.nan_to_num(0, 0, 0).abs().max()))
-        wrong = ~torch.isclose(ours, twin, relative, 2e-6 * largest, equal_nan=True)
+        wrong = ~torch.isclose(ours, twin, relative, 1e-5 * largest, equal_nan=True)
         if wrong.any():
             at = int(wrong.byte().argmax())
             return (

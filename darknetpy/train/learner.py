@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import AnchorHead
 from darknetpy.model.network import Network
+from darknetpy.ops.batch_norm import keep_for_backward, restore
 from darknetpy.ops.cuda_graph import Replayer
 from darknetpy.train.flat import FlatWeights
 from darknetpy.train.precision import Precision
@@ -19,6 +21,16 @@ logger = logging.getLogger(__name__)
 
 # Beside a graph, whose memory nothing else can use: for the update, and for a larger next batch.
 _SPARE_GRADIENTS, _SPARE_BYTES = 2, 64 << 20
+
+
+def keeping_less() -> AbstractContextManager[object]:
+    """Where torch's ops would save a batch norm's result, it is made again in the backward pass."""
+
+    def pack(tensor: Tensor) -> tuple[list[Tensor], int | None]:
+        kept, activation = keep_for_backward(tensor)
+        return [one.detach() for one in kept], activation  # or a result would hold on to itself
+
+    return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: restore(*packed))
 
 
 class Learner:
@@ -56,7 +68,8 @@ class Learner:
     def plainly(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
         precision = self.precision
         with precision.both_passes():
-            with precision.forward_pass():
+            # The CPU's own convolution keeps less by itself.
+            with precision.forward_pass(), nullcontext() if images.is_cpu else keeping_less():
                 lessons = self.network.lessons(images.permute(0, 3, 1, 2) / 255, truths, context)
             if taught := [lesson for lesson in lessons if lesson.x.requires_grad]:
                 gradients = [precision.gradient(lesson.delta, lesson.x.dtype) for lesson in taught]

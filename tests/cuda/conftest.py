@@ -56,6 +56,7 @@ def gpu(request, monkeypatch):
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     assert native.library("cuda"), "the CUDA library did not build"
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     return torch.device("cuda", 0)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from darknetpy.ops.recipes import HOST_FLAGS
 from support import ROOT
 
 CSRC = ROOT / "csrc"
@@ -76,6 +77,16 @@ class Build:
     def _link(self, objects, folder):
         _run("g++", *SANITIZERS[self.sanitizer], *objects.values(), "-o", folder / "emulator")
         return folder / "emulator"
+
+
+def load_into_torch(folder, *sources):
+    """Emulated kernels as CPU kernels of this process, with no sanitizer."""
+    home, library = Path(torch.__file__).parent, folder / "emulated.so"
+    includes = [f"-I{path}" for path in (home / "include", EMULATOR, CSRC)]
+    files = [EMULATOR / "scheduler.cpp", *(CSRC / source for source in sources)]
+    flags = ["-std=c++20", "-shared", "-fPIC", "-mf16c", *HOST_FLAGS, "-O0", *includes]
+    _run("g++", *flags, "-x", "c++", *files, f"-L{home / 'lib'}", "-ltorch_cpu", "-o", library)
+    torch.ops.load_library(str(library))
 
 
 def _run(*command):

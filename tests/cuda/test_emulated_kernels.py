@@ -10,7 +10,7 @@ from darknetpy.ops.cuda_conv import Window
 from darknetpy.ops.registry import OPS
 from darknetpy.ops.samples import ALL_TYPES, SAMPLES, Source
 from darknetpy.ops.selftest import CPU, difference, outcome
-from emulation import Caught, Emulator
+from emulation import Caught, Emulator, load_into_torch
 
 each_op = pytest.mark.parametrize("op", selftest.ops_of("cuda"), ids=lambda op: op.name)
 
@@ -86,6 +86,17 @@ def test_a_copy_that_is_used_before_it_is_awaited_gives_a_wrong_result(builds):
     sample = small_samples(op, (torch.float16,))[0]
     with closing(Emulator(program)) as broken, pytest.raises((Caught, AssertionError)):
         check(broken, op, sample)
+
+
+def test_the_cuda_only_ops_through_torchs_own_abi(builds, tmp_path):
+    """The stand-in for torch cannot vouch for optional tensors, lists and scratch memory."""
+    load_into_torch(
+        tmp_path, "cuda/convolution.cu", "cuda/epilogue.cu", "bind/cuda/inference_ops.cpp"
+    )
+    for op in (cuda_conv.finish_convolution, cuda_conv.tensor_core_convolution):
+        for sample in small_samples(op, (torch.float32,))[:4]:
+            found, expected = (outcome(way, sample, CPU) for way in (op.run_native, op.twin))
+            assert difference(found, expected) == "", sample.name
 
 
 def far_apart(values):

@@ -1,13 +1,24 @@
 """The training step on a GPU: graphs, precisions and uploads."""
 
+import gc
+import io
+from contextlib import nullcontext
+
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.errors import DarknetError
 from darknetpy.ops import cuda_graph, native
 from darknetpy.ops.precision import cudnn_settings, settle_precision
+from darknetpy.train import learner
+from darknetpy.train.options import TrainOptions
+from darknetpy.train.replicas import Seat
+from darknetpy.train.run import Run
+from darknetpy.train.tether import Tether
 from darknetpy.train.uploads import upload_ahead
+from project import tiny_project
 from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
 
 CPU = torch.device("cpu")
@@ -114,6 +125,35 @@ def test_a_released_graph_is_recorded_again(gpu, tmp_path):
     assert trainer.replayer.replays == 1 + 2
 
 
+def test_a_run_that_scores_gives_its_graph_up_meanwhile(gpu, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tiny_project(tmp_path))
+    options = TrainOptions("obj.data", "net.cfg", seed=1, map_every=4)
+    run = Run(options, Seat(device=str(gpu)), Tether(io.StringIO()))
+    replayer, measure, held = run.step.learner.replayer, run.task.measure, []
+    run.task.measure = lambda *given: held.append(replayer._recording) or measure(*given)
+    run.train()
+    assert held == [None] * 3 and len(run.record.scores) == 3
+    assert replayer.replays == 5 + 6 + 6 and "graph" not in caplog.text
+
+
+def test_no_autograd_graph_outlives_its_mini_batch(tmp_path):
+    """One that did would tie the next backward pass to its stream, and spoil a capture."""
+
+    def with_history():
+        return sum(type(x) is torch.Tensor and x.grad_fn is not None for x in gc.get_objects())
+
+    trainer = Trainer(make_network(tmp_path, VARIED, CPU))
+    gc.collect()
+    gc.disable()
+    try:
+        before = with_history()
+        with learner.keeping_less(), native.twins_only():
+            trainer.train(BATCHES[0])
+        assert with_history() == before
+    finally:
+        gc.enable()
+
+
 def test_the_cuda_kernels_train_like_the_cpus(gpu_with_kernels, tmp_path):
     found = Trainer(make_network(tmp_path, VARIED, gpu_with_kernels))
     statistics = found.train(*BATCHES[:2])
@@ -179,3 +219,29 @@ def test_uploads_keep_the_order_and_run_one_batch_ahead(gpu):
         assert len(taken) == min(count + 2, len(BATCHES))
         assert found.images.device == gpu and found.images is not expected.images
         assert all(torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
+
+
+def test_making_activations_again_saves_memory_and_changes_no_gradient(tmp_path):
+    network = make_network(tmp_path, convolution(32) * 4 + "[maxpool]\n" + SIMPLE, CPU).train()
+    images = torch.rand(2, 3, 16, 16)
+
+    def gradients_and_results_kept(saving):
+        made = []
+        hooks = [
+            block.register_forward_hook(
+                lambda *call: made.append(StorageWeakRef(call[2].untyped_storage()))
+            )
+            for block in network.blocks[:4]
+        ]
+        with saving:
+            (output,) = network(images)
+        for hook in hooks:
+            hook.remove()
+        alive = sum(not storage.expired() for storage in made)
+        return torch.autograd.grad(output, list(network.parameters()), output.detach()), alive
+
+    with native.twins_only():  # so that the convolutions are torch's, as on a GPU
+        expected, usual = gradients_and_results_kept(nullcontext())
+        found, fewer = gradients_and_results_kept(learner.keeping_less())
+    assert (usual, fewer) == (4, 0)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)

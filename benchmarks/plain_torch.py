@@ -1,0 +1,36 @@
+"""A Darknet network as one would write it with torch's own functions, for benchmarks to beat."""
+
+from __future__ import annotations
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from darknetpy.layers.base import INPUT
+from darknetpy.layers.convolutional import Convolutional
+from darknetpy.layers.head import Head
+from darknetpy.model.network import Network
+from darknetpy.ops.activations import LEAKY_SLOPE, activate
+
+
+def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
+    """Activations work in place where they can, and outputs go after their last use."""
+    last_reader = {source: layer.index for layer in network.spec.layers for source in layer.sources}
+    values = {INPUT: images}
+    for block in network.blocks:
+        layer = block.spec
+        if isinstance(layer, Head):
+            continue
+        inputs = [values[source] for source in layer.sources]
+        if isinstance(layer, Convolutional):
+            bias = None if layer.batch_normalize else block.bias
+            y = F.conv2d(inputs[0], block.weight, bias, layer.stride, layer.padding)
+            if layer.batch_normalize:
+                rolling = block.rolling_mean, block.rolling_variance
+                y = F.batch_norm(y, *rolling, block.scale, block.bias, network.training, 0.01)
+            leaky = layer.activation == "leaky"
+            y = F.leaky_relu_(y, LEAKY_SLOPE) if leaky else activate(y, layer.activation)
+        else:  # on a GPU, pools, routes, shortcuts and upsampling are torch's anyway
+            y = block(*inputs)
+        values = {key: x for key, x in values.items() if last_reader.get(key) != layer.index}
+        values[layer.index] = y
+    return [values[index] for index in network.spec.outputs]
