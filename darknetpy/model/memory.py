@@ -23,8 +23,8 @@ def training_bytes(spec: NetworkSpec) -> int:
     net = spec.net
     # Besides the weights, there are their gradient and their momentum.
     copies = 3 + 2 * bool(net.adam) + bool(net.ema_alpha)
-    # On top of what is kept comes the layer at work.
-    each = _kept_for_backward(spec) + max(layer.shape.values for layer in spec.layers)
+    # On top of what is kept come the two gradients of the layer at work.
+    each = _kept_for_backward(spec) + 2 * max(layer.shape.values for layer in spec.layers)
     return _FLOAT_BYTES * (copies * sum(spec.stored_values()) + net.mini_batch * each)
 
 

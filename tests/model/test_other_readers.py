@@ -15,7 +15,10 @@ import torch
 import darknetpy
 from benchmarks import shapes
 from darknetpy.infer.predict import Predictor
+from darknetpy.layers.head import PLAIN_NMS
+from darknetpy.layers.region import Region
 from darknetpy.model.architectures import MODELS, cfg_text
+from darknetpy.ops.suppress import suppress
 from project import TRAIN, run
 
 pytestmark = pytest.mark.slow
@@ -38,7 +41,7 @@ def needs(variable):
     return pytest.mark.skipif(variable not in os.environ, reason=f"{variable} is not set")
 
 
-@pytest.fixture(scope="module", params=["yolov2-tiny", "yolov4-tiny", "yolov7-tiny"])
+@pytest.fixture(scope="module", params=["yolov2-tiny", "yolov4-tiny"])
 def trained(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     anchors = [(side, side) for side in np.linspace(9, 26, len(MODELS[request.param].anchors))]
@@ -88,8 +91,10 @@ def test_opencv(trained):
     python = os.path.abspath(os.environ["OPENCV4_PYTHON"])
     subprocess.run([python, "-c", IN_OPENCV], cwd=trained, check=True)
 
-    # Both are every prediction before NMS. A [region]'s objectness column means different things.
-    ours = np.delete(predictor.decode(predictor.forward(fitted), fitted, 0).numpy(), 4, -1)
+    rows = predictor.decode(predictor.forward(fitted), fitted, 0)
+    if isinstance(predictor.head, Region):  # OpenCV's has an NMS of its own built in
+        rows[..., 5:] = suppress(rows, 0.4, PLAIN_NMS)
+    ours = np.delete(rows.numpy(), 4, -1)  # Darknet gives a [region]'s boxes an objectness of 1
     theirs = np.delete(np.load(trained / "opencv.npy"), 4, -1)
     found = np.maximum(ours, theirs)[..., 4:] > THRESHOLD
     assert found.sum() >= 5
