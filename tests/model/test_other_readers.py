@@ -24,11 +24,11 @@ from project import TRAIN, run
 pytestmark = pytest.mark.slow
 
 SIDE = 64
-THRESHOLD = 0.25
+THRESHOLD = 0.1
 WEIGHTS = "backup/net_final.weights"
 IN_OPENCV = f"""
 import cv2, numpy
-net = cv2.dnn.readNetFromDarknet("net.cfg", "{WEIGHTS}")
+net = cv2.dnn.readNetFromDarknet("opencv.cfg", "{WEIGHTS}")
 rows = []
 for image in numpy.load("images.npy"):
     net.setInput(image[None])
@@ -56,7 +56,16 @@ def trained(request, tmp_path_factory):
 
 @needs("DARKNET_BINARY")
 def test_darknet(trained):
-    words = ["detector", "test", "obj.data", "net.cfg", WEIGHTS, "-dont_show", "-thresh", "0.1"]
+    words = [
+        "detector",
+        "test",
+        "obj.data",
+        "net.cfg",
+        WEIGHTS,
+        "-dont_show",
+        "-thresh",
+        str(THRESHOLD),
+    ]
     paths = (trained / "valid.txt").read_text()
     run(trained, *words, "-gpus", "cpu", "-out", "ours.json", input=paths)
     subprocess.run(
@@ -88,6 +97,9 @@ def test_opencv(trained):
     fitted = [predictor.fit(cv2.imread(str(trained / path))[..., ::-1]) for path in paths]
     images = torch.stack([one.pixels for one in fitted]).permute(0, 3, 1, 2)
     np.save(trained / "images.npy", images.contiguous())
+    # OpenCV takes a head's `thresh` for the lowest score to report.
+    cfg = (trained / "net.cfg").read_text().replace("thresh=0.6\n", "")
+    (trained / "opencv.cfg").write_text(cfg.replace("[yolo]\n", "[yolo]\nthresh=0.001\n"))
     python = os.path.abspath(os.environ["OPENCV4_PYTHON"])
     subprocess.run([python, "-c", IN_OPENCV], cwd=trained, check=True)
 
