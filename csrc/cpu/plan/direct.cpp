@@ -18,7 +18,7 @@ class Direct final : public Step {
     const int64_t pixels = std::clamp<int64_t>(4096 / (g.in.channels + 16), 96, 512);
     const int64_t length = flat_ ? g.out.pixels() : g.out.height;
     blocks_ = even_blocks(length, flat_ ? pixels : count_blocks(pixels, g.out.width));
-    groups_ = filters.weights.size() <= 8192 && blocks_ > 1 ? 1 : filters.panels();
+    groups_ = filters.floats() <= 8192 && blocks_ > 1 ? 1 : filters.panels();
     if (flat_) {
       offsets_ = evenly_spaced(g.in.channels);
       return;
@@ -63,7 +63,7 @@ class Direct final : public Step {
  private:
   // What is likelier to come from memory: the next panel, or else the next block's input.
   Ahead ahead(const float* in, int64_t n, Span span, int64_t panel) const {
-    if (filters_.weights.size() > g_.in.pixels() * g_.in.channels / (g_.out.images > 1 ? 1 : 4)) {
+    if (filters_.floats() > g_.in.pixels() * g_.in.channels / (g_.out.images > 1 ? 1 : 4)) {
       return {filters_.panel((panel + 1) % filters_.panels()), filters_.panel_floats()};
     }
     const Ahead pixels = flat_ ? Ahead{in + g_.in.at(n, 0, span.end()), span.count * g_.in.pixel}

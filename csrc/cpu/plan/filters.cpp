@@ -13,17 +13,17 @@ const Kernels& kernels_for([[maybe_unused]] int channels) {
   throw std::invalid_argument("there are no tuned convolutions for this instruction set");
 }
 
-Filters::Filters(const WeightView& view, const float* biases, int threads)
+Filters::Filters(const WeightView& view, const float* biases, int threads, Buffer spare)
     : kernels(kernels_for(view.filters)),
       count(view.filters),
       channels(view.channels),
       height(view.height),
       width(view.width),
-      weights(panels() * panel_floats()),
+      weights(spare.size() >= floats() ? std::move(spare) : Buffer(floats())),
       bias(panels() * kernels.panel) {
   std::fill_n(bias.data(), bias.size(), 0.f);
   if (biases) std::copy_n(biases, count, bias.data());
-#pragma omp parallel for num_threads(threads) if (weights.size() > 16384)
+#pragma omp parallel for num_threads(threads) if (floats() > 16384)
   for (int64_t index = 0; index < panels(); ++index) {
     float* to = weights.data() + index * panel_floats();
     if (columns(index) < kernels.panel) std::fill_n(to, panel_floats(), 0.f);

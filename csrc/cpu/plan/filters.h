@@ -19,12 +19,13 @@ struct Filters {
   const int count, channels, height, width;
   Buffer weights, bias;
 
-  // `biases` may be null.
-  Filters(const WeightView&, const float* biases, int threads);
+  // `biases` may be null. The weights go into `spare` if that is large enough.
+  Filters(const WeightView&, const float* biases, int threads, Buffer spare = {});
 
   int64_t depth() const { return int64_t{channels} * height * width; }
   int64_t panels() const { return count_blocks(count, kernels.panel); }
   int64_t panel_floats() const { return depth() * kernels.panel; }
+  int64_t floats() const { return panels() * panel_floats(); }
   const float* panel(int64_t index) const { return weights.data() + index * panel_floats(); }
   int columns(int64_t index) const {
     return std::min<int>(kernels.panel, count - index * kernels.panel);

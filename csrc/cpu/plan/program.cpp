@@ -5,8 +5,7 @@
 namespace darknetpy::plan {
 
 void Program::append(Instruction instruction) {
-  scratch_.local = std::max(scratch_.local, instruction.step->scratch.local);
-  scratch_.shared = std::max(scratch_.shared, instruction.step->scratch.shared);
+  scratch_.include(instruction.step->scratch);
   instructions_.push_back(std::move(instruction));
 }
 

@@ -1,6 +1,7 @@
 // The threads that run a series of steps together, and the scratch memory that they use.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -28,6 +29,10 @@ class Buffer {
 // In floats.
 struct Scratch {
   int64_t local = 0, shared = 0;
+
+  void include(Scratch other) {
+    local = std::max(local, other.local), shared = std::max(shared, other.shared);
+  }
 };
 
 // One thread's view of its team.
