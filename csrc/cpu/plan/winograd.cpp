@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kBlockTiles = 18;          // whole register tiles on either instruction set
 constexpr int kSharedWeights = 1 << 20;  // at most, transformed
-constexpr int kSharedValues = 5200;      // a channel, of the tiles that are shared at once
+constexpr int kSharedValues = 3400;      // a channel, of the tiles that are shared at once
 
 class Winograd : public Step {
  protected:
@@ -112,9 +112,10 @@ class SharedTiles final : public Winograd {
     method = "winograd, shared tiles";
     blocks_ = count_blocks(tiles_.count(), kSharedValues / tiling.positions);
     const int64_t block = count_blocks(tiles_.count(), blocks_);
-    chunks_ = count_blocks(g.in.channels, kChunk);
-    tile_spacing_ = spacing_for(block * kChunk);
-    filter_spacing_ = spacing_for(kChunk * kernels_.panel);
+    chunk_ = block > 16 ? 64 : 32;  // each chunk reloads the sums, which few tiles can afford
+    chunks_ = count_blocks(g.in.channels, chunk_);
+    tile_spacing_ = spacing_for(block * chunk_);
+    filter_spacing_ = spacing_for(chunk_ * kernels_.panel);
     sum_spacing_ = spacing_for(block * kernels_.panel);
     scratch = {tiling.positions * (filter_spacing_ + sum_spacing_),
                tiling.positions * tile_spacing_ * chunks_};
@@ -137,19 +138,17 @@ class SharedTiles final : public Winograd {
   }
 
  private:
-  static constexpr int kChunk = 64;
-
-  int depth(int64_t chunk) const { return std::min<int>(kChunk, g_.in.channels - chunk * kChunk); }
+  int depth(int64_t chunk) const { return std::min<int>(chunk_, g_.in.channels - chunk * chunk_); }
 
   int64_t place(int64_t chunk, Span part) const {
-    return chunk * tiling_.positions * tile_spacing_ + part.first * kChunk;
+    return chunk * tiling_.positions * tile_spacing_ + part.first * chunk_;
   }
 
   void expand_tiles(Span block, Span part, int64_t chunk, float* in, float* shared) const {
     float* to = shared + place(chunk, part);
     part.first += block.first;
     tiles_.for_each(part, [&](int64_t i, Tiles::Corner at) {
-      tiling_.expand_input(tiles_.input(in + chunk * kChunk, at), depth(chunk), to + i * kChunk,
+      tiling_.expand_input(tiles_.input(in + chunk * chunk_, at), depth(chunk), to + i * chunk_,
                            tile_spacing_);
     });
   }
@@ -161,13 +160,13 @@ class SharedTiles final : public Winograd {
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
       tiling_.expand_filters(weights, depth(chunk), expanded, filter_spacing_);
       weights += depth(chunk) * 9 * width;
-      const Ahead next{weights, std::min<int64_t>(kChunk * 9 * width,
+      const Ahead next{weights, std::min<int64_t>(chunk_ * 9 * width,
                                                   filters_.panel(filters_.panels()) - weights)};
       const float* inputs = team.shared + place(chunk, part);
       for (int p = 0; p < positions; ++p) {
         float* sum = sums + p * sum_spacing_;
         kernels_.multiply({part.count, depth(chunk), filters_.columns(panel),
-                           inputs + p * tile_spacing_, kChunk, offsets_.data(),
+                           inputs + p * tile_spacing_, chunk_, offsets_.data(),
                            expanded + p * filter_spacing_, sum, width, chunk ? sum : nullptr,
                            chunk ? width : 0, 1.f, next.part(p, positions)});
       }
@@ -176,6 +175,7 @@ class SharedTiles final : public Winograd {
     write(part, panel, sums, operands);
   }
 
+  int chunk_;
   int64_t chunks_;
 };
 
