@@ -57,9 +57,7 @@ def main() -> int:
     overhead = seconds["file to boxes"] / (seconds["JPEG decoding"] + seconds["forward"])
     scaling = seconds["forward, 1 thread"] / seconds["forward"]
     met = overhead <= OVERHEAD_TARGET, scaling >= THREADS_TARGET
-    print(
-        f"File to boxes: {overhead:.2f} times decoding + forward; target {OVERHEAD_TARGET}: {runs.verdict(met[0])}"
-    )
+    print(f"{overhead:.2f} of decoding + forward; target {OVERHEAD_TARGET}: {runs.verdict(met[0])}")
     print(f"Two threads: {scaling:.2f} times one; target {THREADS_TARGET}: {runs.verdict(met[1])}")
     return int(not all(met))
 

@@ -77,7 +77,6 @@ def onnx_runtime(folder: Path, threads: int) -> Forward:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(folder / "net.onnx", options, ["CPUExecutionProvider"])
     feed = {"images": np.load(folder / "input.npy")}
     return lambda: session.run(None, feed)

@@ -150,14 +150,11 @@ def main() -> int:
         print(f"{name:26s} {BATCH / each:5.1f} images/s")
     speed = min(seconds["torch"], seconds["torch, pages kept"]) / seconds["darknetpy"]
     memory = our_bytes / kept["torch"]
-    print(
-        f"{speed:.2f} times torch's speed; target {SPEED_TARGET}: {runs.verdict(speed >= SPEED_TARGET)}"
-    )
-    print(
-        f"Kept for the backward pass: {our_bytes / 1e6:.0f} MB, {memory:.2f} of torch's "
-        f"{kept['torch'] / 1e6:.0f}; target {MEMORY_TARGET}: {runs.verdict(memory <= MEMORY_TARGET)}"
-    )
-    return int(speed < SPEED_TARGET or memory > MEMORY_TARGET)
+    print(f"Kept for backward: {our_bytes / 1e6:.0f} MB, and {kept['torch'] / 1e6:.0f} MB by torch")
+    met = speed >= SPEED_TARGET, memory <= MEMORY_TARGET
+    print(f"{speed:.2f} times torch's speed; target {SPEED_TARGET}: {runs.verdict(met[0])}")
+    print(f"{memory:.2f} of torch's memory; target {MEMORY_TARGET}: {runs.verdict(met[1])}")
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -23,9 +23,13 @@ def make_plan(network: Network) -> Plan:
     return staged_plan(network)
 
 
-def staged_plan(network: Network) -> StagedPlan:
-    """Native steps on a GPU and where this CPU has tuned ones, and torch's everywhere else."""
-    graph = optimise(lower(network))
+def staged_plan(network: Network, wanted: Sequence[int] = ()) -> StagedPlan:
+    """Native steps on a GPU and where this CPU has tuned ones, and torch's everywhere else.
+
+    `wanted` names layers whose outputs to give instead of the network's.
+    """
+    graph = lower(network)
+    graph = optimise(graph._replace(outputs=tuple(wanted) or graph.outputs))
     single = all(array.dtype == torch.float32 for array in network.parameters())
     precision = settle_precision(network.inference_precision, network.device)
     if single and network.device.type == "cuda":

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from darknetpy.formats.weights import read_weights
+from darknetpy.infer.plan import staged_plan
 from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
 from darknetpy.model.network import Network
@@ -56,9 +57,10 @@ def test_outputs(path, tmp_path):
     network = Network(read_spec(CFGS / record["cfg"], {"width": width, "height": height}), weights)
     image = torch.tensor(maker.make_input(sample["input"], sample["input_seed"]))
 
-    outputs = network.eval().run(image, [one["layer"] for one in sample["outputs"]], Context())
+    layers = [one["layer"] for one in sample["outputs"]]
+    outputs = network.eval().run(image, layers, Context()) + staged_plan(network, layers)(image)
 
-    for output, wanted in zip(outputs, sample["outputs"], strict=True):
+    for output, wanted in zip(outputs, 2 * sample["outputs"], strict=True):
         index = wanted["layer"]
         if isinstance(network.spec.layers[index], Region):
             output = output.permute(0, 2, 3, 1)
