@@ -37,7 +37,7 @@ def tiny_project(folder, layers=TINY_LAYERS, data="", train=10, valid=7, **net):
     return folder
 
 
-def save_lively_weights(cfg, path):
+def save_lively_weights(cfg, path, variance=0.3):
     """Random weights that keep activations near 1, so that a network finds something."""
     import torch
 
@@ -50,7 +50,7 @@ def save_lively_weights(cfg, path):
                 values += 0.2 * torch.randn_like(values)
         for name, values in network.named_buffers():
             if name.endswith("variance"):
-                values.fill_(0.3)
+                values.fill_(variance)
         network(images)
     network.save_weights(path)
     return path

@@ -92,7 +92,9 @@ def test_recorded_layers(case, tmp_path):
 def test_shipped_cfgs(name, tmp_path):
     text = (ROOT / "cfg" / f"{name}.cfg").read_text()
     (cfg := tmp_path / "net.cfg").write_text(text.replace("[net]", "[net]\nwidth=96\nheight=64"))
-    assert_runs_everywhere(cfg, save_lively_weights(cfg, tmp_path / "net.weights"), tmp_path, 1)
+    # With a smaller variance, activations grow without bound along many shortcuts.
+    weights = save_lively_weights(cfg, tmp_path / "net.weights", 0.3 if "tiny" in name else 1)
+    assert_runs_everywhere(cfg, weights, tmp_path, 1)
 
 
 @needs_shared
