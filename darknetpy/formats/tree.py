@@ -67,7 +67,8 @@ class Tree:
 
 
 def read_tree(path: StrPath) -> Tree:
-    names, parents, depths = [], [], {-1: 0}
+    names: list[str] = []
+    parents, depths = [], {-1: 0}
     for number, line in enumerate(read_lines(path, "tree file"), 1):
         if not line.strip():
             continue

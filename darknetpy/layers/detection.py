@@ -53,9 +53,10 @@ class Detection(Head):
         section.accept("reorg")
         forced = section.flag("forced")
         scales = (f"{name}_scale" for name in ("coord", "object", "noobject", "class"))
+        common = cls.parse_common(place, classes=1)
+        common.update({key: section.number(key, 1.0) for key in scales}, random=0.0)
         return cls(
-            **cls.parse_common(place, classes=1) | {"random": 0.0},
-            **{key: section.number(key, 1.0) for key in scales},
+            **common,
             side=section.integer("side", 7, low=1, high=limits.MAX_SIDE),
             boxes=section.integer("num", 1 + forced, low=1 + forced, high=limits.MAX_CHANNELS),
             softmax=section.flag("softmax"),

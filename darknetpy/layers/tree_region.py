@@ -36,7 +36,8 @@ class TreeRegion(Region):
             return plain
         values = {one.name: getattr(plain, one.name) for one in fields(plain) if one.init}
         # With these, and logits of 0, the kernel's class delta is a multiple of the one-hot target.
-        return cls(**values | {"softmax": False, "focal_loss": False}, tree=tree)
+        values.update(softmax=False, focal_loss=False)
+        return cls(**values, tree=tree)
 
     def constants(self) -> dict[str, Tensor]:
         return super().constants() | tree_constants(self.tree)

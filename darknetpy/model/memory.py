@@ -31,7 +31,8 @@ def training_bytes(spec: NetworkSpec) -> int:
 def _kept_for_backward(spec: NetworkSpec) -> int:
     """In floats, for one image."""
     storage = {INPUT: (INPUT, spec.net.shape.values)}  # each output's owner and size
-    kept, own = set(), 0
+    kept: set[tuple[int, int]] = set()
+    own = 0
     for layer in spec.layers:
         inputs = [storage[source] for source in layer.sources]
         is_view = isinstance(layer, Route) and len(inputs) == 1
