@@ -40,6 +40,7 @@ RUNTIMES = {  # with the module that each needs
     "ncnn": ("ncnn", peers.ncnn),
 }
 TOLERANCE = 1e-4  # of an output's largest value
+OPENCV_TOLERANCE = 1e-3  # its Darknet importer adds 1e-6 to a variance, not 1e-5
 
 
 def measure(network: str, options: argparse.Namespace) -> dict[str, float]:
@@ -58,8 +59,9 @@ def measure(network: str, options: argparse.Namespace) -> dict[str, float]:
         timers = {}
         for name, job in jobs.items():
             outputs, timers[name] = running.enter_context(contender(*job))
+            tolerance = OPENCV_TOLERANCE if job[0] is peers.opencv else TOLERANCE
             for found, wanted in zip(outputs, expected, strict=True):
-                if not np.abs(found - wanted).max() <= TOLERANCE * np.abs(wanted).max():
+                if not np.abs(found - wanted).max() <= tolerance * np.abs(wanted).max():
                     raise SystemExit(f"{name} gives other outputs for {network}")
         if options.darknet:
             darknet = peers.darknet(options.darknet, folder, options.threads)

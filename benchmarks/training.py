@@ -20,16 +20,14 @@ from typing import Any
 from unittest import mock
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 import darknetpy
 from benchmarks import runs
+from benchmarks.plain_torch import plain_forward
 from benchmarks.turns import Timer, contender, take_turns
-from darknetpy.layers.base import INPUT
-from darknetpy.layers.convolutional import Convolutional
-from darknetpy.layers.maxpool import Maxpool
 from darknetpy.model.network import Network
+from darknetpy.ops import native
 from darknetpy.paths import shipped
 
 BATCH = 8
@@ -38,23 +36,9 @@ TOLERANCE = 0.02  # of a gradient's norm: a few values fall on the other side of
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
-    """The same network, as one would write it with torch's own functions."""
-    values = {INPUT: images}
-    for block in network.blocks:
-        layer, inputs = block.spec, [values[source] for source in block.spec.sources]
-        if isinstance(layer, Convolutional):
-            bias = None if layer.batch_normalize else block.bias
-            y = F.conv2d(inputs[0], block.weight, bias, layer.stride, layer.padding)
-            if layer.batch_normalize:
-                rolling = block.rolling_mean, block.rolling_variance
-                y = F.leaky_relu_(F.batch_norm(y, *rolling, block.scale, block.bias, True), 0.1)
-            values[layer.index] = y
-        elif isinstance(layer, Maxpool):
-            values[layer.index] = F.max_pool2d(inputs[0], layer.size, layer.stride)
-        elif not hasattr(layer, "anchors"):  # routes and upsampling, which are torch's anyway
-            values[layer.index] = block(*inputs)
-    return [values[index] for index in network.spec.outputs]
+def in_torch(network: Network, images: Tensor) -> list[Tensor]:
+    with native.twins_only():  # or the pools would be ours
+        return plain_forward(network, images)
 
 
 def passes(cfg: Path, forward: Callable[..., list[Tensor]], threads: int) -> Callable[[], Any]:
@@ -132,8 +116,8 @@ def main() -> int:
         (cfg := folder / "yolov4-tiny.cfg").write_text(text)
         our_bytes, expected = passes(cfg, Network.__call__, threads)()
         jobs: dict[str, Any] = {
-            "torch": ({}, passes, cfg, plain_forward),
-            "torch, pages kept": (KEEP_PAGES, passes, cfg, plain_forward),
+            "torch": ({}, passes, cfg, in_torch),
+            "torch, pages kept": (KEEP_PAGES, passes, cfg, in_torch),
         }
         if not options.no_compile:
             jobs["torch.compile, pages kept"] = KEEP_PAGES, compiled_passes, cfg

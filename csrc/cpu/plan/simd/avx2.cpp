@@ -8,14 +8,15 @@ namespace darknetpy::plan::avx2 {
 
 constexpr int kLanes = 8, kTileRows = 6;
 using Vector = __m256;
-using Mask = __m256i;
 
-DK_INLINE Mask first_lanes(int count) {
+DK_INLINE __m256i first_lanes(int count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 DK_INLINE Vector broadcast(float value) { return _mm256_set1_ps(value); }
 DK_INLINE Vector load(const float* from) { return _mm256_loadu_ps(from); }
-DK_INLINE Vector load(const float* from, Mask mask) { return _mm256_maskload_ps(from, mask); }
+DK_INLINE Vector load(const float* from, int count) {
+  return count >= kLanes ? load(from) : _mm256_maskload_ps(from, first_lanes(count));
+}
 DK_INLINE void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
 DK_INLINE void store(float* to, Vector value, int count) {
   // Masked stores are very slow on AMD's cores.

@@ -8,12 +8,13 @@ namespace darknetpy::plan::avx512 {
 
 constexpr int kLanes = 16, kTileRows = 9;
 using Vector = __m512;
-using Mask = __mmask16;
 
-DK_INLINE Mask first_lanes(int count) { return count >= kLanes ? 0xffff : (1 << count) - 1; }
+DK_INLINE __mmask16 first_lanes(int count) { return count >= kLanes ? 0xffff : (1 << count) - 1; }
 DK_INLINE Vector broadcast(float value) { return _mm512_set1_ps(value); }
 DK_INLINE Vector load(const float* from) { return _mm512_loadu_ps(from); }
-DK_INLINE Vector load(const float* from, Mask mask) { return _mm512_maskz_loadu_ps(mask, from); }
+DK_INLINE Vector load(const float* from, int count) {
+  return _mm512_maskz_loadu_ps(first_lanes(count), from);
+}
 DK_INLINE void store(float* to, Vector value) { _mm512_storeu_ps(to, value); }
 DK_INLINE void store(float* to, Vector value, int count) {
   _mm512_mask_storeu_ps(to, first_lanes(count), value);

@@ -15,7 +15,9 @@ void multiply_tiles(const Product& p, int64_t first_row, int64_t tiles, const ch
       asm("" : "+r"(a[i]));  // a register each, or the compiler recomputes them in the loop
       DK_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j] = load(start + j * kLanes);
     }
-    if (p.start && !p.start_stride) {  // with a bias, `c` is a layer's output and seldom cached
+    if (p.start && !p.start_stride &&
+        p.depth > 24) {  // with a bias, `c` is a layer's output and seldom cached
+      // (A shallow product would spend longer asking for it than it could gain.)
       const float* later = p.c + (row + 2 * Rows) * c_stride;
       DK_UNROLL for (int i = 0; i < Rows; ++i, later += c_stride) {
         DK_UNROLL for (int j = 0; j < Vectors * kLanes; j += 16) fetch_soon(later + j);

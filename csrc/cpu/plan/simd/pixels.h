@@ -7,18 +7,17 @@ void activate_add_as(Run in, Run addend, int64_t pixels, int channels, Run out) 
   constexpr int kTogether = Kind < Activation::logistic ? 1 : 4;
   for (int64_t first = 0; first < pixels; first += kTogether) {
     for (int c = 0; c < channels; c += kLanes) {
-      const Mask mask = first_lanes(channels - c);
       alignas(64) float values[kTogether * kLanes];
       DK_UNROLL for (int i = 0; i < kTogether; ++i) {
         store(values + i * kLanes,
-              load(in.data + std::min(first + i, pixels - 1) * in.stride + c, mask));
+              load(in.data + std::min(first + i, pixels - 1) * in.stride + c, channels - c));
       }
 #pragma omp simd simdlen(kTogether* kLanes)
       for (int i = 0; i < kTogether * kLanes; ++i) values[i] = activate<Kind>(values[i]);
       DK_UNROLL for (int i = 0; i < kTogether; ++i) {
         if (first + i >= pixels) break;
         Vector value = load(values + i * kLanes);
-        if (addend.data) value += load(addend.data + (first + i) * addend.stride + c, mask);
+        if (addend.data) value += load(addend.data + (first + i) * addend.stride + c, channels - c);
         store(out.data + (first + i) * out.stride + c, value, channels - c);
       }
     }
@@ -27,6 +26,16 @@ void activate_add_as(Run in, Run addend, int64_t pixels, int channels, Run out) 
 
 void activate_add(Activation activation, Run in, Run addend, int64_t pixels, int channels,
                   Run out) {
+  // Pixels that are narrower than a vector and adjoin go through it several at a time.
+  const bool adjoin = in.stride == channels && out.stride == channels &&
+                      (!addend.data || addend.stride == channels);
+  if (adjoin && channels < kLanes && kLanes % channels == 0) {
+    const int64_t vectors = pixels * channels / kLanes, done = vectors * kLanes;
+    activate_add(activation, {in.data, kLanes}, {addend.data, kLanes}, vectors, kLanes,
+                 {out.data, kLanes});
+    pixels -= done / channels, in.data += done, out.data += done;
+    if (addend.data) addend.data += done;
+  }
   with_activation(activation, [&](auto kind) {
     activate_add_as<kind.value>(in, addend, pixels, channels, out);
   });
@@ -36,47 +45,66 @@ void maximum(const Patch& window, int channels, float* out) {
   const Patch in = window;
   const float* corner = in.data + (in.origin + in.top * in.row + in.left * in.pixel);
   for (int c = 0; c < channels; c += kLanes) {
-    const Mask mask = first_lanes(channels - c);
-    Vector best = load(corner + c, mask);
+    Vector best = load(corner + c, channels - c);
     for (int y = 0; y < in.bottom - in.top; ++y) {
       for (int x = 0; x < in.right - in.left; ++x) {
-        best = larger(load(corner + y * in.row + x * in.pixel + c, mask), best);
+        best = larger(load(corner + y * in.row + x * in.pixel + c, channels - c), best);
       }
     }
     store(out + c, best, channels - c);
   }
 }
 
-// Neighbouring outputs are made together, so that each input is loaded once for all of them.
-template <int Size, int Stride>
-void depthwise(const DepthwiseRow& row) {
-  constexpr int kOutputs = 5, kColumns = (kOutputs - 1) * Stride + Size;
-  const DepthwiseRow p = row;
-  const Vector slope = broadcast(p.slope);
-  for (int x = 0; x < p.outputs; x += kOutputs) {
-    const int left = x * Stride - p.padding;
-    for (int c = 0; c < p.channels; c += kLanes) {
-      const Mask mask = first_lanes(p.channels - c);
-      const float* weights = p.weights + c / kPanel * (Size * Size * kPanel) + c % kPanel;
-      Vector sums[kOutputs];
-      DK_UNROLL for (int i = 0; i < kOutputs; ++i) sums[i] = load(p.bias + c);
-      for (int y = 0; y < Size; ++y, weights += Size * kPanel) {
-        if (!p.rows[y]) continue;
-        Vector taps[Size];
-        DK_UNROLL for (int k = 0; k < Size; ++k) taps[k] = load(weights + k * kPanel);
-        DK_UNROLL for (int column = 0; column < kColumns; ++column) {
-          if (unsigned(left + column) >= unsigned(p.width)) continue;
-          const Vector value = load(p.rows[y] + (left + column) * p.pixel + c, mask);
-          DK_UNROLL for (int i = 0; i < kOutputs; ++i) {
-            const int k = column - i * Stride;
-            if (k >= 0 && k < Size) sums[i] = multiply_add(value, taps[k], sums[i]);
-          }
+constexpr int kNeighbours = 5;
+
+// The channels [first, end) of the outputs from x on, made together so that each input is loaded
+// once for all of them. `Inside` promises that no column is padding and every output exists.
+template <int Size, int Stride, bool Inside, bool WholeVectors>
+DK_INLINE void depthwise_block(const DepthwiseRow& p, int x, int first, int end) {
+  constexpr int kColumns = (kNeighbours - 1) * Stride + Size;
+  const int left = x * Stride - p.padding;
+  const int64_t pixel = p.pixel, out_stride = p.out.stride;
+  for (unsigned c = first; c < unsigned(end); c += kLanes) {
+    const int count = WholeVectors ? kLanes : end - c;
+    const float* weights = p.weights + c / kPanel * (Size * Size * kPanel) + c % kPanel;
+    Vector sums[kNeighbours];
+    DK_UNROLL for (int i = 0; i < kNeighbours; ++i) sums[i] = load(p.bias + c);
+#pragma GCC unroll 3
+    for (int y = 0; y < Size; ++y, weights += Size * kPanel) {
+      if (!p.rows[y]) continue;
+      Vector taps[Size];
+      DK_UNROLL for (int k = 0; k < Size; ++k) taps[k] = load(weights + k * kPanel);
+      const float* from = p.rows[y] + (left * pixel + c);
+      DK_UNROLL for (int column = 0; column < kColumns; ++column, from += pixel) {
+        asm("" : "+r"(from));  // or the compiler keeps every address, on the stack
+        if (!Inside && unsigned(left + column) >= unsigned(p.width)) continue;
+        const Vector value = load(from, count);
+        DK_UNROLL for (int i = 0; i < kNeighbours; ++i) {
+          const int k = column - i * Stride;
+          if (k >= 0 && k < Size) sums[i] = multiply_add(value, taps[k], sums[i]);
         }
       }
-      DK_UNROLL for (int i = 0; i < kOutputs; ++i) {
-        if (x + i >= p.outputs) break;
-        store(p.out.data + (x + i) * p.out.stride + c, leak(sums[i], slope), p.channels - c);
-      }
     }
+    const Vector slope = broadcast(p.slope);
+    float* to = p.out.data + (x * out_stride + c);
+    DK_UNROLL for (int i = 0; i < kNeighbours; ++i, to += out_stride) {
+      if (Inside || x + i < p.outputs) store(to, leak(sums[i], slope), count);
+    }
+  }
+}
+
+template <int Size, int Stride>
+void depthwise(const DepthwiseRow& row) {
+  const DepthwiseRow p = row;
+  const int whole = p.channels / kLanes * kLanes;
+  for (int x = 0; x < p.outputs; x += kNeighbours) {
+    const int end = x + kNeighbours;
+    if (x * Stride >= p.padding && end <= p.outputs &&
+        (end - 1) * Stride + Size - p.padding <= p.width) {
+      depthwise_block<Size, Stride, true, true>(p, x, 0, whole);
+    } else {
+      depthwise_block<Size, Stride, false, true>(p, x, 0, whole);
+    }
+    depthwise_block<Size, Stride, false, false>(p, x, whole, p.channels);
   }
 }
