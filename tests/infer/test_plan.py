@@ -216,6 +216,8 @@ def test_results_depend_on_neither_threads_nor_batch(build):
     try:
         with ThreadPoolExecutor(4) as threads:
             results = list(threads.map(alone, range(len(images))))
+        torch.set_num_threads(3)  # six images get a thread each, and two are shared
+        torch.testing.assert_close(plan(images), expected, rtol=0, atol=0)
     finally:
         torch.set_num_threads(before)
     for head, whole in enumerate(expected):

@@ -4,6 +4,8 @@
 
 namespace darknetpy::plan {
 
+constexpr int64_t kSmallArena = 2 << 20;  // floats; each thread needs one
+
 void Program::append(Instruction instruction) {
   scratch_.include(instruction.step->scratch);
   instructions_.push_back(std::move(instruction));
@@ -17,28 +19,41 @@ Buffer Program::take_arena() {
   return arena;
 }
 
+void Program::run_image(Team& team, const std::vector<float*>& tensors, int64_t image, float* arena,
+                        double* seconds) const {
+  using Clock = std::chrono::steady_clock;
+  const auto find = [&](Address at) -> float* {
+    if (at.buffer == kNowhere) return nullptr;
+    if (at.buffer == kArena) return arena + at.offset;
+    return tensors[at.buffer] + image * tensor_floats[at.buffer] + at.offset;
+  };
+  for (const Instruction& next : instructions_) {
+    const auto began = seconds ? Clock::now() : Clock::time_point{};
+    next.step->run(team, {find(next.in), find(next.out), find(next.residual)});
+    if (seconds) *seconds++ += std::chrono::duration<double>(Clock::now() - began).count();
+  }
+}
+
 void Program::run(const std::vector<float*>& tensors, int64_t images, int threads,
                   double* seconds) {
-  using Clock = std::chrono::steady_clock;
-  Buffer arena = take_arena();
-  run_team(threads, scratch_, [&](Team& team) {
-    const bool timed = seconds && team.rank == 0;
-    for (int64_t image = 0; image < images; ++image) {
-      const auto find = [&](Address at) -> float* {
-        if (at.buffer == kNowhere) return nullptr;
-        if (at.buffer == kArena) return arena.data() + at.offset;
-        return tensors[at.buffer] + image * tensor_floats[at.buffer] + at.offset;
-      };
-      for (size_t i = 0; i < instructions_.size(); ++i) {
-        const Instruction& next = instructions_[i];
-        const auto began = timed ? Clock::now() : Clock::time_point{};
-        next.step->run(team, {find(next.in), find(next.out), find(next.residual)});
-        if (timed) seconds[i] += std::chrono::duration<double>(Clock::now() - began).count();
-      }
+  // A small network's steps are too short to share well, so there each thread takes whole images.
+  const bool apart = threads > 1 && !seconds && arena_floats <= kSmallArena;
+  const int64_t alone = apart ? images / threads * threads : 0;
+  const int64_t local = round_up(scratch_.local, 16);
+  std::vector<Buffer> arenas(alone ? threads : 1);
+  for (Buffer& arena : arenas) arena = take_arena();
+  run_team(threads, {local + (alone ? scratch_.shared : 0), scratch_.shared}, [&](Team& team) {
+    team.share(alone, [&](int64_t image) {
+      Team::Progress progress;
+      Team one(0, 1, team.local, team.local + local, &progress);
+      run_image(one, tensors, image, arenas[team.rank].data(), nullptr);
+    });
+    for (int64_t image = alone; image < images; ++image) {
+      run_image(team, tensors, image, arenas[0].data(), team.rank ? nullptr : seconds);
     }
   });
   const std::lock_guard lock(mutex_);
-  idle_arenas_.push_back(std::move(arena));
+  for (Buffer& arena : arenas) idle_arenas_.push_back(std::move(arena));
 }
 
 }  // namespace darknetpy::plan

@@ -29,7 +29,7 @@ class Program {
   void append(Instruction);
   const std::vector<Instruction>& instructions() const { return instructions_; }
 
-  // One image after another, so that the arena stays in the cache and no result depends on its
+  // Image by image, so that the arena stays in the cache and no result depends on its
   // batch. Adds each step's time to `seconds` unless that is null. Threads may call it at once.
   void run(const std::vector<float*>& tensors, int64_t images, int threads, double* seconds);
 
@@ -38,6 +38,8 @@ class Program {
 
  private:
   Buffer take_arena();
+  void run_image(Team&, const std::vector<float*>& tensors, int64_t image, float* arena,
+                 double* seconds) const;
 
   std::vector<Instruction> instructions_;
   Scratch scratch_;

@@ -26,16 +26,18 @@ class Winograd : public Step {
   // Turns the sums of one panel into output.
   void write(Span span, int64_t panel, const float* sums, const Operands& operands) const {
     const int c = panel * kernels_.panel, columns = filters_.columns(panel);
-    const bool finished = !operands.residual && epilogue_.after == Activation::linear &&
-                          epilogue_.activation <= Activation::leaky;
+    int first = -1;  // the leftmost pixel of this row of tiles that is not finished
     tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
       const Patch patch = tiles_.output(operands.out + c, at);
       tiling_.reduce_output(sums + i * kernels_.panel, sum_spacing_, columns,
                             filters_.bias.data() + c, epilogue_.slope(), patch);
-      for (int y = 0; !finished && y < patch.bottom; ++y) {
-        finish(kernels_, epilogue_, g_.out, operands, {at.n, at.y + y, at.x, c}, patch.right,
-               columns);
+      if (first < 0) first = at.x;
+      const int end = at.x + patch.right;
+      if (end < g_.out.width && i + 1 < span.count) return;
+      for (int y = at.y; y < at.y + patch.bottom; ++y) {
+        finish(kernels_, epilogue_, g_.out, operands, {at.n, y, first, c}, end - first, columns);
       }
+      first = -1;
     });
   }
 

@@ -17,7 +17,11 @@ void activate_add_as(Run in, Run addend, int64_t pixels, int channels, Run out) 
       DK_UNROLL for (int i = 0; i < kTogether; ++i) {
         if (first + i >= pixels) break;
         Vector value = load(values + i * kLanes);
-        if (addend.data) value += load(addend.data + (first + i) * addend.stride + c, channels - c);
+        if (addend.data) {
+          const float* other = addend.data + (first + i) * addend.stride + c;
+          value += load(other, channels - c);
+          fetch_soon(other + 16 * addend.stride);  // a shortcut's source is long out of the cache
+        }
         store(out.data + (first + i) * out.stride + c, value, channels - c);
       }
     }
