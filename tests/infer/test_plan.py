@@ -117,10 +117,11 @@ def test_any_convolution(
 @pytest.mark.parametrize(
     ("channels", "filters", "height", "width", "stride", "pad", "method"),
     [
-        (32, 48, 61, 50, 1, 1, "shared filters"),
-        (32, 32, 42, 42, 1, 0, "shared filters"),
-        (208, 144, 13, 13, 1, 1, "shared tiles"),
-        (128, 176, 50, 47, 1, 1, "shared tiles"),
+        (32, 48, 61, 50, 1, 1, "by tiles"),
+        (32, 32, 42, 42, 1, 0, "by tiles"),
+        (32, 64, 207, 210, 2, 1, "by tiles"),
+        (208, 144, 13, 13, 1, 1, "by filters"),
+        (128, 176, 50, 47, 1, 1, "by filters"),
     ],
 )
 def test_winograd(build, instruction_set, channels, filters, height, width, stride, pad, method):

@@ -39,13 +39,12 @@ void Program::run(const std::vector<float*>& tensors, int64_t images, int thread
   // A small network's steps are too short to share well, so there each thread takes whole images.
   const bool apart = threads > 1 && !seconds && arena_floats <= kSmallArena;
   const int64_t alone = apart ? images / threads * threads : 0;
-  const int64_t local = round_up(scratch_.local, 16);
   std::vector<Buffer> arenas(alone ? threads : 1);
   for (Buffer& arena : arenas) arena = take_arena();
-  run_team(threads, {local + (alone ? scratch_.shared : 0), scratch_.shared}, [&](Team& team) {
+  run_team(threads, scratch_, [&](Team& team) {
     team.share(alone, [&](int64_t image) {
       Team::Progress progress;
-      Team one(0, 1, team.local, team.local + local, &progress);
+      Team one(0, 1, team.local, nullptr, &progress);
       run_image(one, tensors, image, arenas[team.rank].data(), nullptr);
     });
     for (int64_t image = alone; image < images; ++image) {

@@ -1,15 +1,20 @@
 // Winograd's convolution: transform tiles and filters, multiply at each position, transform back.
-// Whichever of the two is smaller is transformed whole and shared; the other is transformed piece
-// by piece by the thread that needs it, and never leaves that thread's cache.
+// Whichever of the two is smaller is transformed whole, and the other piece by piece within the
+// cache. Each thread makes its own copy: repeating that work costs less than fetching the result
+// from another core, which on a server may lie on another die.
 #include "cpu/plan/steps.h"
 #include "cpu/plan/tiles.h"
 
 namespace darknetpy::plan {
 namespace {
 
-constexpr int kBlockTiles = 18;          // whole register tiles on either instruction set
-constexpr int kSharedWeights = 1 << 20;  // at most, transformed
-constexpr int kSharedValues = 3400;      // a channel, of the tiles that are shared at once
+constexpr int kBlockTiles = 18;         // whole register tiles on either instruction set
+constexpr int kWholeWeights = 1 << 20;  // the most that are transformed at once
+
+// Blocks whose sums for one panel fit the second-level cache.
+int64_t large_blocks(const Geometry& g, const Tiling& tiling) {
+  return even_blocks(Tiles(g, tiling).count(), 3400 / tiling.positions);
+}
 
 class Winograd : public Step {
  protected:
@@ -52,145 +57,113 @@ class Winograd : public Step {
 };
 
 // For large images: a task is a block of tiles.
-class SharedFilters final : public Winograd {
+class ByTiles final : public Winograd {
  public:
-  SharedFilters(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
-                const Tiling& tiling)
+  ByTiles(const Geometry& g, const Filters& filters, const Epilogue& epilogue, const Tiling& tiling)
       : Winograd(g, filters, epilogue, tiling) {
-    method = "winograd, shared filters";
+    method = "winograd, by tiles";
     blocks_ = even_blocks(tiles_.count(), kBlockTiles);
     const int64_t block = count_blocks(tiles_.count(), blocks_);
     tile_spacing_ = spacing_for(block * g.in.channels);
     filter_spacing_ = spacing_for(g.in.channels * kernels_.panel);
     sum_spacing_ = spacing_for(block * kernels_.panel);
-    scratch = {tiling.positions * (tile_spacing_ + sum_spacing_),
-               tiling.positions * filter_spacing_ * filters.panels()};
+    scratch.local =
+        tiling.positions * (tile_spacing_ + sum_spacing_ + filter_spacing_ * filters.panels());
   }
 
   void run(Team& team, const Operands& operands) const override {
     const int channels = g_.in.channels, positions = tiling_.positions, width = kernels_.panel;
-    team.share(filters_.panels() * 2, [&](int64_t task) {
-      const Span half(channels, 2, task % 2);
-      float* to = team.shared + task / 2 * positions * filter_spacing_ + half.first * width;
-      tiling_.expand_filters(filters_.panel(task / 2) + half.first * 9 * width, half.count, to,
-                             filter_spacing_);
-    });
     float *inputs = team.local, *sums = inputs + positions * tile_spacing_;
+    float* all_filters = sums + positions * sum_spacing_;
+    bool has_filters = false;
     team.share(blocks_, [&](int64_t block) {
       const Span span(tiles_.count(), blocks_, block);
       tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
         tiling_.expand_input(tiles_.input(operands.in, at), channels, inputs + i * channels,
                              tile_spacing_);
       });
-      const float* expanded = team.shared;
+      float* expanded = all_filters;
       for (int64_t panel = 0; panel < filters_.panels(); ++panel) {
+        if (!has_filters)
+          tiling_.expand_filters(filters_.panel(panel), channels, expanded, filter_spacing_);
         for (int p = 0; p < positions; ++p, expanded += filter_spacing_) {
-          kernels_.multiply({span.count,
-                             channels,
-                             filters_.columns(panel),
-                             inputs + p * tile_spacing_,
-                             channels,
-                             offsets_.data(),
-                             expanded,
-                             sums + p * sum_spacing_,
-                             width,
-                             nullptr,
-                             0,
-                             1.f,
-                             {expanded + filter_spacing_, filter_spacing_}});
+          kernels_.multiply({span.count, channels, filters_.columns(panel),
+                             inputs + p * tile_spacing_, channels, offsets_.data(), expanded,
+                             sums + p * sum_spacing_, width, nullptr, 0, 1.f,
+                             Ahead{expanded + filter_spacing_, filter_spacing_}});
         }
         write(span, panel, sums, operands);
       }
+      has_filters = true;
     });
   }
 };
 
-// For many channels: a task is a panel of filters, transformed a chunk of channels at a time.
-class SharedTiles final : public Winograd {
+// For many channels: a task is one panel of filters on a large block of tiles. The panel is
+// transformed a chunk of channels at a time.
+class ByFilters final : public Winograd {
  public:
-  SharedTiles(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
-              const Tiling& tiling)
+  ByFilters(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
+            const Tiling& tiling)
       : Winograd(g, filters, epilogue, tiling) {
-    method = "winograd, shared tiles";
-    blocks_ = count_blocks(tiles_.count(), kSharedValues / tiling.positions);
+    method = "winograd, by filters";
+    blocks_ = large_blocks(g, tiling);
     const int64_t block = count_blocks(tiles_.count(), blocks_);
     chunk_ = block > 16 ? 64 : 32;  // each chunk reloads the sums, which few tiles can afford
     chunks_ = count_blocks(g.in.channels, chunk_);
     tile_spacing_ = spacing_for(block * chunk_);
     filter_spacing_ = spacing_for(chunk_ * kernels_.panel);
     sum_spacing_ = spacing_for(block * kernels_.panel);
-    scratch = {tiling.positions * (filter_spacing_ + sum_spacing_),
-               tiling.positions * tile_spacing_ * chunks_};
+    scratch.local = tiling.positions * (filter_spacing_ + sum_spacing_ + tile_spacing_ * chunks_);
   }
 
   void run(Team& team, const Operands& operands) const override {
-    for (int64_t block = 0; block < blocks_; ++block) {
+    const int positions = tiling_.positions, width = kernels_.panel;
+    float *expanded = team.local, *sums = expanded + positions * filter_spacing_;
+    int64_t held_block = -1;
+    team.share(blocks_ * filters_.panels(), [&](int64_t task) {
+      const int64_t block = task / filters_.panels(), panel = task % filters_.panels();
       const Span span(tiles_.count(), blocks_, block);
-      const int64_t parts = std::min<int64_t>(span.count, 2 * team.size);
-      team.share(parts * chunks_, [&](int64_t task) {
-        expand_tiles(span, Span(span.count, parts, task / chunks_), task % chunks_, operands.in,
-                     team.shared);
-      });
-      // The tiles are divided only when there are more threads than panels.
-      const int64_t cuts = std::min(span.count, count_blocks(team.size, filters_.panels()));
-      team.share(filters_.panels() * cuts, [&](int64_t task) {
-        convolve(team, span, Span(span.count, cuts, task % cuts), task / cuts, operands);
-      });
-    }
-  }
-
- private:
-  int depth(int64_t chunk) const { return std::min<int>(chunk_, g_.in.channels - chunk * chunk_); }
-
-  int64_t place(int64_t chunk, Span part) const {
-    return chunk * tiling_.positions * tile_spacing_ + part.first * chunk_;
-  }
-
-  void expand_tiles(Span block, Span part, int64_t chunk, float* in, float* shared) const {
-    float* to = shared + place(chunk, part);
-    part.first += block.first;
-    tiles_.for_each(part, [&](int64_t i, Tiles::Corner at) {
-      tiling_.expand_input(tiles_.input(in + chunk * chunk_, at), depth(chunk), to + i * chunk_,
-                           tile_spacing_);
+      const float *weights = filters_.panel(panel), *end = filters_.panel(filters_.panels());
+      float* inputs = sums + positions * sum_spacing_;
+      for (int first = 0; first < g_.in.channels; first += chunk_) {
+        const int depth = std::min(chunk_, g_.in.channels - first);
+        if (block != held_block) {
+          tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
+            tiling_.expand_input(tiles_.input(operands.in + first, at), depth, inputs + i * chunk_,
+                                 tile_spacing_);
+          });
+        }
+        tiling_.expand_filters(weights, depth, expanded, filter_spacing_);
+        weights += depth * 9 * width;
+        const Ahead next{weights, std::min<int64_t>(chunk_ * 9 * width, end - weights)};
+        for (int p = 0; p < positions; ++p, inputs += tile_spacing_) {
+          float* sum = sums + p * sum_spacing_;
+          kernels_.multiply({span.count, depth, filters_.columns(panel), inputs, chunk_,
+                             offsets_.data(), expanded + p * filter_spacing_, sum, width,
+                             first ? sum : nullptr, first ? width : 0, 1.f,
+                             next.part(p, positions)});
+        }
+      }
+      held_block = block;
+      write(span, panel, sums, operands);
     });
   }
 
-  void convolve(Team& team, Span block, Span part, int64_t panel, const Operands& operands) const {
-    const int positions = tiling_.positions, width = kernels_.panel;
-    float *expanded = team.local, *sums = expanded + positions * filter_spacing_;
-    const float* weights = filters_.panel(panel);
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-      tiling_.expand_filters(weights, depth(chunk), expanded, filter_spacing_);
-      weights += depth(chunk) * 9 * width;
-      const Ahead next{weights, std::min<int64_t>(chunk_ * 9 * width,
-                                                  filters_.panel(filters_.panels()) - weights)};
-      const float* inputs = team.shared + place(chunk, part);
-      for (int p = 0; p < positions; ++p) {
-        float* sum = sums + p * sum_spacing_;
-        kernels_.multiply({part.count, depth(chunk), filters_.columns(panel),
-                           inputs + p * tile_spacing_, chunk_, offsets_.data(),
-                           expanded + p * filter_spacing_, sum, width, chunk ? sum : nullptr,
-                           chunk ? width : 0, 1.f, next.part(p, positions)});
-      }
-    }
-    part.first += block.first;
-    write(part, panel, sums, operands);
-  }
-
+ private:
   int chunk_;
   int64_t chunks_;
 };
 
-bool shares_filters(const Geometry& g, const Tiling& tiling) {
+bool goes_by_tiles(const Geometry& g, const Tiling& tiling) {
   const int64_t expanded = int64_t{tiling.positions} * g.in.channels * g.out.channels;
-  return expanded <= kSharedWeights && Tiles(g, tiling).count() > g.out.channels;
+  return expanded <= kWholeWeights && Tiles(g, tiling).count() > g.out.channels;
 }
 
 // In multiplications. The transforms wait on the cache, so wider vectors make them dearer.
 double cost(const Geometry& g, const Tiling& tiling, int lanes) {
   const double in = g.in.channels, out = g.out.channels, tiles = Tiles(g, tiling).count();
-  const double passes =
-      shares_filters(g, tiling) ? 1 : std::ceil(tiles * tiling.positions / kSharedValues);
+  const double passes = goes_by_tiles(g, tiling) ? 1 : large_blocks(g, tiling);
   const double transforms = lanes * (0.75 * tiles * (in + out) + 0.55 * passes * in * out);
   return tiling.positions * (tiles * in * out + transforms);
 }
@@ -199,9 +172,8 @@ double cost(const Geometry& g, const Tiling& tiling, int lanes) {
 
 std::unique_ptr<Step> winograd_convolution(const Geometry& g, const Filters& filters,
                                            const Epilogue& epilogue, const Tiling& tiling) {
-  if (shares_filters(g, tiling))
-    return std::make_unique<SharedFilters>(g, filters, epilogue, tiling);
-  return std::make_unique<SharedTiles>(g, filters, epilogue, tiling);
+  if (goes_by_tiles(g, tiling)) return std::make_unique<ByTiles>(g, filters, epilogue, tiling);
+  return std::make_unique<ByFilters>(g, filters, epilogue, tiling);
 }
 
 const Tiling* best_tiling(const Geometry& g, const Kernels& kernels) {
