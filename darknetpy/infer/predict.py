@@ -64,7 +64,7 @@ class Predictor:
         inputs = _batch_of(fitted), self._frames_of(fitted)
         if not native.runs(suppress.name, self.network.device):  # its twin cannot be replayed
             return _on_host(*search(*inputs))
-        return _on_host(*self.replayer((threshold, nms, self.context), search, *inputs))
+        return _on_host(*self.replayer((threshold, nms, self.context.hier_thresh), search, *inputs))
 
     def fit(self, image: NDArray[np.uint8]) -> Fitted:
         height, width = self.height, self.width

@@ -11,6 +11,8 @@ from darknetpy.train.division import Division
 from darknetpy.train.replicas import Replicas
 from darknetpy.train.scoring import Scoring
 
+_FEW_STEPS = 2000
+
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
@@ -38,6 +40,17 @@ def step(division: Division, clock: Clock, images: int) -> str:
         return f"{line}; weights are averaged every {_count(clock.sync_every, 'step')}"
     split = ", and each mini-batch is split" if division.splits_mini_batches else ""
     return f"{line}; gradients are summed every step{split}"
+
+
+def short_run_advice(division: Division, clock: Clock) -> list[str]:
+    """Averaging replicas take fewer steps, and what a short run learns depends on their number."""
+    steps = -(-clock.max_batches // clock.stride)
+    if clock.stride == 1 or steps >= _FEW_STEPS:
+        return []
+    return [
+        f"Note: with {division.replicas} replicas this run has only {steps} steps, and may learn "
+        "less than on one device. -sync exact gives one device's result"
+    ]
 
 
 def rate(net: Net, scale: float) -> str:

@@ -229,6 +229,7 @@ class Run:
             self.start.story,
             outline.devices(self.replicas, self.kernels, self.loader_threads),
             outline.step(division, clock, self.task.training_images),
+            *outline.short_run_advice(division, clock),
             outline.rate(division.net, self.rate_scale),
             outline.saves(self.checkpoints, clock),
             *([outline.scores(self.scoring, self.options.map_device)] if self.scoring else []),

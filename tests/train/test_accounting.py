@@ -67,6 +67,7 @@ class TestOnOneToFourReplicas:
     def test_the_plan_and_the_speed_are_shown(self, finished):
         count, _, output = finished
         assert f"of {count * BATCH} images per step" in output
+        assert ("-sync exact gives one device's result" in output) == (count > 1)
         assert "First mAP at iteration 12" in output and "(first at 5)" in output
         assert re.search(r"[\d.]+ images/s, \d+% of the time waiting for data", output)
 
