@@ -64,6 +64,13 @@ def _read_start(
     generator = torch.Generator().manual_seed(torch_seed(record.seed, Purpose.INITIAL_WEIGHTS))
     network = Network(spec, weights, backbone=True, generator=generator)
     network.seen = iteration * spec.net.batch
+    if any(one.control.frozen and one.arrays() for one in spec.layers[network.loaded_layers :]):
+        freezer = [one for one in spec.layers if one.control.stopbackward == 1][-1]
+        freezer.section.warn(
+            "stopbackward",
+            "stopbackward=1 freezes layers that got no weights, so they stay random and the loss "
+            "may overflow: start from trained weights, or remove this line.",
+        )
     if not weights:
         story = "Starting from random weights"
     elif iteration:

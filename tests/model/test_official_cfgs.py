@@ -84,6 +84,9 @@ def test_an_architecture_trains_a_step(path, first_of_each_architecture):
     spec = at_a_small_size(read_spec(path))
     network = Network(spec).train()
     network.seen = 10**6 * spec.net.batch  # past any timed `stopbackward`
+    for name, buffer in network.named_buffers():
+        if name.endswith("rolling_variance"):
+            buffer.fill_(1)  # frozen layers divide by it, and count on trained weights for it
     flat = FlatWeights(network)
     images = torch.rand(2, *spec.net.shape)
     if spec.heads:

@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 import torch
 
@@ -22,7 +20,8 @@ def test_it_prints_darknets_table_and_the_sizes_without_torch(tmp_path):
         "subdivisions=4",
         env=environment,
     ).stdout
-    assert "darknetpy.model.spec" in output and "torch" not in output.replace(sys.prefix, "")
+    imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
+    assert "darknetpy.model.spec" in imported and "torch" not in imported
     for line in (
         "   0 conv     16       3 x 3/ 1    416 x 416 x   3 ->  416 x 416 x  16 0.150 BF",
         "  11 max                2x 2/ 1     13 x  13 x 512 ->   13 x  13 x 512 0.000 BF",

@@ -11,6 +11,10 @@ from train.live import with_patch
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.formats.training_state import read_state, write_checkpoint
 from darknetpy.formats.weights import read_weights
+from darknetpy.model.spec import read_spec
+from darknetpy.train.options import TrainOptions
+from darknetpy.train.replicas import Replicas, Seat
+from darknetpy.train.start import find_start
 from project import TRAIN, run, step_lines, tiny_project
 
 LAST, BEST, FINAL = (f"backup/net_{kind}.weights" for kind in ("last", "best", "final"))
@@ -176,3 +180,9 @@ def test_an_unwritable_backup_is_refused_before_the_first_step(tmp_path):
     (tiny_project(tmp_path) / "backup").write_text("a file")
     output = run(tmp_path, *TRAIN, status=1).stdout
     assert "backup folder cannot be written" in output and not step_lines(output)
+
+
+def test_freezing_layers_that_got_no_weights_is_warned_of(tmp_path, caplog):
+    tiny_project(tmp_path, convolution(8, stride=2) * 2 + "stopbackward=1\n" + HEAD)
+    find_start(TrainOptions("", ""), read_spec(tmp_path / "net.cfg"), Replicas(Seat()))
+    assert "freezes layers that got no weights" in caplog.text
