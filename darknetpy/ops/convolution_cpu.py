@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from darknetpy.ops.batch_norm import keep_for_backward, restore
 from darknetpy.ops.registry import Op
@@ -46,12 +47,12 @@ def _like_weight(gradient: Tensor, x: Tensor, size: int, *_: Any) -> Tensor:
 
 def _input_gradient_twin(gradient: Tensor, weight: Tensor, sides: Any, *window: Any) -> Tensor:
     x_gradient = _like_input(gradient, weight, sides)
-    return x_gradient.copy_(torch.nn.grad.conv2d_input(x_gradient.shape, weight, gradient, *window))
+    return x_gradient.copy_(conv2d_input(x_gradient.shape, weight, gradient, *window))
 
 
 def _weight_gradient_twin(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
     result = _like_weight(gradient, x, size)
-    return result.copy_(torch.nn.grad.conv2d_weight(x, result.shape, gradient, *window))
+    return result.copy_(conv2d_weight(x, result.shape, gradient, *window))
 
 
 _WINDOW = "int[] stride, int padding, int dilation"
