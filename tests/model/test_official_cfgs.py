@@ -99,9 +99,10 @@ def test_an_architecture_trains_a_step(path, first_of_each_architecture):
     loss.backward()
 
     assert loss.isfinite() and flat.gradient.isfinite().all()
-    first = next(
-        tensor for tensor in network.parameters() if tensor.requires_grad and tensor.ndim > 1
-    )
+    # A layer with `stopbackward=1` only decays.
+    start = max((one.index + 1 for one in spec.layers if one.control.stopbackward == 1), default=0)
+    learning = network.layers[start:].parameters()
+    first = next(tensor for tensor in learning if tensor.requires_grad and tensor.ndim > 1)
     assert first.grad.any(), "the gradient does not reach the first layer that learns"
     before = first.detach().clone()
     Optimiser(flat, spec.net).update(0.1, 10**6)
