@@ -69,9 +69,13 @@ def flat(folder: Path) -> tuple[str, bool]:
 
 
 def validation(folder: Path) -> tuple[str, bool]:
+    # Behind a logistic layer, an untrained head reports every anchor. With few detections, the two
+    # peaks would differ by no more than one does from run to run.
+    body = (shapes.convolution(8, stride=2) * 3).replace("leaky", "logistic")
+    cfg = shapes.cfg_text(body + shapes.HEAD, max_batches=2, batch=4)
     results = []
     for images in (300, 3000):
-        shapes.make_project(folder, 50, images, shapes.cfg_text(max_batches=2, batch=4))
+        shapes.make_project(folder, 50, images, cfg)
         peak, output = peak_and_output(folder, *TRAIN, "-map")
         results.append((peak, detections_in(output)))
     (small, few), (large, many) = results
