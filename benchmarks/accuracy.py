@@ -27,10 +27,17 @@ SETUPS = {
 TARGETS = {"1": 0.83, "2": 0.80}
 
 
-def final_map(options: argparse.Namespace, flags: str, seed: int) -> float:
+def final_map(options: argparse.Namespace, flags: str, seed: int) -> float | None:
+    """None if the run diverged, which is a result at N times the rate."""
     cfg = options.cfg.resolve()
+    train = "detector", "train", "obj.data", cfg, "-seed", seed, *flags.split()
     with runs.scratch_copy(options.bccd) as folder:
-        runs.output_of(folder, "detector", "train", "obj.data", cfg, "-seed", seed, *flags.split())
+        try:
+            runs.output_of(folder, *train)
+        except SystemExit as failure:
+            if "error: training diverged" in str(failure):
+                return None
+            raise
         weights = f"backup/{cfg.stem}_final.weights"
         report = runs.output_of(folder, "detector", "map", "obj.data", cfg, weights, "-nogpu")
     return float(re.findall(r"\(mAP@0.50\) = ([\d.]+)", report)[0])
@@ -45,8 +52,9 @@ def main() -> int:
     missed = False
     for setup in SETUPS if "all" in options.setups else options.setups:
         scores = [final_map(options, SETUPS[setup], seed) for seed in options.seeds]
-        mean = statistics.mean(scores)
-        line = f"{SETUPS[setup]:36s} {' '.join(f'{s:.3f}' for s in scores)}  mean {mean:.3f}"
+        mean = statistics.mean(score or 0.0 for score in scores)
+        each = " ".join("diverged" if score is None else f"{score:.3f}" for score in scores)
+        line = f"{SETUPS[setup]:36s} {each}  mean {mean:.3f}"
         if target := TARGETS.get(setup):
             line += f"  target {target}: {runs.verdict(mean >= target)}"
             missed |= mean < target
