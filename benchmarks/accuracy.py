@@ -19,6 +19,7 @@ SETUPS = {
     "1": "-gpus cpu",
     "2": TWO,
     "2-x1": f"{TWO} -lr_scale 1",
+    "2-doubled": f"{TWO} -set max_batches=2400 -set steps=1920,2160 -set burn_in=200",
     "2-exact": f"{TWO} -sync exact",
     "4": FOUR,
     "4-x1": f"{FOUR} -lr_scale 1",
