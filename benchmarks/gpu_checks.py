@@ -73,8 +73,10 @@ def sanitizer(setting: Setting) -> bool:
 
 def demo(setting: Setting) -> bool:
     """Two replicas on one card. A fast path that gives way counts as a miss."""
-    short = setting.pick({}, {"max_batches": 8, "batch": 4})
-    shapes.make_project(setting.folder, *setting.pick((400, 80), (20, 8)), shapes.cfg_text(**short))
+    # Two replicas take half the steps, too few to reach the target on the demo's own schedule.
+    doubled = {"max_batches": 1600, "steps": "1200,1440", "burn_in": 100}
+    cfg = shapes.cfg_text(**setting.pick(doubled, {"max_batches": 8, "batch": 4}))
+    shapes.make_project(setting.folder, *setting.pick((400, 80), (20, 8)), cfg)
     command = [*runs.DARKNETPY, *TRAIN, "-gpus", setting.gpus(0, 0), "-map", "-lr_scale", "1"]
     done = subprocess.run(command, cwd=setting.folder, capture_output=True, text=True)
     if done.returncode:
