@@ -40,7 +40,7 @@ class BuildWithKernels(build_py):
         if not BUILDS_AHEAD or self.editable_mode:
             return
         sys.path.insert(0, str(ROOT))
-        from darknetpy.ops import build, recipes
+        from darknetpy.ops.runtime import build, recipes
 
         folder = Path(self.build_lib, "darknetpy", build.PREBUILT).resolve()
         folder.mkdir(exist_ok=True)

@@ -12,7 +12,7 @@ import argparse
 import re
 import statistics
 
-from benchmarks import runs
+from benchmarks.harness import runs
 
 TWO, FOUR = "-gpus cpu,cpu", "-gpus cpu,cpu,cpu,cpu"
 SETUPS = {

@@ -20,11 +20,11 @@ import cv2
 import numpy as np
 
 from benchmarks import shapes
-from benchmarks.darknet_loader import darknet_samples
-from darknetpy.data.class_samples import ClassSamples
-from darknetpy.data.class_set import ClassSet
-from darknetpy.data.dataset import DetectionSet, load_training_set
-from darknetpy.data.detection_samples import DetectionSamples
+from benchmarks.peers.darknet_loader import darknet_samples
+from darknetpy.data.augment.class_samples import ClassSamples
+from darknetpy.data.augment.detection_samples import DetectionSamples
+from darknetpy.data.sets.class_set import ClassSet
+from darknetpy.data.sets.dataset import DetectionSet, load_training_set
 from darknetpy.data.stream import Samples
 from darknetpy.formats.datafile import read_data
 from darknetpy.model.spec import read_spec

@@ -21,13 +21,13 @@ import cv2
 import numpy as np
 
 from benchmarks import shapes
-from benchmarks.runs import DARKNETPY, verdict
+from benchmarks.harness.runs import DARKNETPY, verdict
 
 BOXES = 7  # COCO's mean
 SECONDS_PER_100_000 = 30
 QUICK = """
 import sys
-from darknetpy.data.dataset import load_training_set
+from darknetpy.data.sets.dataset import load_training_set
 print(f"{len(load_training_set(sys.argv[1], 3, 200).boxes):,} boxes")
 """
 

@@ -22,26 +22,26 @@ from pathlib import Path
 import psutil
 import torch
 
-from benchmarks import gpu_checks, gpu_speed
-from benchmarks.gpu_setting import Setting
-from darknetpy.ops.precision import PRECISIONS
+from benchmarks.gpu_parts import checks, speed
+from benchmarks.gpu_parts.setting import Setting
+from darknetpy.ops.runtime.precision import PRECISIONS
 
 LIMIT_SECONDS = 8 * 60
 
 # Each prints its findings and returns whether all is well. The first also builds the kernels.
 PARTS: dict[str, Callable[[Setting], bool]] = {
-    "selftest": gpu_checks.selftest,
-    "tests": gpu_checks.tests,
-    "sanitizer": gpu_checks.sanitizer,
-    "demo": gpu_checks.demo,
-    "nccl": gpu_checks.one_rank_nccl,
-    "cards": gpu_checks.two_cards,
-    "map-memory": gpu_checks.map_memory,
-    "batch-norm": gpu_speed.batch_norm,
-    "detect-tiny": functools.partial(gpu_speed.detection, "yolov4-tiny"),
-    "detect-v4": functools.partial(gpu_speed.detection, "yolov4"),
-    "train-tiny": functools.partial(gpu_speed.training, "yolov4-tiny", 32),
-    "train-v4": functools.partial(gpu_speed.training, "yolov4", 16),
+    "selftest": checks.selftest,
+    "tests": checks.tests,
+    "sanitizer": checks.sanitizer,
+    "demo": checks.demo,
+    "nccl": checks.one_rank_nccl,
+    "cards": checks.two_cards,
+    "map-memory": checks.map_memory,
+    "batch-norm": speed.batch_norm,
+    "detect-tiny": functools.partial(speed.detection, "yolov4-tiny"),
+    "detect-v4": functools.partial(speed.detection, "yolov4"),
+    "train-tiny": functools.partial(speed.training, "yolov4-tiny", 32),
+    "train-v4": functools.partial(speed.training, "yolov4", 16),
 }
 _MISSED = 3  # a part's exit code
 

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import inference_peers as peers
-from benchmarks import runs
-from benchmarks.turns import contender, take_turns
+from benchmarks.harness import runs
+from benchmarks.harness.turns import contender, take_turns
+from benchmarks.peers import runtimes as peers
 from darknetpy.paths import shipped
 
 OURS = "darknetpy"
@@ -45,7 +45,7 @@ OPENCV_TOLERANCE = 1e-3  # its Darknet importer adds 1e-6 to a variance, not 1e-
 
 def measure(network: str, options: argparse.Namespace) -> dict[str, float]:
     # Imported here, since the contenders' processes import this module and need no torch.
-    from benchmarks.inference_models import write_models
+    from benchmarks.harness.inference_models import write_models
 
     cfg, side, _ = NETWORKS[network]
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:

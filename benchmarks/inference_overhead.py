@@ -15,11 +15,11 @@ from pathlib import Path
 import cv2
 import torch
 
-from benchmarks import runs
+from benchmarks.harness import runs
+from benchmarks.harness.inference_models import random_network
+from benchmarks.harness.turns import take_turns, time_calls
 from benchmarks.inference import NETWORKS
-from benchmarks.inference_models import random_network
-from benchmarks.turns import take_turns, time_calls
-from darknetpy.data.images import read_image
+from darknetpy.data.media.images import read_image
 from darknetpy.infer.predict import Predictor
 
 OVERHEAD_TARGET, THREADS_TARGET = 1.25, 1.7

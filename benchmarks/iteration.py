@@ -13,7 +13,7 @@ import statistics
 import time
 from pathlib import Path
 
-from benchmarks import runs
+from benchmarks.harness import runs
 
 TARGET = 3.0
 WARM_UP = 3  # iterations

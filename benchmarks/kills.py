@@ -18,7 +18,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import runs, shapes
+from benchmarks import shapes
+from benchmarks.harness import runs
 from darknetpy.formats.training_state import read_state
 from darknetpy.formats.weights import count_layers, read_weights
 from darknetpy.model.spec import read_spec

@@ -20,10 +20,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks import runs
-from benchmarks.darknet_loader import darknet_loads, darknet_samples
-from darknetpy.data.dataset import DetectionSet, load_training_set
-from darknetpy.data.detection_samples import DetectionSamples
+from benchmarks.harness import runs
+from benchmarks.peers.darknet_loader import darknet_loads, darknet_samples
+from darknetpy.data.augment.detection_samples import DetectionSamples
+from darknetpy.data.sets.dataset import DetectionSet, load_training_set
 from darknetpy.data.stream import Order, stream_batches
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.paths import shipped

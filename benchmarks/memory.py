@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import runs, shapes
+from benchmarks import shapes
+from benchmarks.harness import runs
 from darknetpy.paths import shipped
 
 TRAIN = [*runs.DARKNETPY, "detector", "train", "obj.data", "net.cfg", "-gpus", "cpu", "-seed", 1]
@@ -88,7 +89,7 @@ def validation(folder: Path) -> tuple[str, bool]:
 
 
 def rank_nine_million() -> None:
-    from darknetpy.evaluate.average_precision import MapTally
+    from darknetpy.evaluation.average_precision import MapTally
     from darknetpy.infer.predict import Found
 
     rng, tally = np.random.default_rng(0), MapTally(180)

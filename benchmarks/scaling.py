@@ -10,7 +10,7 @@ import os
 import time
 from pathlib import Path
 
-from benchmarks import runs
+from benchmarks.harness import runs
 
 WARM_UP = 4  # steps
 

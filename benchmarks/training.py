@@ -23,11 +23,11 @@ import torch
 from torch import Tensor
 
 import darknetpy
-from benchmarks import runs
-from benchmarks.plain_torch import plain_forward
-from benchmarks.turns import Timer, contender, take_turns
+from benchmarks.harness import runs
+from benchmarks.harness.turns import Timer, contender, take_turns
+from benchmarks.peers.plain_torch import plain_forward
 from darknetpy.model.network import Network
-from darknetpy.ops import native
+from darknetpy.ops.runtime import native
 from darknetpy.paths import shipped
 
 BATCH = 8

@@ -7,7 +7,6 @@ releases.
 from __future__ import annotations
 
 import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.errors import DarknetError
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from darknetpy.api.detector import Detections, Detector
     from darknetpy.api.evaluation import evaluate
     from darknetpy.api.training import TrainingResult, train
-    from darknetpy.evaluate.evaluation import Evaluation
+    from darknetpy.evaluation.evaluation import Evaluation
     from darknetpy.model.loading import load
     from darknetpy.model.network import Network
 
@@ -41,7 +40,7 @@ _HOMES = {
     "Classifier": "darknetpy.api.classifier",
     "Detections": "darknetpy.api.detector",
     "Detector": "darknetpy.api.detector",
-    "Evaluation": "darknetpy.evaluate.evaluation",
+    "Evaluation": "darknetpy.evaluation.evaluation",
     "Network": "darknetpy.model.network",
     "TrainingResult": "darknetpy.api.training",
     "evaluate": "darknetpy.api.evaluation",
@@ -60,20 +59,5 @@ def __dir__() -> list[str]:
     return sorted({*__all__, *globals()})
 
 
-class _CallablePackage(ModuleType):
-    """Stands for the function of its name, since importing a subpackage rebinds that name."""
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return _resolve(self.__name__.rpartition(".")[2])(*arguments, **keywords)
-
-    @property
-    def __signature__(self) -> Any:
-        import inspect
-
-        return inspect.signature(_resolve(self.__name__.rpartition(".")[2]))
-
-
 if not TYPE_CHECKING:  # which lets a type checker see a mistyped name
     __getattr__ = _resolve
-    for _name in ("evaluate", "train"):
-        importlib.import_module(f"darknetpy.{_name}").__class__ = _CallablePackage

@@ -2,14 +2,14 @@
 
 from ctypes import POINTER, c_char_p, c_float, c_int, pointer
 
-from darknetpy.api.c_images import (
+from darknetpy.compat.c_images import (
     copy_image_from_bytes,
     letterbox_image,
     load_image,
     make_image,
     rgbgr_image,
 )
-from darknetpy.api.c_network import (
+from darknetpy.compat.c_network import (
     do_nms_obj,
     do_nms_sort,
     get_network_boxes,
@@ -26,8 +26,8 @@ from darknetpy.api.c_network import (
     predict_image_letterbox,
     set_gpu,
 )
-from darknetpy.api.c_network import nothing_to_do as _nothing_to_do
-from darknetpy.api.c_types import (
+from darknetpy.compat.c_network import nothing_to_do as _nothing_to_do
+from darknetpy.compat.c_types import (
     BOX,
     DETECTION,
     DETNUMPAIR,
@@ -38,7 +38,7 @@ from darknetpy.api.c_types import (
     FloatPtr,
     IntPtr,
 )
-from darknetpy.api.script_helpers import (
+from darknetpy.compat.script_helpers import (
     bbox2points,
     class_colors,
     decode_detection,

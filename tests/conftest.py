@@ -8,7 +8,7 @@ settings.load_profile("seeded")
 @pytest.fixture(params=["native", "twins"])
 def kernels(request):
     """Runs a test once on the native kernels and once on their twins."""
-    from darknetpy.ops import native
+    from darknetpy.ops.runtime import native
 
     assert native.library("cpu"), "the native library did not build"
     if request.param == "twins":
@@ -21,7 +21,7 @@ def kernels(request):
 @pytest.fixture(params=["portable", "avx2", "avx512"])
 def instruction_set(request):
     """Runs a test on each build of the CPU kernels that this machine can execute."""
-    from darknetpy.ops import native
+    from darknetpy.ops.runtime import native
 
     library, wanted = native.library("cpu"), native.INSTRUCTION_SETS.index(request.param)
     before = library.active_isa()

@@ -62,13 +62,13 @@ def read_as_names(path):
 
 
 def read_as_list(path):
-    from darknetpy.data.dataset import load_validation_set
+    from darknetpy.data.sets.dataset import load_validation_set
 
     assert len(load_validation_set(path, 3))
 
 
 def read_as_image(path):
-    from darknetpy.data.images import read_image
+    from darknetpy.data.media.images import read_image
 
     assert read_image(path).shape[2] == 3
 

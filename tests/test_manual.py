@@ -13,8 +13,8 @@ import sys
 import cv2
 import pytest
 
-from darknetpy.cli.arguments import parse
 from darknetpy.cli.main import main
+from darknetpy.cli.parsing.arguments import parse
 from project import save_lively_weights, tiny_project
 from support import ROOT
 

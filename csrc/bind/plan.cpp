@@ -1,4 +1,4 @@
-// The CPU's inference plan, which darknetpy/infer/cpu_plan.py assembles. Every step is checked
+// The CPU's inference plan, which darknetpy/infer/backends/cpu.py assembles. Every step is checked
 // against its buffers as it is added, so that running needs no checks.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
@@ -16,7 +16,7 @@ namespace darknetpy::bind {
 namespace {
 
 using namespace plan;
-using View = std::array<int64_t, 7>;  // as in darknetpy/infer/cpu_memory.py
+using View = std::array<int64_t, 7>;  // as in darknetpy/infer/backends/cpu_memory.py
 using Window = std::array<int, 4>;    // an Axis
 
 std::shared_ptr<Filters> pack(py::array_t<float> weights,

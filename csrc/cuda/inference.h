@@ -23,7 +23,7 @@ struct ConvolutionShape {
   int size, stride_down, stride_across, padding, dilation;
 };
 
-// Pixels by filters that one block computes, in the order of TILES in darknetpy/ops/cuda_conv.py.
+// Pixels by filters that one block computes, in the order of TILES in darknetpy/ops/cuda/convolution.py.
 enum class Tile { t64x64, t128x32, t128x128, count };
 
 // An implicit GEMM on tensor cores; float32 is multiplied as TF32. The rows of x are made of

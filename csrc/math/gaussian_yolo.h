@@ -16,7 +16,7 @@ struct GaussianYoloHead {
   using Options = GaussianYoloOptions;
   static constexpr int kBoxValues = 8;
   static constexpr int kObject = 8, kFirstClass = 9;
-  // The fields of GaussianStatistics in darknetpy/ops/gaussian_yolo.py.
+  // The fields of GaussianStatistics in darknetpy/ops/heads/gaussian_yolo.py.
   enum {
     kMatches, kIou, kClassScore, kObjectness, kRecalled, kWellRecalled, kPredictions,
     kAnyObjectness, kScoreSquares, kPointSquares, kSizeSquares

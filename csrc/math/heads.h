@@ -10,7 +10,7 @@
 
 namespace darknetpy {
 
-// In the order of HEADS in darknetpy/ops/heads.py.
+// In the order of HEADS in darknetpy/ops/heads/dispatch.py.
 enum class HeadKind { yolo, region, gaussian_yolo };
 
 struct HeadSetup {

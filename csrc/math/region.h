@@ -5,7 +5,7 @@
 
 namespace darknetpy {
 
-// The fields of RegionOptions in darknetpy/ops/region.py, in order.
+// The fields of RegionOptions in darknetpy/ops/heads/region.py, in order.
 struct RegionOptions {
   float softmax, bias_match, rescore, classfix, focal_loss, thresh;
   float coord_scale, object_scale, noobject_scale, class_scale, warm_up;
@@ -14,7 +14,7 @@ struct RegionOptions {
 struct RegionHead {
   using Options = RegionOptions;
   static constexpr int kBoxValues = 4;
-  // The fields of RegionStatistics in darknetpy/ops/region.py.
+  // The fields of RegionStatistics in darknetpy/ops/heads/region.py.
   enum {
     kMatches, kIou, kRecalled, kObjectness, kClassTargets, kClassScore, kPredictions,
     kAnyObjectness, kSquares

@@ -5,7 +5,7 @@
 
 namespace darknetpy {
 
-// The fields of YoloOptions in darknetpy/ops/yolo.py, in order.
+// The fields of YoloOptions in darknetpy/ops/heads/yolo.py, in order.
 struct YoloOptions {
   float scale_x_y, new_coords, ignore_thresh, truth_thresh, iou_thresh, iou_thresh_kind, iou_loss;
   float iou_normalizer, obj_normalizer, true_class_normalizer, max_delta, objectness_smooth;
@@ -15,7 +15,7 @@ struct YoloOptions {
 struct YoloHead {
   using Options = YoloOptions;
   static constexpr int kBoxValues = 4;
-  // The fields of YoloStatistics in darknetpy/ops/yolo.py.
+  // The fields of YoloStatistics in darknetpy/ops/heads/yolo.py.
   enum { kMatches, kIou, kIouLoss, kBoxSquares, kScoreSquares };
 
   HeadGrid grid;

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from darknetpy.api.images import Image, Loaded, for_each
 from darknetpy.api.trained import check_fractions, class_names, load_trained
-from darknetpy.cli.detections import Shown
-from darknetpy.data.images import read_image
+from darknetpy.data.media.images import read_image
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
+from darknetpy.infer.shown import Shown
 from darknetpy.model.devices import DeviceName
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from darknetpy.api.trained import check_fractions, load_trained
 from darknetpy.errors import DarknetError
-from darknetpy.evaluate.assessment import Assessment
-from darknetpy.evaluate.evaluation import Evaluation
+from darknetpy.evaluation.assessment import Assessment
+from darknetpy.evaluation.evaluation import Evaluation
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor

@@ -15,10 +15,10 @@ import PIL.ImageOps
 import torch
 from numpy.typing import NDArray
 
-from darknetpy.data.images import Pixels, read_image
+from darknetpy.data.media.images import Pixels, read_image
 from darknetpy.data.prefetch import prefetch
 from darknetpy.errors import DarknetError
-from darknetpy.evaluate.batches import in_shrinking_batches
+from darknetpy.evaluation.batches import in_shrinking_batches
 
 Image: TypeAlias = str | os.PathLike[str] | NDArray[Any] | PIL.Image.Image
 Result = TypeVar("Result")

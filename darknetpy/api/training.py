@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from darknetpy.cli.arguments import parse
-from darknetpy.cli.train import train_options
+from darknetpy.cli.commands.train import train_options
+from darknetpy.cli.parsing.arguments import parse
 from darknetpy.formats.files import StrPath
 from darknetpy.model.spec import read_spec
-from darknetpy.train.events import Event, Planned, Scored
-from darknetpy.train.launch import launch, warnings_left_to_ranks
-from darknetpy.train.records import RecordSink
-from darknetpy.train.sinks import open_sinks
+from darknetpy.training.events import Event, Planned, Scored
+from darknetpy.training.launcher.launch import launch, warnings_left_to_ranks
+from darknetpy.training.sinks.opening import open_sinks
+from darknetpy.training.sinks.records import RecordSink
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from darknetpy.cli import messages
-from darknetpy.data.images import Pixels, read_image
+from darknetpy.cli.output import messages
+from darknetpy.data.media.images import Pixels, read_image
 from darknetpy.errors import DarknetError
 from darknetpy.formats.lists import images_in
 from darknetpy.formats.paths import typed_path

@@ -8,9 +8,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from darknetpy.cli import messages
-from darknetpy.cli.arguments import UsageError, parse
-from darknetpy.cli.usage import help_text
+from darknetpy.cli.output import messages
+from darknetpy.cli.parsing.arguments import UsageError, parse
+from darknetpy.cli.parsing.usage import help_text
 from darknetpy.errors import DarknetError, located
 
 _HELP = {"-h", "-help", "--help"}
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         messages.say(f"error: {located(error.strerror or str(error), error.filename)}")
         return 1
     except (MemoryError, RuntimeError) as error:
-        from darknetpy.evaluate.batches import is_out_of_memory
+        from darknetpy.evaluation.batches import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise
@@ -56,5 +56,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: list[str]) -> int:
     arguments = parse(words)
     module, function = arguments.command.handler.split(":")
-    handler = getattr(importlib.import_module(f"darknetpy.cli.{module}"), function)
+    handler = getattr(importlib.import_module(f"darknetpy.cli.commands.{module}"), function)
     return handler(arguments) or 0

@@ -7,9 +7,9 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from darknetpy.cli.arguments import Arguments
-from darknetpy.cli.layer_times import print_layer_times
-from darknetpy.data.coco_classes import COCO_NAMES
+from darknetpy.cli.output.layer_times import print_layer_times
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.data.sets.coco_classes import COCO_NAMES
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable

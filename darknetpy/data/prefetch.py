@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.data.images import read_image
+from darknetpy.data.media.images import read_image
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

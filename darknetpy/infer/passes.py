@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from darknetpy.infer.ir import Add, Convolution, Graph, Join, Node, Pool
+from darknetpy.infer.graph import Add, Convolution, Graph, Join, Node, Pool
 
 
 def optimise(graph: Graph) -> Graph:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from darknetpy.infer.cpu_plan import cpu_plan
-from darknetpy.infer.cuda_plan import CudaPlan
-from darknetpy.infer.ir import lower
+from darknetpy.infer.backends.cpu import cpu_plan
+from darknetpy.infer.backends.cuda import CudaPlan
+from darknetpy.infer.backends.stages import StagedPlan, torch_plan
+from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
-from darknetpy.infer.stages import StagedPlan, torch_plan
 from darknetpy.model.network import Network
 from darknetpy.ops.convolution import tuned_library
-from darknetpy.ops.precision import settle_precision
+from darknetpy.ops.runtime.precision import settle_precision
 
 Plan = Callable[[Tensor], list[Tensor]]
 

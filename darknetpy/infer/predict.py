@@ -12,9 +12,9 @@ from torch import Tensor
 
 from darknetpy.layers.context import Context
 from darknetpy.model.network import Network
-from darknetpy.ops import native
-from darknetpy.ops.cuda_graph import Replayer
+from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.ops.resize import resize_image
+from darknetpy.ops.runtime import native
 from darknetpy.ops.suppress import suppress
 
 NMS_LIMIT = 0.45

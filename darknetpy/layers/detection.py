@@ -87,7 +87,7 @@ class Detection(Head):
     ) -> Tensor:
         import torch
 
-        from darknetpy.ops.head_twin import cell_corners, decoded_rows
+        from darknetpy.ops.heads.twin import cell_corners, decoded_rows
 
         scores, objectness, boxes = (
             part.unflatten(1, (self.side, self.side)) for part in self._split(x.detach())
@@ -107,8 +107,8 @@ class Detection(Head):
     ) -> tuple[Tensor, Tensor]:
         import torch
 
-        from darknetpy.ops.boxes import BoxPair
-        from darknetpy.ops.head_twin import pack_statistics
+        from darknetpy.ops.heads.boxes import BoxPair
+        from darknetpy.ops.heads.twin import pack_statistics
 
         scores, objectness, boxes = self._split(x.detach())
         truth, class_ids, filled = self._truth_of_each_cell(truths.float())

@@ -51,19 +51,19 @@ class GaussianYolo(Yolo):
         return (*super().options(context), self.uc_normalizer, self.corner)
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        from darknetpy.ops.gaussian_yolo import gaussian_output
-        from darknetpy.ops.heads import by_channel, by_prediction
+        from darknetpy.ops.heads.dispatch import by_channel, by_prediction
+        from darknetpy.ops.heads.gaussian_yolo import gaussian_output
 
         return by_channel(gaussian_output(by_prediction(inputs[0], len(self.mask)), self.scale_x_y))
 
     def cost(self, statistics: Tensor) -> Tensor:
-        from darknetpy.ops.gaussian_yolo import GaussianStatistics
+        from darknetpy.ops.heads.gaussian_yolo import GaussianStatistics
 
         sums = named_sums(GaussianStatistics, statistics)
         return sums.score_squares + sums.point_squares + sums.size_squares
 
     def report(self, statistics: Tensor, images: int) -> str:
-        from darknetpy.ops.gaussian_yolo import GaussianStatistics
+        from darknetpy.ops.heads.gaussian_yolo import GaussianStatistics
 
         sums = named_sums(GaussianStatistics, statistics)
         mean, loss = (

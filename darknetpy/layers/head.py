@@ -105,7 +105,7 @@ class AnchorHead(Head):
     def loss(
         self, block: Any, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
-        from darknetpy.ops.heads import by_channel, by_prediction, head_loss
+        from darknetpy.ops.heads.dispatch import by_channel, by_prediction, head_loss
 
         delta, statistics = head_loss(
             by_prediction(x.detach(), len(self.mask)),
@@ -121,7 +121,7 @@ class AnchorHead(Head):
     def decode(
         self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
     ) -> Tensor:
-        from darknetpy.ops.heads import by_prediction, head_decode
+        from darknetpy.ops.heads.dispatch import by_prediction, head_decode
 
         return head_decode(
             by_prediction(x.detach(), len(self.mask)),

@@ -67,24 +67,24 @@ class Region(AnchorHead):
         return x.shape[3], x.shape[2]
 
     def options(self, context: Context) -> tuple[float, ...]:
-        from darknetpy.ops.region import RegionOptions
+        from darknetpy.ops.heads.region import RegionOptions
 
         from_cfg = (getattr(self, name) for name in RegionOptions._fields[:-1])
         return (*from_cfg, context.seen < WARM_UP_IMAGES)
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        from darknetpy.ops.heads import by_channel, by_prediction
-        from darknetpy.ops.region import region_output
+        from darknetpy.ops.heads.dispatch import by_channel, by_prediction
+        from darknetpy.ops.heads.region import region_output
 
         return by_channel(region_output(by_prediction(inputs[0], len(self.mask)), self.softmax))
 
     def cost(self, statistics: Tensor) -> Tensor:
-        from darknetpy.ops.region import RegionStatistics
+        from darknetpy.ops.heads.region import RegionStatistics
 
         return named_sums(RegionStatistics, statistics).squares
 
     def report(self, statistics: Tensor, images: int) -> str:
-        from darknetpy.ops.region import RegionStatistics
+        from darknetpy.ops.heads.region import RegionStatistics
 
         sums = named_sums(RegionStatistics, statistics)
         return (

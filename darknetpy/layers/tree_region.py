@@ -52,9 +52,9 @@ class TreeRegion(Region):
     ) -> tuple[Tensor, Tensor]:
         import torch
 
-        from darknetpy.ops.head_twin import pack_statistics
-        from darknetpy.ops.heads import by_prediction
-        from darknetpy.ops.region import RegionStatistics
+        from darknetpy.ops.heads.dispatch import by_prediction
+        from darknetpy.ops.heads.region import RegionStatistics
+        from darknetpy.ops.heads.twin import pack_statistics
 
         box, conditional = self._split(block, x.detach())
         classless = self._joined(box, torch.zeros_like(conditional))
@@ -85,7 +85,7 @@ class TreeRegion(Region):
 
     def _split(self, block: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         """By prediction: the box with its objectness, and each class's share of its group."""
-        from darknetpy.ops.heads import by_prediction
+        from darknetpy.ops.heads.dispatch import by_prediction
 
         raw = by_prediction(x, len(self.mask))
         return raw[..., :5], log_conditional(block, raw[..., 5:]).exp()
@@ -94,6 +94,6 @@ class TreeRegion(Region):
     def _joined(box: Tensor, classes: Tensor) -> Tensor:
         import torch
 
-        from darknetpy.ops.heads import by_channel
+        from darknetpy.ops.heads.dispatch import by_channel
 
         return by_channel(torch.cat([box, classes], -1))

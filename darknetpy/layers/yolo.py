@@ -88,7 +88,7 @@ class Yolo(AnchorHead):
         return "yolo"
 
     def options(self, context: Context) -> tuple[float, ...]:
-        from darknetpy.ops.yolo import YoloOptions
+        from darknetpy.ops.heads.yolo import YoloOptions
 
         return YoloOptions(
             scale_x_y=self.scale_x_y,
@@ -109,14 +109,14 @@ class Yolo(AnchorHead):
         )
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        from darknetpy.ops.heads import by_channel, by_prediction
-        from darknetpy.ops.yolo import yolo_output
+        from darknetpy.ops.heads.dispatch import by_channel, by_prediction
+        from darknetpy.ops.heads.yolo import yolo_output
 
         raw = by_prediction(inputs[0], len(self.mask))
         return by_channel(yolo_output(raw, self.scale_x_y, self.new_coords))
 
     def cost(self, statistics: Tensor) -> Tensor:
-        from darknetpy.ops.yolo import YoloStatistics
+        from darknetpy.ops.heads.yolo import YoloStatistics
 
         sums = named_sums(YoloStatistics, statistics)
         if self.iou_loss == "mse" or not self.show_details:

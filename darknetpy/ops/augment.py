@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.ops.native import HostKernel
+from darknetpy.ops.runtime.native import HostKernel
 
 Pixels = NDArray[np.uint8]
 Truths = NDArray[np.float32]  # rows of x, y, w, h, class

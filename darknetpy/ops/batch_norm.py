@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate, fused_slope
-from darknetpy.ops.registry import Op
+from darknetpy.ops.runtime.registry import Op
 
 EPSILON = 1e-5
 ROLLING_RATE = 0.01  # how far each mini-batch moves the rolling statistics

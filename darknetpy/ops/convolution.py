@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops import native
 from darknetpy.ops.activations import activate
 from darknetpy.ops.batch_norm import Norm, SharedBatch, batch_norm_activate
 from darknetpy.ops.convolution_cpu import Convolve
+from darknetpy.ops.runtime import native
 
 
 class Geometry(NamedTuple):

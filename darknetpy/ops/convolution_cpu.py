@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
 from darknetpy.ops.batch_norm import keep_for_backward, restore
-from darknetpy.ops.registry import Op
+from darknetpy.ops.runtime.registry import Op
 
 
 def empty_channels_last(like: Tensor, *shape: int) -> Tensor:

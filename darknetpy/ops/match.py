@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from darknetpy.ops.boxes import BoxPair
-from darknetpy.ops.native import HostKernel
+from darknetpy.ops.heads.boxes import BoxPair
+from darknetpy.ops.runtime.native import HostKernel
 
 
 @HostKernel

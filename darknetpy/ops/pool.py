@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops import native
 from darknetpy.ops.convolution_cpu import adjacent_channels, empty_channels_last
-from darknetpy.ops.registry import Op
+from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.registry import Op
 
 _MAX_SIZE = 16  # whose pixels a byte can count
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknetpy.ops.registry import Op
+from darknetpy.ops.runtime.registry import Op
 
 
 def _taps(targets: int, sources: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:

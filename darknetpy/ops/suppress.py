@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from darknetpy.ops.boxes import BoxPair
-from darknetpy.ops.registry import Op
+from darknetpy.ops.heads.boxes import BoxPair
+from darknetpy.ops.runtime.registry import Op
 
 _BLOCK = 512  # boxes settled at once, which bounds the memory for their pairs
 

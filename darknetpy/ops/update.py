@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from darknetpy.ops.registry import Op
+from darknetpy.ops.runtime.registry import Op
 
 
 def _twin(

@@ -166,13 +166,16 @@ def test_tiny_darknet_knows_the_dog():
 
 @pytest.mark.parametrize(
     "imports",
-    ["import darknetpy", "import darknetpy.train.launch, darknetpy.evaluate.evaluation, darknetpy"],
+    [
+        "import darknetpy",
+        "import darknetpy.training.options, darknetpy.evaluation, darknetpy",
+    ],
 )
 def test_train_is_callable_in_any_import_order_and_needs_no_torch(imports):
     script = f"""{imports}
 import inspect, sys
 from darknetpy import evaluate, train
-import darknetpy.train.options
+import darknetpy.training.options
 assert train is darknetpy.train and callable(evaluate)
 assert "gpus" in inspect.signature(train).parameters
 try:

@@ -11,7 +11,7 @@ import torch
 import darknetpy
 from benchmarks import shapes
 from darknetpy.cli.main import main
-from darknetpy.infer import onnx_export, onnx_rules
+from darknetpy.export import onnx_export, onnx_rules
 from darknetpy.ops.activations import ACTIVATIONS
 from project import save_lively_weights, tiny_cfg
 from support import ROOT, SHARED, needs_shared, reference_cases

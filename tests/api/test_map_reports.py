@@ -8,8 +8,8 @@ import pytest
 
 import darknetpy
 from darknetpy.cli.main import main
-from darknetpy.evaluate.coco_metrics import CocoTally
-from darknetpy.evaluate.confusion import Confusion
+from darknetpy.evaluation.coco_metrics import CocoTally
+from darknetpy.evaluation.confusion import Confusion
 from darknetpy.infer.predict import Found
 
 MAP = ["detector", "map", "obj.data", "net.cfg", "net.weights", "-iou_thresh", "0.2"]

@@ -8,11 +8,11 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import darknetpy
-from darknetpy.cli import messages
-from darknetpy.train import chart
-from darknetpy.train.events import Planned, Scored, Stepped
-from darknetpy.train.options import TrainOptions
-from darknetpy.train.sinks import open_sinks
+from darknetpy.cli.output import messages
+from darknetpy.training.events import Planned, Scored, Stepped
+from darknetpy.training.options import TrainOptions
+from darknetpy.training.sinks import chart
+from darknetpy.training.sinks.opening import open_sinks
 from project import step_lines, tiny_project
 
 PLAN = Planned(

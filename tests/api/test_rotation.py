@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darknetpy.data.dataset import load_training_set
-from darknetpy.data.detection_samples import DetectionSamples
-from darknetpy.data.rotation import TurnedWindow
+from darknetpy.data.augment.detection_samples import DetectionSamples
+from darknetpy.data.augment.rotation import TurnedWindow
+from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.model.spec import read_spec
 from darknetpy.ops.augment import cut_window
 from project import tiny_cfg

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from darknetpy.cli.main import main
-from darknetpy.data.images import write_image
+from darknetpy.data.media.images import write_image
 from darknetpy.formats.weights import write_weights
 
 SPOTS_CFG = """[net]

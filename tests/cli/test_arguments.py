@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from darknetpy.cli.arguments import parse
-from darknetpy.cli.commands import COMMANDS
 from darknetpy.cli.main import main
+from darknetpy.cli.parsing.arguments import parse
+from darknetpy.cli.parsing.commands import COMMANDS
 from project import ENVIRONMENT
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import darknetpy
-from darknetpy.data.class_samples import ClassSamples, recolour
-from darknetpy.data.class_set import LabelMatcher, load_class_set
-from darknetpy.data.images import read_image, write_image
+from darknetpy.data.augment.class_samples import ClassSamples, recolour
+from darknetpy.data.media.images import read_image, write_image
+from darknetpy.data.sets.class_set import LabelMatcher, load_class_set
 from darknetpy.errors import DarknetError
 from darknetpy.formats.tree import IGNORED
 from darknetpy.formats.weights import write_weights

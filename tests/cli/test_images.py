@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from darknetpy.data.images import read_image
+from darknetpy.data.media.images import read_image
 
 RED_LINE = "red: 100%\t(left_x:   32   top_y:   32   width:   32   height:   16)"
 

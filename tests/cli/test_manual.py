@@ -2,8 +2,8 @@
 
 import re
 
-from darknetpy.cli.commands import COMMANDS
-from darknetpy.cli.flags import FLAGS
+from darknetpy.cli.parsing.commands import COMMANDS
+from darknetpy.cli.parsing.flags import FLAGS
 from support import ROOT
 
 MANUAL = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darknetpy.data.anchors import best_overlaps, find_anchors
-from darknetpy.data.coco_classes import COCO_CATEGORY_IDS, COCO_NAMES
-from darknetpy.evaluate.results import coco_image_ids
+from darknetpy.data.sets.anchors import best_overlaps, find_anchors
+from darknetpy.data.sets.coco_classes import COCO_CATEGORY_IDS, COCO_NAMES
+from darknetpy.evaluation.results import coco_image_ids
 from support import SHARED, needs_shared
 
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from darknetpy.data.video import VideoSource, video_writer
+from darknetpy.data.media.video import VideoSource, video_writer
 
 CELLS = [(i % 4, i // 4) for i in range(7)]
 

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 import torch
 
-from darknetpy.ops import native
-from darknetpy.ops.samples import SAMPLES
+from darknetpy.ops.runtime import native
+from darknetpy.selftest.samples import SAMPLES
 from emulation import CAN_EMULATE, Build, Emulator
 from pretend_gpu import pretend_gpu
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from darknetpy.ops.recipes import HOST_FLAGS
+from darknetpy.ops.runtime.recipes import HOST_FLAGS
 from support import ROOT
 
 CSRC = ROOT / "csrc"

@@ -12,8 +12,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from darknetpy.infer import cuda_choice
-from darknetpy.ops import cuda_graph
+from darknetpy.infer.backends import cuda_choice
+from darknetpy.ops.cuda import graph as cuda_graph
 
 
 class Graph(TorchDispatchMode):

@@ -6,13 +6,13 @@ from benchmarks.shapes import HEAD, cfg_text, convolution
 from darknetpy.data.stream import Batch
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
-from darknetpy.train.clock import Clock
-from darknetpy.train.division import Division
-from darknetpy.train.flat import FlatWeights
-from darknetpy.train.optimiser import Optimiser
-from darknetpy.train.precision import Precision
-from darknetpy.train.replicas import Replicas, Seat
-from darknetpy.train.step import Step
+from darknetpy.training.clock import Clock
+from darknetpy.training.parallel.batch_split import Division
+from darknetpy.training.parallel.replicas import Replicas, Seat
+from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.optimiser import Optimiser
+from darknetpy.training.step.precision import Precision
+from darknetpy.training.step.step import Step
 
 SIMPLE = convolution(8, stride=2) + convolution(8, stride=2) + HEAD
 # Every kind of node that a plan has.

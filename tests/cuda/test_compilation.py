@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from darknetpy.ops import cuda_toolkit, native
-from darknetpy.ops.build import BuildError
-from darknetpy.ops.cuda_toolkit import NVCC_FLAGS, Toolkit, find_toolkit
+from darknetpy.ops.runtime import cuda_toolkit, native
+from darknetpy.ops.runtime.build import BuildError
+from darknetpy.ops.runtime.cuda_toolkit import NVCC_FLAGS, Toolkit, find_toolkit
 from support import ROOT
 
 ARCHITECTURES = (75, 80, 90, 120)

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from darknetpy.infer import cuda_choice
-from darknetpy.infer.cuda_plan import CudaPlan
-from darknetpy.infer.ir import lower
+from darknetpy.infer.backends import cuda_choice
+from darknetpy.infer.backends.cuda import CudaPlan
+from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.predict import Predictor
-from darknetpy.ops import native
-from darknetpy.ops.cuda_conv import has_tensor_cores, tensor_core_convolution
-from darknetpy.ops.precision import activation_type
+from darknetpy.ops.cuda.convolution import has_tensor_cores, tensor_core_convolution
+from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.precision import activation_type
 from small_networks import VARIED, gap, make_network
 
 

@@ -5,14 +5,16 @@ from contextlib import closing
 import pytest
 import torch
 
-from darknetpy.ops import batch_norm, cuda_conv, selftest, suppress
-from darknetpy.ops.cuda_conv import Window
-from darknetpy.ops.registry import OPS
-from darknetpy.ops.samples import ALL_TYPES, SAMPLES, Source
-from darknetpy.ops.selftest import CPU, difference, outcome
+from darknetpy.ops import batch_norm, suppress
+from darknetpy.ops.cuda import convolution
+from darknetpy.ops.cuda.convolution import Window
+from darknetpy.ops.runtime.registry import OPS
+from darknetpy.selftest import checks
+from darknetpy.selftest.checks import CPU, difference, outcome
+from darknetpy.selftest.samples import ALL_TYPES, SAMPLES, Source
 from emulation import Caught, Emulator, load_into_torch
 
-each_op = pytest.mark.parametrize("op", selftest.ops_of("cuda"), ids=lambda op: op.name)
+each_op = pytest.mark.parametrize("op", checks.ops_of("cuda"), ids=lambda op: op.name)
 
 
 def small_samples(op, types):
@@ -81,7 +83,7 @@ def test_a_planted_bug_is_caught(bug, builds):
 
 
 def test_a_copy_that_is_used_before_it_is_awaited_gives_a_wrong_result(builds):
-    op = cuda_conv.tensor_core_convolution
+    op = convolution.tensor_core_convolution
     program = builds("thread").with_bug("convolution.cu", "<kStages - 2>", "<kStages - 1>")
     sample = small_samples(op, (torch.float16,))[0]
     with closing(Emulator(program)) as broken, pytest.raises((Caught, AssertionError)):
@@ -93,7 +95,7 @@ def test_the_cuda_only_ops_through_torchs_own_abi(builds, tmp_path):
     load_into_torch(
         tmp_path, "cuda/convolution.cu", "cuda/epilogue.cu", "bind/cuda/inference_ops.cpp"
     )
-    for op in (cuda_conv.finish_convolution, cuda_conv.tensor_core_convolution):
+    for op in (convolution.finish_convolution, convolution.tensor_core_convolution):
         for sample in small_samples(op, (torch.float32,))[:4]:
             found, expected = (outcome(way, sample, CPU) for way in (op.run_native, op.twin))
             assert difference(found, expected) == "", sample.name
@@ -122,7 +124,7 @@ def test_offsets_past_32_bits(emulator):
     ):
         assert difference([emulator.run(op)(*arguments(far))], [op.twin(*arguments(x))]) == ""
 
-    op, window, expected = cuda_conv.tensor_core_convolution, [1, 5, 1, 1, 1, 0, 1], x.clone()
+    op, window, expected = convolution.tensor_core_convolution, [1, 5, 1, 1, 1, 0, 1], x.clone()
     op.twin(x, weights, window, 0, 1, ones, 1, None, 0, expected)
     emulator.run(op)(far, weights, window, 0, 1, ones, 1, None, 0, found := x.clone())
     assert difference([found], [expected]) == ""
@@ -131,7 +133,7 @@ def test_offsets_past_32_bits(emulator):
 
 
 def test_float32_is_rounded_to_tf32_and_not_cut_off(emulator):
-    source, op = Source(ALL_TYPES), cuda_conv.tensor_core_convolution
+    source, op = Source(ALL_TYPES), convolution.tensor_core_convolution
     x, weights, y = source.uniform(16, 512), source.uniform(8, 512), torch.empty(16, 8)
     emulator.run(op)(
         x, weights, list(Window(4, 4, 1, 1, 1, 0, 1)), 0, 1, torch.zeros(8), 0, None, 0, y
@@ -169,4 +171,4 @@ def test_a_convolution_that_does_not_add_up_is_refused(change, message, emulator
     x, weights, bias, y = torch.zeros(16, 8), torch.zeros(8, 8), torch.zeros(8), torch.zeros(16, 8)
     arguments = dict(enumerate([x, weights, [4, 4, 1, 1, 1, 0, 1], 0, 1, bias, 0, None, 0, y]))
     with pytest.raises(RuntimeError, match=message):
-        emulator.run(cuda_conv.tensor_core_convolution)(*(arguments | change).values())
+        emulator.run(convolution.tensor_core_convolution)(*(arguments | change).values())

@@ -5,14 +5,15 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from darknetpy.data.stream import Batch
-from darknetpy.infer.cuda_plan import CudaPlan
-from darknetpy.infer.ir import lower
+from darknetpy.infer.backends.cuda import CudaPlan
+from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.layers.context import Context
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
-from darknetpy.ops import cuda_graph, native
-from darknetpy.ops.cuda_watch import HostWatch
+from darknetpy.ops.cuda import graph as cuda_graph
+from darknetpy.ops.cuda.host_watch import HostWatch
+from darknetpy.ops.runtime import native
 from darknetpy.ops.suppress import suppress
 from small_networks import Trainer
 from support import ROOT

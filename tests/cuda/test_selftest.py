@@ -9,26 +9,28 @@ import pytest
 import torch
 
 import darknetpy.ops
-from darknetpy.ops import cuda_library, native, selftest, suppress
-from darknetpy.ops.cuda_library import CudaLibrary, NotChecked, check_apart
-from darknetpy.ops.registry import OPS
-from darknetpy.ops.samples import SAMPLES
-from darknetpy.ops.selftest import CPU, difference, placed, samples_for
+from darknetpy.ops import suppress
+from darknetpy.ops.runtime import cuda_library, native
+from darknetpy.ops.runtime.cuda_library import CudaLibrary, NotChecked, check_apart
+from darknetpy.ops.runtime.registry import OPS
 from darknetpy.paths import module_command
+from darknetpy.selftest import checks
+from darknetpy.selftest.checks import CPU, difference, placed, samples_for
+from darknetpy.selftest.samples import SAMPLES
 from project import run
 
 GPU = torch.device("cuda", 0)
 
 
 def test_every_op_with_a_cuda_kernel_has_samples():
-    for module in pkgutil.iter_modules(darknetpy.ops.__path__):
-        importlib.import_module(f"darknetpy.ops.{module.name}")
+    for module in pkgutil.walk_packages(darknetpy.ops.__path__, "darknetpy.ops."):
+        importlib.import_module(module.name)
     assert [op.name for op in OPS.values() if "cuda" in op.devices and op not in SAMPLES] == []
 
 
-@pytest.mark.parametrize("op", selftest.ops_of("cpu"), ids=lambda op: op.name)
+@pytest.mark.parametrize("op", checks.ops_of("cpu"), ids=lambda op: op.name)
 def test_cpu_kernel_equals_its_twin(op, instruction_set):
-    assert selftest.check_op(op, CPU) == ""
+    assert checks.check_op(op, CPU) == ""
 
 
 @pytest.mark.parametrize("op", SAMPLES, ids=lambda op: op.name)
@@ -48,7 +50,7 @@ def test_the_comparison_lets_no_wrong_value_pass(wrong):
 def test_the_command_prints_a_verdict_for_each_op(tmp_path):
     printed = run(tmp_path, "selftest").stdout
     assert f"torch {torch.__version__}" in printed and printed.endswith("All kernels passed.\n")
-    assert printed.count(" ok\n") >= len(selftest.ops_of("cpu"))
+    assert printed.count(" ok\n") >= len(checks.ops_of("cpu"))
 
 
 # Stands in for the checking process: one op is wrong, one crashes and one hangs.
@@ -105,10 +107,10 @@ def card(monkeypatch, tmp_path):
 
 
 def test_the_quick_check_runs_once_per_card_and_build(card, tmp_path):
-    for build, uuid, checks in (("a", "one", 1), ("a", "one", 1), ("b", "one", 2), ("a", "two", 3)):
+    for build, uuid, count in (("a", "one", 1), ("a", "one", 1), ("b", "one", 2), ("a", "two", 3)):
         card.uuid = uuid
         assert CudaLibrary(tmp_path / build).trusted(GPU) == {"head_loss", "suppress"}
-        assert card.checks == checks
+        assert card.checks == count
 
 
 def test_an_op_that_fails_is_named_and_not_run(card, tmp_path, monkeypatch, caplog):

@@ -10,14 +10,15 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.errors import DarknetError
-from darknetpy.ops import cuda_graph, native
-from darknetpy.ops.precision import cudnn_settings, settle_precision
-from darknetpy.train import learner
-from darknetpy.train.options import TrainOptions
-from darknetpy.train.replicas import Seat
-from darknetpy.train.run import Run
-from darknetpy.train.tether import Tether
-from darknetpy.train.uploads import upload_ahead
+from darknetpy.ops.cuda import graph as cuda_graph
+from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.precision import cudnn_settings, settle_precision
+from darknetpy.training.launcher.link import Tether
+from darknetpy.training.options import TrainOptions
+from darknetpy.training.parallel.replicas import Seat
+from darknetpy.training.run import Run
+from darknetpy.training.step import learner
+from darknetpy.training.step.uploads import upload_ahead
 from project import tiny_project
 from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
 

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from benchmarks.shapes import HEAD, convolution
-from darknetpy.data import effects
-from darknetpy.data.dataset import load_training_set
-from darknetpy.data.detection_samples import DetectionSamples
+from darknetpy.data.augment import effects
+from darknetpy.data.augment.detection_samples import DetectionSamples
+from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.data.stream import Order, stream_batches
 from darknetpy.errors import DarknetError
 from darknetpy.model.spec import read_spec

@@ -103,6 +103,6 @@ def test_text_readers_import_nothing_heavy():
     code = (
         "import sys; from darknetpy.formats import cfg, datafile, labels, lists, names;"
         "assert not {'numpy', 'cv2', 'torch'} & set(sys.modules);"
-        "import darknetpy.cli.check; assert 'torch' not in sys.modules"
+        "import darknetpy.cli.commands.check; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

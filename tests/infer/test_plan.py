@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import darknetpy
 from darknetpy.errors import DarknetError
-from darknetpy.infer.ir import Add, Pool, lower
+from darknetpy.infer.graph import Add, Pool, lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.plan import staged_plan
-from darknetpy.ops import native
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
+from darknetpy.ops.runtime import native
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from darknetpy.data.images import read_image
-from darknetpy.infer.drawing import class_colour
+from darknetpy.data.media.drawing import class_colour
+from darknetpy.data.media.images import read_image
 from project import tiny_cfg
 
 CHECK = "check obj.data net.cfg net.weights"

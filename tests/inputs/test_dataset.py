@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from darknetpy.data.dataset import load_difficult_set, load_training_set, load_validation_set
+from darknetpy.data.sets.dataset import load_difficult_set, load_training_set, load_validation_set
 from darknetpy.errors import DarknetError
 
 

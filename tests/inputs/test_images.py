@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from darknetpy.data.image_headers import exif_orientation
-from darknetpy.data.images import probe_image, read_image, write_image
+from darknetpy.data.media.image_headers import exif_orientation
+from darknetpy.data.media.images import probe_image, read_image, write_image
 from darknetpy.errors import DarknetError
 
 BGR = np.random.default_rng(0).integers(0, 256, (40, 56, 3), np.uint8)

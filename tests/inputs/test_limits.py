@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
-from darknetpy.data.images import probe_image, read_image
+from darknetpy.data.media.images import probe_image, read_image
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
 from project import run

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from darknetpy.errors import DarknetError
 from darknetpy.formats.tree import IGNORED, read_tree
 from darknetpy.layers.context import Context
-from darknetpy.ops import native
+from darknetpy.ops.runtime import native
 
 CONTEXT = Context(input_size=(8, 6), seen=10**6)
 WHOLE = torch.tensor([[0.0, 0, 1, 1]])

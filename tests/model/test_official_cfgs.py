@@ -9,8 +9,8 @@ import darknetpy
 from darknetpy.errors import DarknetError
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
-from darknetpy.train.flat import FlatWeights
-from darknetpy.train.optimiser import Optimiser
+from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.optimiser import Optimiser
 from support import ROOT, SHARED, needs_shared
 
 pytestmark = needs_shared

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darknetpy.ops import augment, native
+from darknetpy.ops import augment
 from darknetpy.ops.match import match_truths
+from darknetpy.ops.runtime import native
 
 sides = st.integers(1, 40)
 seeds = st.integers(0, 2**32 - 1)

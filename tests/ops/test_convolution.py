@@ -5,7 +5,6 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from darknetpy.ops import native
 from darknetpy.ops.batch_norm import Norm
 from darknetpy.ops.convolution import Geometry, conv_bias_activate, conv_norm_activate
 from darknetpy.ops.convolution_cpu import (
@@ -14,6 +13,7 @@ from darknetpy.ops.convolution_cpu import (
     convolve_weight_gradient,
 )
 from darknetpy.ops.pool import max_pool, pool_gradient, pool_with_winners
+from darknetpy.ops.runtime import native
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 strides = st.tuples(st.integers(1, 3), st.integers(1, 3))

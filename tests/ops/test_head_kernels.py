@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darknetpy.ops.boxes import CIOU, DIOU, GIOU, IOU, MSE
-from darknetpy.ops.heads import head_decode, head_loss
-from darknetpy.ops.region import RegionOptions
-from darknetpy.ops.yolo import YoloOptions
+from darknetpy.ops.heads.boxes import CIOU, DIOU, GIOU, IOU, MSE
+from darknetpy.ops.heads.dispatch import head_decode, head_loss
+from darknetpy.ops.heads.region import RegionOptions
+from darknetpy.ops.heads.yolo import YoloOptions
 
 YOLO, REGION = 0, 1
 ANCHORS = torch.tensor([[0.1, 0.12], [0.2, 0.35], [0.4, 0.25], [0.6, 0.7]])

@@ -8,12 +8,12 @@ from darknetpy.data.stream import Batch
 from darknetpy.formats.weights import read_weights
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
-from darknetpy.train.clock import Clock
-from darknetpy.train.division import Division
-from darknetpy.train.flat import FlatWeights
-from darknetpy.train.optimiser import Optimiser
-from darknetpy.train.replicas import Replicas, Seat
-from darknetpy.train.step import Step
+from darknetpy.training.clock import Clock
+from darknetpy.training.parallel.batch_split import Division
+from darknetpy.training.parallel.replicas import Replicas, Seat
+from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.optimiser import Optimiser
+from darknetpy.training.step.step import Step
 from project import tiny_cfg
 from support import SHARED, needs_shared, reference_cases
 

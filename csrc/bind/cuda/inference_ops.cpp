@@ -1,4 +1,4 @@
-// Checks the tensors of the ops that only the CUDA library has; see darknetpy/ops/cuda_conv.py.
+// Checks the tensors of the ops that only the CUDA library has; see darknetpy/ops/cuda/convolution.py.
 #include <optional>
 
 #include "bind/tensors.h"

@@ -1,0 +1,51 @@
+"""`detector map`"""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack
+
+from tqdm import tqdm
+
+from darknetpy.cli.networks import open_network, print_heads, read_cfg_argument
+from darknetpy.cli.output import messages
+from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.evaluation.assessment import Assessment
+from darknetpy.evaluation.evaluation import further_lines
+from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.datafile import read_data
+
+
+def detector_map(arguments: Arguments) -> None:
+    if (points := arguments.get("points", 0)) == 1:
+        raise UsageError("-points needs two recall levels at least, or 0 for the area")
+    with messages.held_back():
+        data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
+        assessment = Assessment(data, spec)
+        network = open_network(arguments, spec)
+
+    from darknetpy.evaluation.report import map_lines
+    from darknetpy.infer.predict import Predictor
+
+    predictor = Predictor(network, arguments.get("letter_box", False))
+    print("\n calculation mAP (mean average precision)...")
+    print_heads(spec)
+    began = time.monotonic()
+    with ExitStack() as stack:
+        # Opened first, so that a wrong path costs no evaluation.
+        report = stack.enter_context(atomic_write(path)) if (path := arguments.get("out")) else None
+        with tqdm(total=len(assessment.validation), unit="image", leave=False, disable=None) as bar:
+            result, evaluation = assessment.run(
+                predictor,
+                arguments.get("iou_thresh", 0.5),
+                arguments.get("thresh", 0.25),
+                points,
+                arguments.get("coco", False),
+                arguments.get("plots"),
+                bar.update,
+            )
+        if report:
+            report.write(f"{evaluation.to_json()}\n".encode())
+    print("", *map_lines(result, assessment.names), sep="\n")
+    print(f"Total Detection Time: {time.monotonic() - began:.0f} Seconds")
+    print(*further_lines(evaluation), sep="\n")

@@ -1,0 +1,69 @@
+"""`detector test` and `detect`"""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing
+
+from darknetpy.cli.image_inputs import ImageInputs, predicted_line
+from darknetpy.cli.networks import (
+    guess_names,
+    open_network,
+    open_predictor,
+    print_heads,
+    read_cfg_argument,
+)
+from darknetpy.cli.output import messages
+from darknetpy.cli.output.destinations import refuse_overwriting
+from darknetpy.cli.output.json_frames import json_frames
+from darknetpy.cli.output.pictures import Pictures
+from darknetpy.cli.output.window import Window
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.formats.datafile import read_data
+from darknetpy.formats.names import read_names
+from darknetpy.infer.saved_labels import save_labels
+from darknetpy.infer.shown import Shown, without_classes
+from darknetpy.model.spec import NetworkSpec
+
+
+def detector_test(arguments: Arguments) -> int:
+    with messages.held_back():
+        data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
+        classes = spec.last_head.classes
+        names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
+        return _detect(arguments, spec, names, arguments.get("thresh", 0.25))
+
+
+def detect(arguments: Arguments) -> int:
+    with messages.held_back():
+        spec = read_cfg_argument(arguments)
+        names = guess_names(spec, spec.last_head.classes, "cfg/coco.data")
+        return _detect(arguments, spec, names, arguments.get("thresh", 0.24))
+
+
+def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: float) -> int:
+    refuse_overwriting(arguments.get("out"), *map(arguments.get, arguments.command.slots))
+    inputs = ImageInputs(arguments.get("image"))
+    predictor = open_predictor(arguments, open_network(arguments, spec))
+    messages.release()
+    pictures = Pictures(inputs, arguments.get("out_folder"))
+    window = Window("predictions", not arguments.get("dont_show") and not pictures.folder)
+    with closing(pictures), json_frames(arguments.get("out")) as add_frame:
+        for frame_id, path, image in inputs.read(predictor.channels, before=pictures.protect):
+            print_heads(spec)
+            began = time.perf_counter()
+            (found,) = predictor([image], thresh)
+            print(predicted_line(path, began))
+            found = without_classes(found, arguments.get("skip_classes", ()))
+            shown = Shown(found, names)
+            height, width = image.shape[:2]
+            for line in shown.lines(width, height, arguments.get("ext_output", False)):
+                print(line)
+            add_frame(shown.json_frame(frame_id, path))
+            if arguments.get("save_labels"):
+                save_labels(path, found)
+            pictures.save(path, picture := shown.drawn_on(image))
+            window.show(picture)
+    if pictures.folder:
+        messages.say(f"The pictures are in {pictures.folder}")
+    return inputs.status

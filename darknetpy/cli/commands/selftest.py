@@ -1,0 +1,47 @@
+"""`darknetpy selftest`: versions, build state, and every native kernel against its twin."""
+
+from __future__ import annotations
+
+import platform
+
+import torch
+
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.errors import DarknetError
+from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.cuda_library import NotChecked, check_apart
+
+
+def selftest(_: Arguments) -> None:
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
+    print(f"Python {platform.python_version()} on {platform.platform()}")
+    print(f"torch {torch.__version__} ({build}, cuDNN {torch.backends.cudnn.version()})")
+    cards = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    if not cards:
+        print("No GPU is visible.")
+    problems = [problem for device in (torch.device("cpu"), *cards) for problem in _test(device)]
+    if problems:
+        raise DarknetError(f"the self-test failed: {'; '.join(problems)}")
+    print("All kernels passed.")
+
+
+def _test(device: torch.device) -> list[str]:
+    on_gpu = device.type == "cuda"
+    name = "CPU"
+    if on_gpu:
+        card = torch.cuda.get_device_properties(device)
+        memory = f"{card.total_memory / 2**30:.0f} GiB"
+        name = f"GPU {device.index} ({card.name}, sm_{card.major}{card.minor}, {memory})"
+    print(f"{name}: {native.describe(device.type)}", flush=True)
+    if (library := native.library(device.type)) is None:
+        return [f"{name} has no native kernels"]
+    print(f"  {library.path if on_gpu else library.__file__}", flush=True)
+    try:
+        verdicts = check_apart(device, library.path if on_gpu else None, thorough=on_gpu)
+    except NotChecked as error:
+        return [f"{name} could not be tested ({error})"]
+    if on_gpu:
+        library.remember(device, verdicts)
+    for op, failure in verdicts.items():
+        print(f"  {op:26} {f'FAILED {failure}' if failure else 'ok'}", flush=True)
+    return [f"{op} on {name}" for op, failure in verdicts.items() if failure]

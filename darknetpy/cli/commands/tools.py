@@ -1,0 +1,83 @@
+"""`partial`, `average`, `ops` and `speed`"""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from darknetpy.cli.networks import open_network, read_cfg_argument
+from darknetpy.cli.output.destinations import refuse_overwriting
+from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.cli.parsing.flags import integer
+from darknetpy.formats.printable import printable
+from darknetpy.layers.base import Layer
+from darknetpy.layers.connected import Connected
+from darknetpy.layers.convolutional import Convolutional
+
+
+def partial(arguments: Arguments) -> None:
+    layers, spec = _count(arguments, "layers"), read_cfg_argument(arguments)
+    refuse_overwriting(arguments["output"], arguments["cfg"], arguments["weights"])
+    from darknetpy.model.surgery import write_partial
+
+    write_partial(spec, arguments["weights"], arguments["output"], layers)
+    print(f"Saving weights to {printable(arguments['output'])}", file=sys.stderr)
+
+
+def average(arguments: Arguments) -> None:
+    spec = read_cfg_argument(arguments)
+    refuse_overwriting(arguments["output"], arguments["cfg"], *arguments["weights"])
+    if len(arguments["weights"]) < 2:  # most likely the output was left out, and would be lost
+        raise UsageError("`average` needs a file for the result, then two weights files or more")
+    from darknetpy.model.surgery import write_average
+
+    write_average(spec, arguments["weights"], arguments["output"])
+    print(f"Saving weights to {printable(arguments['output'])}", file=sys.stderr)
+
+
+def ops(arguments: Arguments) -> None:
+    spec = read_cfg_argument(arguments)
+    print(*spec.table(), sep="\n", file=sys.stderr)
+    counts = [_operations(layer) for layer in spec.layers]
+    darknets = sum(count * groups for count, groups in counts)
+    print(f"Floating Point Operations: {darknets}")
+    print(f"Floating Point Operations: {darknets / 1e9:.2f} Bn")
+    if (true := sum(count for count, _ in counts)) != darknets:
+        print(f"That is Darknet's count, which ignores groups. With them: {true / 1e9:.2f} Bn")
+
+
+def _operations(layer: Layer) -> tuple[int, int]:
+    """Two for each product of a weight and an input, and the layer's groups."""
+    if isinstance(layer, Convolutional):
+        return int(layer.flops() * (32 if layer.xnor else 1)), layer.groups
+    return 2 * layer.inputs[0].values * layer.shape.values * isinstance(layer, Connected), 1
+
+
+def speed(arguments: Arguments) -> None:
+    runs = _count(arguments, "runs") if arguments.get("runs", "0") != "0" else 1000
+    network = open_network(arguments, read_cfg_argument(arguments))
+    import torch
+
+    plan = network.for_inference()
+    image = torch.zeros(1, *network.spec.net.shape, device=network.device)
+    image = image.contiguous(memory_format=torch.channels_last)
+
+    def seconds_for(passes: int) -> float:
+        began = time.perf_counter()
+        for _ in range(passes):
+            plan(image)
+        if image.is_cuda:
+            torch.cuda.synchronize(image.device)
+        return time.perf_counter() - began
+
+    seconds_for(3)  # the first passes choose algorithms and allocate
+    seconds = seconds_for(runs)
+    print(f"\n{runs} evals, {seconds:f} Seconds")
+    print(f"Speed: {seconds / runs:f} sec/eval\nSpeed: {runs / seconds:f} Hz")
+
+
+def _count(arguments: Arguments, name: str) -> int:
+    try:
+        return integer(1)(arguments[name])
+    except ValueError as error:
+        raise UsageError(f"`{name}` must be {error}, not `{arguments[name]}`") from None

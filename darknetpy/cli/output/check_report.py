@@ -1,0 +1,155 @@
+"""The report of `check`: facts as they come, then every warning and error, on standard output."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from darknetpy.data.sets import findings
+from darknetpy.data.sets.dataset import DetectionSet
+from darknetpy.data.sets.survey import Survey
+from darknetpy.errors import DarknetError
+from darknetpy.formats.printable import counted, excerpt, printable
+from darknetpy.model.spec import NetworkSpec
+
+_EXAMPLES = 3
+
+
+class Report(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.warnings: list[str] = []
+        self.errors: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.warnings.append(record.getMessage())
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Take the package's warnings for the report, instead of printing them as they come."""
+        logger = logging.getLogger("darknetpy")
+        others, logger.handlers = logger.handlers, [self]
+        try:
+            yield
+        finally:
+            logger.handlers = others
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """An error ends the block, and the check goes on."""
+        try:
+            yield
+        except DarknetError as error:
+            self.errors.append(str(error))
+
+    def fact(self, label: str, text: str) -> None:
+        print(f"{label:<9}{printable(text)}")
+
+    def warn(self, text: str, examples: Sequence[object] = ()) -> None:
+        self.warnings.append("\n  ".join([text, *map(printable, examples[:_EXAMPLES])]))
+
+    def finish(self) -> int:
+        """Print the faults, and give the exit status."""
+        warnings, errors = (list(dict.fromkeys(x)) for x in (self.warnings, self.errors))
+        print()
+        for text in [*(f"warning: {x}" for x in warnings), *(f"error: {x}" for x in errors)]:
+            print(*map(printable, text.split("\n")), sep="\n")
+        print(f"{counted(len(errors), 'error')}, {counted(len(warnings), 'warning')}.")
+        return 1 if errors else 0
+
+
+def describe_list(report: Report, key: str, dataset: DetectionSet, survey: Survey) -> None:
+    path, copies = dataset.list_path, findings.duplicates(survey)
+    report.fact(
+        key,
+        f"{path}: {counted(len(dataset), 'image')}, {counted(len(dataset.boxes), 'box')}, "
+        f"{counted(findings.count_backgrounds(dataset), 'background')}, "
+        f"{counted(len(copies), 'duplicate')}, {len(dataset.unreadable):,} unreadable",
+    )
+    readable = [facts for facts in survey.facts if facts]
+    if sizes := sorted({(facts.width, facts.height) for facts in readable}, key=_area):
+        extremes = dict.fromkeys(f"{width}x{height}" for width, height in (sizes[0], sizes[-1]))
+        report.fact("", f"image sizes: {' to '.join(extremes)}")
+    if survey.scan.labels_elsewhere:
+        report.fact("", f"{counted(survey.scan.labels_elsewhere, 'label file')} in a labels folder")
+    if turned := [
+        x for x, one in zip(dataset.images, survey.facts, strict=True) if one and one.turned
+    ]:
+        report.warn(
+            f"{path}: {counted(len(turned), 'image')} turned by EXIF rotation, as in Darknet. "
+            "Make sure that the labelling tool showed them upright.",
+            turned,
+        )
+    if copies:
+        report.warn(f"{path}: {counted(len(copies), 'duplicate image')}.", _pairs(copies))
+    if repeats := findings.repeated_boxes(dataset):
+        report.warn(
+            f"{path}: {counted(len(repeats), 'duplicate box')} (one row written twice).",
+            list(dict.fromkeys(repeats)),
+        )
+
+
+def describe_overlap(report: Report, validation: Survey, training: Survey) -> None:
+    shared = findings.in_both(validation, training)
+    report.fact("overlap", f"{counted(len(shared), 'image')} in both lists")
+    if shared:
+        report.warn(
+            f"{validation.scan.list_path}: {counted(len(shared), 'image')} in both lists, which "
+            "makes the score too high. Remove them from one.",
+            _pairs(shared),
+        )
+
+
+def describe_fit(
+    report: Report, key: str, dataset: DetectionSet, survey: Survey, spec: NetworkSpec
+) -> None:
+    sizes, images = findings.sizes_in_network(dataset, survey, spec)
+    shorter = sizes.min(axis=1)
+    lost, small = images[shorter < 1], int((shorter < 4).sum())
+    report.fact(
+        "",
+        f"too small for the network: {counted(len(lost), 'box')} under 1 pixel; {small:,} under 4",
+    )
+    if len(lost):
+        outcome = "training drops them" if key == "train" else "they will hardly be found"
+        report.warn(
+            f"{dataset.list_path}: {counted(len(lost), 'box')} too small for the network, under "
+            f"1 pixel: {outcome}. Raise width and height, or cut the images into tiles.",
+            [dataset.images[index] for index in dict.fromkeys(lost.tolist())],
+        )
+    if not (fit := findings.anchor_fit(sizes, spec)):
+        return
+    report.fact(
+        "",
+        f"anchor fit: mean IoU {fit.mean_iou:.1%}; {counted(fit.poor_boxes, 'box')} under "
+        f"{findings.POOR_FIT:.0%}; {fit.idle_anchors} of {counted(fit.anchors, 'anchor')} unused",
+    )
+    if key == "train" and (fit.mean_iou < 0.5 or fit.poor_boxes > 0.1 * len(sizes)):
+        report.warn(f"{spec.path}: the anchors fit the boxes poorly. Try `detector calc_anchors`.")
+
+
+def describe_classes(
+    report: Report, names: Sequence[str], datasets: Mapping[str, DetectionSet]
+) -> None:
+    counts = {key: findings.class_counts(one, len(names)) for key, one in datasets.items()}
+    print(f"\n{'class':>5}", *(f"{key + ' boxes':>12} {'images':>8}" for key in counts), " name")
+    for index, name in enumerate(names):
+        cells = (f"{boxes[index]:12,} {images[index]:8,}" for boxes, images in counts.values())
+        print(f"{index:5}", *cells, "", printable(name))
+    for key, (boxes, _) in counts.items():
+        if absent := [excerpt(name) for name, n in zip(names, boxes, strict=True) if not n]:
+            outcome = "cannot be learnt" if key == "train" else "will count as AP 0 in mAP"
+            report.warn(
+                f"{datasets[key].list_path}: {counted(len(absent), 'class')} without boxes "
+                f"{outcome}: {excerpt(', '.join(absent), 200)}"
+            )
+
+
+def _area(size: tuple[int, int]) -> int:
+    return size[0] * size[1]
+
+
+def _pairs(pairs: Sequence[tuple[Path, Path]]) -> list[str]:
+    return [str(a) if a == b else f"{a} is the same as {b}" for a, b in pairs[:_EXAMPLES]]

@@ -1,0 +1,44 @@
+"""`-benchmark_layers`: where the time of a forward pass goes."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from darknetpy.infer.backends.stages import Timing
+    from darknetpy.model.network import Network
+
+_SECONDS, _MOST_PASSES = 1.0, 50
+
+
+def print_layer_times(network: Network) -> None:
+    """Layers that the plan fused into another, or made free, are not listed."""
+    import torch
+
+    from darknetpy.infer.plan import staged_plan
+
+    plan = staged_plan(network)
+    image = torch.rand(1, *network.spec.net.shape, device=network.device)
+    plan(image)  # the first pass chooses algorithms and allocates
+    passes: list[list[Timing]] = []
+    deadline = time.perf_counter() + _SECONDS
+    while len(passes) < 3 or (len(passes) < _MOST_PASSES and time.perf_counter() < deadline):
+        passes.append([])
+        plan(image, passes[-1])
+    seconds: dict[tuple[int, str], float] = defaultdict(float)
+    for step in zip(*passes, strict=True):
+        seconds[step[0].layer, step[0].method] += statistics.median(one.seconds for one in step)
+    total = sum(seconds.values())
+    print(f"\nThe forward pass by layer, as medians of {len(passes)} passes:")
+    print(f"layer  {'kind':14s}{'output':18s}{'method':25s}{'ms':>9s}{'share':>7s}{'GFLOP/s':>9s}")
+    for (index, method), own in seconds.items():
+        layer = network.spec.layers[index]
+        rate = f"{layer.flops() / own / 1e9:9.1f}" if layer.flops() else ""
+        print(
+            f"{index:5d}  {layer.section.name:14s}{layer.shape!s:18s}{method:25s}"
+            f"{1000 * own:9.3f}{own / total:7.1%}{rate}"
+        )
+    print(f"Total {1000 * total:.3f} ms\n", flush=True)

@@ -1,0 +1,1 @@
+"""The functions and structures of Darknet's `darknet.py`."""

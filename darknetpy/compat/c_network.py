@@ -1,0 +1,174 @@
+"""The network functions of Darknet's library."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from darknetpy.api.trained import load_trained
+from darknetpy.compat import c_types
+from darknetpy.compat.c_images import letterbox_image, resized
+from darknetpy.compat.c_types import DETNUMPAIR, IMAGE, METADATA, Floats
+from darknetpy.errors import DarknetError
+from darknetpy.formats.datafile import read_data
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.names import read_names
+from darknetpy.infer.predict import Fitted, Predictor, frame_of, letter_box_size
+from darknetpy.layers.head import PLAIN_NMS
+from darknetpy.model.network import Network
+from darknetpy.ops.suppress import suppress
+
+_gpu: int | str | None = None
+
+
+class Net:
+    """The handle of a network. Like Darknet's, it remembers its last prediction."""
+
+    def __init__(self, network: Network, batch: int) -> None:
+        self.network, self.batch = network, batch
+        self.channels, self.height, self.width = network.spec.net.shape
+        self.predictor = Predictor(network) if network.spec.heads else None
+        self._plan = self.predictor.plan if self.predictor else network.for_inference()
+        self._outputs: list[Tensor] = []
+
+    def run(self, images: Floats) -> None:
+        self._outputs = self._plan(torch.from_numpy(images).to(self.network.device))
+
+    def run_on(self, image: IMAGE) -> None:
+        if image.c < self.channels:
+            raise DarknetError(f"the network needs {self.channels} channels, not {image.c}")
+        planes = c_types.planes_of(image)[: self.channels]  # Darknet reads no further either
+        self.run(resized(planes, self.width, self.height)[None])
+
+    @torch.no_grad()
+    def last_output(self) -> Any:
+        output = self._outputs[-1]
+        if self.predictor:
+            head = self.network.layers[self.predictor.head.index]
+            output = head(output, context=self.predictor.context)
+        return c_types.c_floats(output.float().cpu().numpy())
+
+    def detections(
+        self, w: int, h: int, thresh: float, hier: float, relative: int, letter: int
+    ) -> list[Any]:
+        """For each image of the last prediction."""
+        classes = self.network.spec.last_head.classes
+        if not self.predictor or not self._outputs:
+            return [c_types.detections_of(np.zeros((0, 5 + classes), np.float32))]
+        size = self.width, self.height
+        frame = frame_of(*(letter_box_size(w, h, *size) if letter else size), *size)
+        fitted = [Fitted(torch.empty(0), frame)] * len(self._outputs[0])
+        self.predictor.context = self.predictor.context._replace(hier_thresh=hier)
+        rows = self.predictor.decode(self._outputs, fitted, thresh).cpu().numpy()
+        found = [own[own[:, 4] > 0] for own in rows]
+        for own in found:
+            own[:, :4] *= 1 if relative else np.array([w, h, w, h], np.float32)
+        return [c_types.detections_of(own[np.isfinite(own).all(1)]) for own in found]
+
+
+def set_gpu(index: int) -> None:
+    """For the networks that are loaded from now on. Below 0 means the CPU."""
+    global _gpu
+    _gpu = "cpu" if index < 0 else index
+
+
+def load_net_custom(cfg: StrPath | bytes, weights: StrPath | bytes, clear: int, batch: int) -> Net:
+    network = load_trained(os.fsdecode(cfg), os.fsdecode(weights), _gpu)
+    return Net(network, max(batch, 1))
+
+
+def load_net(cfg: StrPath | bytes, weights: StrPath | bytes, clear: int = 0) -> Net:
+    return load_net_custom(cfg, weights, clear, 1)
+
+
+def read_class_names(data_file: StrPath | bytes, classes: int | None = None) -> list[str]:
+    data = read_data(os.fsdecode(data_file))
+    path = data.file("labels" if "labels" in data and "names" not in data else "names")
+    return read_names(path, classes or data.integer("classes", 0) or None, extra_ok=True)
+
+
+def load_meta(data_file: StrPath | bytes) -> METADATA:
+    names = [name.encode() for name in read_class_names(data_file)]
+    return METADATA(len(names), (ctypes.c_char_p * len(names))(*names))
+
+
+def network_width(net: Net) -> int:
+    return net.width
+
+
+def network_height(net: Net) -> int:
+    return net.height
+
+
+def network_dimensions(net: Net) -> tuple[int, int, int]:
+    return net.width, net.height, net.channels
+
+
+def network_predict(net: Net, data: Any) -> Any:
+    """From a pointer to the network's batch of planar images, to the last layer's output."""
+    net.run(c_types.floats_at(data, (net.batch, net.channels, net.height, net.width)))
+    return net.last_output()
+
+
+def predict_image(net: Net, image: IMAGE) -> Any:
+    net.batch = 1
+    net.run_on(image)
+    return net.last_output()
+
+
+def predict_image_letterbox(net: Net, image: IMAGE) -> Any:
+    return predict_image(net, letterbox_image(image, net.width, net.height))
+
+
+def get_network_boxes(
+    net: Net, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, num: Any,
+    letter: int = 0,
+) -> Any:  # fmt: skip
+    """An array of DETECTION for the last prediction. Its length goes to the pointer `num`."""
+    detections = net.detections(w, h, thresh, hier, relative, letter)[0]
+    if num is not None:
+        ctypes.cast(num, c_types.IntPtr)[0] = len(detections)
+    return detections
+
+
+def make_network_boxes(net: Net, thresh: float = 0.0, num: Any = None) -> Any:
+    return get_network_boxes(net, net.width, net.height, thresh, 0.5, None, 1, num)
+
+
+def network_predict_batch(
+    net: Net, image: IMAGE, batch_size: int, w: int, h: int, thresh: float, hier: float, map: Any,
+    relative: int, letter: int,
+) -> Any:  # fmt: skip
+    """An array of DETNUMPAIR. `image.data` holds `batch_size` images of the network's size."""
+    net.run(c_types.floats_at(image.data, (batch_size, net.channels, net.height, net.width)))
+    found = net.detections(w, h, thresh, hier, relative, letter)
+    return (DETNUMPAIR * batch_size)(*(DETNUMPAIR(len(own), own) for own in found))
+
+
+def do_nms_sort(detections: Any, total: int, classes: int, thresh: float) -> None:
+    """Class by class, on plain IoU. The scores of suppressed boxes become 0."""
+    if total:
+        rows = c_types.rows_of(detections, total)
+        rows[:, 5:] = _suppressed(rows, thresh)
+        c_types.store_scores(detections, rows)
+
+
+def do_nms_obj(detections: Any, total: int, classes: int, thresh: float) -> None:
+    """By objectness, whatever the class."""
+    if total:
+        rows = c_types.rows_of(detections, total)
+        rows[:, 4:] *= _suppressed(rows[:, [0, 1, 2, 3, 4, 4]], thresh) > 0
+        c_types.store_scores(detections, rows)
+
+
+def _suppressed(rows: Floats, limit: float) -> Floats:
+    return suppress(torch.from_numpy(rows).contiguous()[None], limit, PLAIN_NMS)[0].numpy()
+
+
+def nothing_to_do(*arguments: object) -> None:
+    """Python frees the memory, the CPU needs no set-up, and no layer has a state to reset."""

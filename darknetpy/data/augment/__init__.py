@@ -1,0 +1,1 @@
+"""Darknet's augmented training samples."""

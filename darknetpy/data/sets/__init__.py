@@ -1,0 +1,1 @@
+"""Lists of labelled images, and the checks on them."""

@@ -1,0 +1,201 @@
+"""A detector's images and boxes, checked before any work begins."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.data.sets.scan import Scan, scan_entries, scan_list
+from darknetpy.errors import DarknetError, located
+from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.labels import find_label
+from darknetpy.formats.limits import MAX_BAD_SHARE
+from darknetpy.formats.lists import read_numbered_list
+from darknetpy.formats.paths import PathFinder
+from darknetpy.formats.printable import counted, printable
+
+log = logging.getLogger(__name__)
+
+_NAMED_OF_A_KIND = 20
+
+
+@dataclass(frozen=True)
+class DetectionSet:
+    """Image i has rows `offsets[i]` to `offsets[i + 1]` of `boxes`: x, y, w, h, class."""
+
+    list_path: Path
+    images: list[Path]
+    boxes: NDArray[np.float32]
+    offsets: NDArray[np.int64]
+    # Images that have been warned of. A validation set keeps them: their truths count as missed.
+    unreadable: set[int] = field(default_factory=set)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def truths(self, index: int) -> NDArray[np.float32]:
+        return self.boxes[self.offsets[index] : self.offsets[index + 1]]
+
+
+def load_training_set(
+    list_path: StrPath, classes: int, max_boxes: int, report: bool = True
+) -> DetectionSet:
+    """Skip a few bad images and rows, as Darknet does; refuse many.
+
+    With `report`, each is warned of and listed in bad.list or bad_label.list.
+    """
+    scan = scan_list(list_path, classes)
+    if report:
+        write_bad_lists(scan)
+    return training_set(scan, max_boxes, report)
+
+
+def load_validation_set(list_path: StrPath, classes: int, report: bool = True) -> DetectionSet:
+    """Refuse any malformed row, which would falsify the score; warn of unreadable images."""
+    return validation_set(scan_list(list_path, classes), report)
+
+
+def load_difficult_set(
+    list_path: StrPath, validation: DetectionSet, classes: int | None
+) -> DetectionSet:
+    """Boxes that may be found or missed, line for line with `validation`.
+
+    The list's images need not exist: they only lead to the label files.
+    """
+    entries = read_numbered_list(list_path, lambda image: find_label(image) is not None)
+    if len(entries) != len(validation):
+        raise DarknetError(
+            f"this list has {counted(len(entries), 'line')} and {validation.list_path} has "
+            f"{len(validation):,}: `difficult` must match `valid` line for line.",
+            list_path,
+        )
+    return validation_set(scan_entries(list_path, entries, classes, lambda _: None), report=False)
+
+
+def training_set(scan: Scan, max_boxes: int, report: bool) -> DetectionSet:
+    unusable = scan.bad_images + scan.bad_label_files
+    bad_rows = scan.bad_rows + scan.empty_boxes
+    rows = scan.offsets[-1] + len(scan.bad_rows)
+    _refuse_unusable(scan, MAX_BAD_SHARE)
+    if len(bad_rows) > MAX_BAD_SHARE * rows:
+        summary = f"{len(bad_rows):,} of {rows:,} label rows are bad, over {MAX_BAD_SHARE:.0%}."
+        raise _refusal(scan, summary, bad_rows)
+    dataset = _usable_part(as_set(scan))
+    if report:
+        _warn_of(scan, unusable, "image", "skipped and listed in bad.list")
+        _warn_of(scan, bad_rows, "label row", "skipped and listed in bad_label.list")
+        _warn_of(scan, scan.overhanging, "box", "cut at the image's edge")
+        _report_labels(scan)
+        _warn_of_crowds(dataset, max_boxes)
+        if not rows:
+            message = "every label file is empty, so the network can learn only the background."
+            log.warning("%s", located(message, scan.list_path))
+    return dataset
+
+
+def validation_set(scan: Scan, report: bool) -> DetectionSet:
+    if malformed := scan.bad_label_files + scan.bad_rows:
+        summary = (
+            f"its labels have {counted(len(malformed), 'fault')}, which would falsify the score."
+        )
+        raise _refusal(scan, summary, malformed)
+    _refuse_unusable(scan, share=0.5)
+    if report:
+        _warn_of(scan, scan.bad_images, "image", "unreadable; their boxes count as missed")
+        _warn_of(scan, scan.empty_boxes, "zero-size box", "counted as missed, as in Darknet")
+        _warn_of(scan, scan.overhanging, "box", "scored as written, as in Darknet")
+        _report_labels(scan)
+    return as_set(scan)
+
+
+def as_set(scan: Scan) -> DetectionSet:
+    """Every listed image, with every well-formed row."""
+    boxes = np.array(scan.values, np.float32).reshape(-1, 5)
+    offsets = np.array(scan.offsets, np.int64)
+    return DetectionSet(scan.list_path, scan.images, boxes, offsets, set(scan.unusable))
+
+
+def _usable_part(whole: DetectionSet) -> DetectionSet:
+    """Without unreadable images and boxes of no area."""
+    usable = np.ones(len(whole), bool)
+    usable[list(whole.unreadable)] = False
+    kept = (whole.boxes[:, 2:4] > 0).all(axis=1) & np.repeat(usable, np.diff(whole.offsets))
+    offsets = np.concatenate([[0], np.cumsum(kept)])[whole.offsets][np.append(usable, True)]
+    images = list(compress(whole.images, usable))
+    return DetectionSet(whole.list_path, images, whole.boxes[kept], offsets)
+
+
+def write_bad_lists(*scans: Scan) -> None:
+    """Write Darknet's two lists of faults in the working directory, if there are any."""
+    files = [x for one in scans for x in one.bad_images + one.bad_label_files + one.missing_labels]
+    rows = [fault for scan in scans for fault in scan.bad_rows + scan.empty_boxes]
+    for name, lines in (("bad.list", [fault.path for fault in files]), ("bad_label.list", rows)):
+        if not lines:
+            continue
+        try:
+            with atomic_write(name) as file:
+                file.writelines(f"{x}\n".encode() for x in dict.fromkeys(map(printable, lines)))
+        except DarknetError as error:
+            log.warning("%s", error)
+
+
+def _refuse_unusable(scan: Scan, share: float) -> None:
+    unusable = scan.bad_images + scan.bad_label_files
+    count, listed = len(scan.unusable), len(scan.images)
+    if count > share * listed:
+        summary = f"{count:,} of {listed:,} images cannot be used, over {share:.0%}."
+        first = str(unusable[0].path)
+        if not os.path.exists(first):
+            summary += " " + PathFinder(scan.list_path).remedy(first)
+        raise _refusal(scan, summary, unusable)
+    if len(scan.missing_labels) == listed - count:
+        raise DarknetError(
+            f"no image has a label file: {printable(scan.missing_labels[0].path)} does not exist, "
+            "for one. Put the labels beside the images, or in labels/ next to images/.",
+            scan.list_path,
+        )
+
+
+def _refusal(scan: Scan, summary: str, faults: Sequence[DarknetError]) -> DarknetError:
+    lines = [summary, *(printable(fault) for fault in faults[:5])]
+    if len(faults) > 5:
+        lines.append(f"... and {len(faults) - 5:,} more. `darknetpy check` lists them.")
+    return DarknetError("\n  ".join(lines), scan.list_path)
+
+
+def _warn_of(scan: Scan, faults: Sequence[DarknetError], noun: str, outcome: str) -> None:
+    # A list may name an image many times, to weight it.
+    distinct = list(dict.fromkeys(map(printable, faults)))
+    for fault in distinct[:_NAMED_OF_A_KIND]:
+        log.warning("%s", fault)
+    if distinct:
+        cut = f" (the first {_NAMED_OF_A_KIND} are named)" if distinct[_NAMED_OF_A_KIND:] else ""
+        log.warning(
+            "%s", located(f"{counted(len(distinct), noun)} {outcome}{cut}.", scan.list_path)
+        )
+
+
+def _report_labels(scan: Scan) -> None:
+    _warn_of(scan, scan.missing_labels, "image", "without a label file, taken as background")
+    if scan.labels_elsewhere:
+        message = f"{counted(scan.labels_elsewhere, 'label file')} read from a labels folder."
+        log.info("%s", located(message, scan.list_path))
+
+
+def _warn_of_crowds(dataset: DetectionSet, max_boxes: int) -> None:
+    counts = np.diff(dataset.offsets)
+    if crowded := int(np.count_nonzero(counts > max_boxes)):
+        message = (
+            f"max={max_boxes} cuts boxes from {counted(crowded, 'image')}; "
+            f"{printable(dataset.images[counts.argmax()])} has {counts.max()}. "
+            "Raise max= in the cfg's last detection layer."
+        )
+        log.warning("%s", located(message, dataset.list_path))

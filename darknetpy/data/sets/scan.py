@@ -1,0 +1,85 @@
+"""One pass over a list's images and labels, which gathers its boxes and its faults."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from darknetpy.data.media.images import probe_image
+from darknetpy.errors import DarknetError
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.labels import Box, find_label, label_path, read_labels
+from darknetpy.formats.lists import read_numbered_list
+
+Entry = tuple[int | None, Path]
+
+# Rounding puts many honest boxes a little past the edge.
+_EDGE_SLACK = 0.01
+
+
+@dataclass
+class Scan:
+    """The images of a list, with their well-formed rows as x, y, w, h, class."""
+
+    list_path: Path
+    images: list[Path] = field(default_factory=list)
+    unusable: set[int] = field(default_factory=set)  # The image or its label file is unreadable.
+    values: array[float] = field(default_factory=lambda: array("f"))
+    offsets: list[int] = field(default_factory=lambda: [0])
+    labels_elsewhere: int = 0  # Label files that are not beside their image.
+    bad_images: list[DarknetError] = field(default_factory=list)
+    bad_label_files: list[DarknetError] = field(default_factory=list)
+    missing_labels: list[DarknetError] = field(default_factory=list)
+    bad_rows: list[DarknetError] = field(default_factory=list)
+    empty_boxes: list[DarknetError] = field(default_factory=list)
+    overhanging: list[DarknetError] = field(default_factory=list)
+
+
+def scan_list(list_path: StrPath, classes: int | None) -> Scan:
+    """The quick check, which reads every label but only the two ends of most images."""
+    return scan_entries(list_path, read_numbered_list(list_path), classes, probe_image)
+
+
+def scan_entries(
+    list_path: StrPath,
+    entries: Sequence[Entry],
+    classes: int | None,
+    check_image: Callable[[Path], object],
+) -> Scan:
+    scan = Scan(Path(list_path), [image for _, image in entries])
+    for index, (line, image) in enumerate(entries):
+        try:
+            check_image(image)
+        except DarknetError as fault:
+            where = f" (Line {line} of {list_path}.)" if line else ""
+            scan.bad_images.append(DarknetError(fault.message + where, image))
+            scan.unusable.add(index)
+        boxes: list[Box] = []
+        if path := find_label(image):
+            try:
+                boxes = _read_boxes(scan, image, path, classes)
+            except DarknetError as fault:  # Copied, to let go of its traceback and the file's text.
+                scan.bad_label_files.append(DarknetError(fault.message, fault.path, fault.line))
+                scan.unusable.add(index)
+        elif index not in scan.unusable:
+            message = "the label file is missing, so the image counts as a background."
+            scan.missing_labels.append(DarknetError(message, label_path(image)))
+        scan.offsets.append(scan.offsets[-1] + len(boxes))
+        for box in boxes:
+            scan.values.extend(box[:5])
+    return scan
+
+
+def _read_boxes(scan: Scan, image: Path, path: str, classes: int | None) -> list[Box]:
+    labels = read_labels(path, classes)
+    scan.labels_elsewhere += not path.startswith(image.as_posix().removesuffix(image.suffix))
+    scan.bad_rows += labels.faults
+    for x, y, w, h, _, line in labels.boxes:
+        if w == 0 or h == 0:
+            scan.empty_boxes.append(DarknetError("the box has zero size.", path, line))
+        elif min(x, y) < -_EDGE_SLACK or max(x, y, w, h) > 1 + _EDGE_SLACK:
+            message = "the box's centre or size is outside the range 0 to 1."
+            scan.overhanging.append(DarknetError(message, path, line))
+    return labels.boxes

@@ -1,0 +1,77 @@
+"""All of `detector map` but its printing. Files are checked before torch is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from darknetpy.data.sets.dataset import load_validation_set
+from darknetpy.errors import DarknetError
+from darknetpy.evaluation.evaluation import Evaluation, summarise
+from darknetpy.formats.datafile import DataFile
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.names import read_names
+from darknetpy.model.spec import NetworkSpec
+
+if TYPE_CHECKING:
+    from darknetpy.evaluation.average_precision import MapResult
+    from darknetpy.infer.predict import Found, Predictor
+
+
+class Assessment:
+    def __init__(self, data: DataFile, spec: NetworkSpec) -> None:
+        self.data, self.spec = data, spec
+        classes = spec.last_head.classes
+        self.names = read_names(data.file("names", "data/names.list"), classes)
+        self.validation = load_validation_set(data.valid_list(), classes)
+
+    def run(
+        self,
+        predictor: Predictor,
+        iou_thresh: float,
+        thresh: float,
+        points: int,
+        coco: bool,
+        plots: StrPath | None,
+        on_image: Callable[[], object] = lambda: None,
+    ) -> tuple[MapResult, Evaluation]:
+        from darknetpy.evaluation.batches import default_batch
+        from darknetpy.evaluation.coco_metrics import CocoTally
+        from darknetpy.evaluation.confusion import Confusion
+        from darknetpy.evaluation.detector import DetectorScore, load_difficult
+        from darknetpy.evaluation.plots import plot_confusion, plot_curves
+
+        validation, classes = self.validation, len(self.names)
+        difficult = load_difficult(self.data, validation, classes)
+        score = DetectorScore(self.spec, iou_thresh, thresh)
+        coco_tally = CocoTally(classes) if coco else None
+        folder = _made_folder(plots) if plots else None
+        confusion = Confusion(classes, iou_thresh, thresh) if plots else None
+
+        def count(index: int, found: Found, size: tuple[int, int]) -> None:
+            truths = validation.truths(index)
+            if coco_tally:
+                coco_tally.add(found, size, truths, difficult.truths(index) if difficult else None)
+            if confusion:
+                confusion.add(found, truths)
+            on_image()
+
+        batch = default_batch(predictor.network.device)
+        score.measure(predictor, validation, range(len(validation)), batch, difficult, count)
+        result = score.result(points)
+        evaluation = summarise(result, self.names, coco_tally.result() if coco_tally else None)
+        if folder and confusion:
+            plot_curves(folder / "precision_recall.png", score.tally, evaluation)
+            plot_confusion(folder / "confusion_matrix.png", confusion.counts, evaluation)
+        return result, evaluation
+
+
+def _made_folder(path: StrPath) -> Path:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DarknetError(
+            f"this folder for the plots cannot be made ({error.strerror}): give another", path
+        ) from error
+    return Path(path)

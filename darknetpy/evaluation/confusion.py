@@ -1,0 +1,37 @@
+"""Which classes a detector takes for which."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from darknetpy.evaluation.average_precision import Rows, first_claims
+from darknetpy.infer.predict import Found
+from darknetpy.ops.match import match_truths
+
+_NO_CLASS = np.array([1, 1, 1, 1, 0], np.float32)
+
+
+class Confusion:
+    """`counts[true class, detected class]`. The last row and column stand for the background.
+
+    Each detection counts once, for the truth that it lies on, and so does each truth without any.
+    """
+
+    def __init__(self, classes: int, iou_thresh: float, thresh: float) -> None:
+        self.iou_thresh, self.thresh = iou_thresh, thresh
+        self.counts = np.zeros((classes + 1, classes + 1), np.int32)
+
+    def add(self, found: Found, truths: Rows) -> None:
+        rows, class_ids = (found.scores > np.float32(self.thresh)).nonzero()
+        ranked = np.argsort(-found.scores[rows, class_ids], kind="stable")
+        detections = np.column_stack([found.boxes[rows], class_ids.astype(np.float32)])[ranked]
+        claimed, _ = match_truths(detections, truths, self.iou_thresh)
+        right = first_claims(claimed, np.arange(len(claimed)))
+        under, _ = match_truths(detections * _NO_CLASS, truths * _NO_CLASS, self.iou_thresh)
+        under = np.where(claimed < 0, under, np.where(right, claimed, -1))  # duplicates get -1
+        self._count(np.append(truths[:, 4], -1)[under], detections[:, 4])
+        missed = np.delete(truths[:, 4], under[under >= 0])
+        self._count(missed, np.full(len(missed), -1))
+
+    def _count(self, true: np.ndarray, detected: np.ndarray) -> None:
+        np.add.at(self.counts, (true.astype(np.intp), detected.astype(np.intp)), 1)

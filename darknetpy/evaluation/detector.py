@@ -1,0 +1,111 @@
+"""Scores a detector on a validation set, or on one replica's share of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darknetpy.data.sets.dataset import DetectionSet, load_difficult_set
+from darknetpy.evaluation.average_precision import MapResult, MapTally
+from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
+from darknetpy.formats.datafile import DataFile
+from darknetpy.infer.predict import Fitted, Found, Predictor
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.ops.heads.twin import STATISTICS
+
+MAP_THRESHOLD = 0.005  # the lowest score that takes part in mAP
+
+
+class DetectorScore:
+    """mAP and loss, added up over images."""
+
+    def __init__(self, spec: NetworkSpec, iou_thresh: float = 0.5, thresh: float = 0.25) -> None:
+        self.spec = spec
+        self.tally = MapTally(spec.last_head.classes, iou_thresh, thresh)
+        self._statistics = np.zeros((len(spec.heads), STATISTICS))
+        self._images = np.zeros(1)
+
+    def measure(
+        self,
+        predictor: Predictor,
+        dataset: DetectionSet,
+        indices: range,
+        batch: int,
+        difficult: DetectionSet | None = None,
+        on_image: Callable[[int, Found, tuple[int, int]], object] = lambda *_: None,
+    ) -> None:
+        """Add these images of the set. `on_image` gets each one's index, boxes and size."""
+        sizes: dict[int, tuple[int, int]] = {}
+
+        def detect(items: list[tuple[int, Fitted]]) -> list[tuple[int, Found]]:
+            numbers, fitted = zip(*items, strict=True)
+            outputs = predictor.forward(fitted)
+            found = predictor.select(predictor.decode(outputs, fitted, MAP_THRESHOLD))
+            truths = _in_network_frame([dataset.truths(i) for i in numbers], fitted)
+            self._add_loss(predictor, outputs, truths)
+            return list(zip(numbers, found, strict=True))
+
+        def readable() -> Any:
+            wanted = [index for index in indices if index not in dataset.unreadable]
+            images = read_ahead([dataset.images[i] for i in wanted], predictor.channels)
+            for index, image in zip(wanted, images, strict=True):
+                if image is None:
+                    dataset.unreadable.add(index)
+                else:
+                    sizes[index] = image.shape[1], image.shape[0]
+                    yield index, predictor.fit(image)
+
+        def count(index: int, found: Found) -> None:
+            excused = difficult.truths(index) if difficult else None
+            self.tally.add(found, dataset.truths(index), excused)
+            on_image(index, found, sizes.pop(index, (predictor.width, predictor.height)))
+
+        for index, found in in_shrinking_batches(detect, readable(), batch):
+            count(index, found)
+        empty = np.zeros((0, 5 + self.tally.classes), np.float32)
+        for index in sorted(dataset.unreadable.intersection(indices)):  # their truths are missed
+            count(index, Found(empty[:, :4], empty[:, 4], empty[:, 5:]))
+
+    def _add_loss(self, predictor: Predictor, outputs: list[Tensor], truths: Tensor) -> None:
+        layers, truths = predictor.network.layers, truths.to(predictor.network.device)
+        statistics = [
+            head.loss(layers[head.index], predictor.context, x, truths)[1]
+            for head, x in zip(self.spec.heads, outputs, strict=True)
+        ]
+        self._statistics += torch.stack(statistics).cpu().numpy()
+        self._images += len(truths)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {**self.tally.arrays(), "statistics": self._statistics, "images": self._images}
+
+    def absorb(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        self.tally.absorb(arrays)
+        self._statistics += arrays["statistics"].reshape(self._statistics.shape)
+        self._images += arrays["images"]
+
+    def result(self, points: int = 0) -> MapResult:
+        sums = zip(self.spec.heads, torch.from_numpy(self._statistics), strict=True)
+        loss = np.mean([float(head.cost(own)) for head, own in sums]) / max(self._images[0], 1)
+        return replace(self.tally.result(points), loss=float(loss) if np.isfinite(loss) else None)
+
+
+def _in_network_frame(truths: list[NDArray[np.float32]], fitted: tuple[Fitted, ...]) -> Tensor:
+    """Padded for the heads' loss, which has no use for boxes without area."""
+    padded = np.zeros((len(truths), max(1, *map(len, truths)), 5), np.float32)
+    for rows, own, (_, (left, top, width, height)) in zip(padded, truths, fitted, strict=True):
+        own = own[(own[:, :4] > 0).all(1)]
+        rows[: len(own)] = own * (width, height, width, height, 1) + (left, top, 0, 0, 0)
+    return torch.from_numpy(padded)
+
+
+def load_difficult(data: DataFile, validation: DetectionSet, classes: int) -> DetectionSet | None:
+    """The boxes that may be found or missed without penalty, if the .data file lists any."""
+    if "difficult" not in data:
+        return None
+    return load_difficult_set(data.file("difficult"), validation, classes)

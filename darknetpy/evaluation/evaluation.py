@@ -1,0 +1,80 @@
+"""A detector's scores as users get them: in Python, as JSON and as lines."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from darknetpy.formats.printable import printable
+
+if TYPE_CHECKING:
+    from darknetpy.evaluation.average_precision import MapResult
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    class_id: int
+    name: str
+    ap: float
+    precision: float
+    recall: float
+    truths: int
+    true_positives: int
+    false_positives: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """All are fractions. AP is over all scores; precision and recall over those above `thresh`."""
+
+    map: float
+    precision: float
+    recall: float
+    f1: float
+    average_iou: float
+    loss: float | None  # per image; None if it overflowed
+    iou_thresh: float
+    thresh: float
+    points: int
+    coco: dict[str, float | None] | None
+    classes: list[ClassScore]
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=2)
+
+
+def summarise(
+    result: MapResult, names: Sequence[str], coco: dict[str, float | None] | None = None
+) -> Evaluation:
+    counts = result.truths, result.true_positives, result.false_positives
+    rows = zip(names, result.average_precisions, *counts, strict=True)
+    classes = [
+        ClassScore(i, name, ap, hits / max(hits + false, 1), hits / max(all, 1), all, hits, false)
+        for i, (name, ap, all, hits, false) in enumerate(rows)
+    ]
+    return Evaluation(
+        result.map, result.precision, result.recall, result.f1, result.average_iou, result.loss,
+        result.iou_thresh, result.thresh, result.points, coco, classes,
+    )  # fmt: skip
+
+
+def further_lines(evaluation: Evaluation) -> Iterator[str]:
+    """What Darknet's report lacks. Its parsers look for `=` and `:`, so these have neither."""
+    yield ""
+    yield f" By class, for scores above {evaluation.thresh:.2f}"
+    yield "    id   truths  precision  recall  name"
+    for one in evaluation.classes:
+        figures = f"{one.class_id:6d} {one.truths:8d} {one.precision:10.3f} {one.recall:7.3f}"
+        yield f"{figures}  {printable(one.name)}"
+    if evaluation.loss is not None:
+        yield ""
+        yield f" Validation loss {evaluation.loss:f}"
+    if evaluation.coco:
+        yield ""
+        yield " COCO metrics (AP and AR are over IoU .50 to .95)"
+        for name, value in evaluation.coco.items():
+            yield f"   {name:10s} {'-' if value is None else f'{value:.4f}'}"

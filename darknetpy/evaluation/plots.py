@@ -1,0 +1,64 @@
+"""Pictures of the precision-recall curves and of the confusion matrix."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.evaluation.average_precision import MapTally
+from darknetpy.evaluation.evaluation import Evaluation
+from darknetpy.evaluation.figures import caption, new_figure, save_figure
+
+_NAMED_CURVES = 10  # as many as there are colours
+_MATRIX_CLASSES = 100
+_COUNTED_CLASSES = 25  # with more, a cell has no room for its number
+
+
+def plot_curves(path: Path, tally: MapTally, evaluation: Evaluation) -> None:
+    """Of the classes that have truths. The commonest are named."""
+    levels = np.linspace(0, 1, 501)
+    curves = np.array([np.append(p, 0)[np.searchsorted(r, levels)] for r, p in tally.curves()])
+    present = sorted((one for one in evaluation.classes if one.truths), key=lambda c: -c.truths)
+    figure = new_figure(800, 700)
+    panel = figure.subplots()
+    if others := [one.class_id for one in present[_NAMED_CURVES:]]:
+        lines = panel.plot(levels, curves[others].T, color="#d9d9d9", linewidth=0.7)
+        lines[0].set_label(f"{len(others)} rarer classes")
+    for one in present[:_NAMED_CURVES]:
+        label = f"{one.class_id} {caption(one.name)}: {one.ap:.1%}"
+        panel.plot(levels, curves[one.class_id], label=label)
+    label = f"mean of all: {evaluation.map:.1%}"
+    panel.plot(levels, curves.mean(0), color="black", linewidth=3, label=label)
+    panel.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+    panel.set_title(f"Precision and recall at IoU {evaluation.iou_thresh:g}")
+    panel.grid(color="#eeeeee")
+    panel.legend(title="AP", loc="upper left", bbox_to_anchor=(1.02, 1), borderaxespad=0)
+    save_figure(figure, path, fit=True)
+
+
+def plot_confusion(path: Path, counts: NDArray[np.int32], evaluation: Evaluation) -> None:
+    """A cell's shade is its share of the row."""
+    classes = evaluation.classes
+    commonest = sorted(classes, key=lambda one: -one.truths)[:_MATRIX_CLASSES]
+    shown = [*sorted(one.class_id for one in commonest), len(classes)]
+    labels = [*(caption(classes[i].name) for i in shown[:-1]), "(background)"]
+    cells = counts[np.ix_(shown, shown)]
+    shares = cells / np.maximum(counts.sum(1)[shown, None], 1)
+    counted = len(shown) <= _COUNTED_CLASSES + 1
+    side = max(600, (45 if counted else 18) * len(shown))
+    figure = new_figure(side + 100, side)
+    panel = figure.subplots()
+    image = panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, label="share of the row", fraction=0.04, pad=0.02)
+    size = 10 if counted else 7
+    panel.set_xticks(range(len(shown)), labels, fontsize=size, rotation=90)
+    panel.set_yticks(range(len(shown)), labels, fontsize=size)
+    for row, column in np.argwhere(cells).tolist() if counted else ():
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        panel.text(column, row, cells[row, column], color=colour, ha="center", va="center")
+    part = f", the {len(commonest)} commonest classes" if len(commonest) < len(classes) else ""
+    panel.set(xlabel="detected as", ylabel="true class")
+    panel.set_title(f"Scores above {evaluation.thresh:g}, IoU {evaluation.iou_thresh:g}{part}")
+    save_figure(figure, path, fit=True)

@@ -1,0 +1,215 @@
+"""`detector valid`: every detection on a list, in the formats of the public benchmarks."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.data.sets.coco_classes import COCO_CATEGORY_IDS
+from darknetpy.evaluation.batches import default_batch, in_shrinking_batches, read_ahead
+from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.printable import printable
+from darknetpy.infer.predict import Fitted, Predictor
+
+logger = logging.getLogger(__name__)
+
+THRESHOLD = 0.001
+NMS_LIMIT = 0.6
+
+
+class Detections(NamedTuple):
+    """One image's detections, a row for each box and class."""
+
+    position: int  # of the image in its list
+    size: tuple[int, int]  # its width and height
+    corners: NDArray[np.float32]  # left, top, right, bottom in pixels, not clipped
+    class_ids: NDArray[np.int32]
+    scores: NDArray[np.float32]
+
+    def clipped(self, origin: int = 0) -> NDArray[np.float32]:
+        """The corners within the image. VOC counts pixels from 1."""
+        low, high = np.hsplit(self.corners + origin, 2)
+        return np.hstack([low.clip(origin), np.minimum(high, np.array(self.size, np.float32))])
+
+    def rows(self) -> Iterator[tuple[int, float, list[float]]]:
+        corners = self.clipped().tolist()
+        return zip(self.class_ids.tolist(), self.scores.tolist(), corners, strict=True)
+
+
+def detect_all(
+    predictor: Predictor,
+    paths: Sequence[Path],
+    threshold: float = THRESHOLD,
+    nms: float = NMS_LIMIT,
+) -> Iterator[Detections]:
+    """For each image that can be read. As in Darknet, NMS measures distances in pixels here."""
+
+    def detect(items: list[tuple[int, tuple[int, int], Fitted]]) -> list[Detections]:
+        positions, sizes, fitted = zip(*items, strict=True)
+        rows = predictor.decode(predictor.forward(fitted), fitted, threshold)
+        rows[..., :4] *= rows.new_tensor(sizes).repeat(1, 2)[:, None]
+        results = []
+        for position, size, found in zip(
+            positions, sizes, predictor.select(rows, nms), strict=True
+        ):
+            boxes, class_ids = found.scores.nonzero()
+            centres, sides = np.hsplit(found.boxes[boxes], 2)
+            corners = np.hstack([centres - sides / 2, centres + sides / 2]).astype(np.float32)
+            scores = found.scores[boxes, class_ids]
+            results.append(Detections(position, size, corners, class_ids.astype(np.int32), scores))
+        return results
+
+    readable = (
+        (position, (image.shape[1], image.shape[0]), predictor.fit(image))
+        for position, image in enumerate(read_ahead(paths, predictor.channels))
+        if image is not None
+    )
+    return in_shrinking_batches(detect, readable, default_batch(predictor.network.device))
+
+
+def coco_image_ids(paths: Sequence[Path]) -> list[int]:
+    """The numbers in the file names if they tell the images apart, else 1, 2, 3 and so on."""
+    images = len(set(paths))
+    # Darknet reads the number that a name starts with. COCO 2014's names end with theirs.
+    for pattern in (r"^[0-9]{1,18}", r"[0-9]{1,18}$"):
+        numbers = [int(match[0]) for path in paths if (match := re.search(pattern, path.stem))]
+        if len(numbers) == len(paths) and len(set(numbers)) == images:
+            return numbers
+    logger.info(
+        "The file names hold no distinct numbers, so image_id is the place in the list, from 1."
+    )
+    return list(range(1, len(paths) + 1))
+
+
+def _distinct(names: Sequence[str], what: str) -> list[str]:
+    """Names that occur twice get their place as an ending, so that no result is lost."""
+    counts = Counter(names)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        logger.warning(
+            "Several %s are named %s, so each gets its place in the list, from 0, as an ending.",
+            what, printable(twice[0]),
+        )  # fmt: skip
+    return [name if counts[name] == 1 else f"{name}_{i}" for i, name in enumerate(names)]
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> Path:
+    with atomic_write(path) as file:
+        file.writelines(line.encode(errors="surrogateescape") for line in lines)
+    return path
+
+
+def _json_array(elements: Iterable[dict[str, Any]]) -> Iterator[str]:
+    """An element on each line, like Darknet's, for scripts that read by line."""
+    yield "["
+    for number, element in enumerate(elements):
+        yield (",\n" if number else "\n") + json.dumps(element, separators=(", ", ":"))
+    yield "\n]\n"
+
+
+def _rounded(*values: float) -> list[float]:
+    return [round(value, 6) for value in values]
+
+
+def _numbers(*values: float) -> str:
+    return " ".join(f"{value:f}" for value in values)
+
+
+@dataclass(frozen=True)
+class ResultFiles:
+    """Each method writes one format, under Darknet's name unless `stem` is given."""
+
+    folder: Path
+    stem: str | None
+    images: Sequence[Path]
+    names: Sequence[str]
+
+    def voc(self, results: Iterable[Detections]) -> Path:
+        ids = self._image_names()
+        parts = [np.zeros((0, 7))]
+        parts += [
+            np.column_stack([np.full(len(one.scores), one.position), one.class_ids, one.scores,
+                             one.clipped(origin=1)])
+            for one in results
+        ]  # fmt: skip
+        table = np.concatenate(parts)
+        stem = self.stem or "comp4_det_test_"
+        names = _distinct([re.sub(r"[/\\\0]", "_", name) for name in self.names], "classes")
+        for class_id, name in enumerate(names):
+            rows = map(np.ndarray.tolist, table[table[:, 1] == class_id])
+            lines = (f"{ids[int(row[0])]} {_numbers(*row[2:])}\n" for row in rows)
+            _write_lines(self.folder / f"{stem}{name}.txt", lines)
+        return self.folder / f"{stem}*.txt"
+
+    def coco(self, results: Iterable[Detections]) -> Path:
+        ids = coco_image_ids(self.images)
+        is_coco = len(self.names) == len(COCO_CATEGORY_IDS) and self.names[0] == "person"
+        elements = (
+            {
+                "image_id": ids[one.position],
+                "category_id": COCO_CATEGORY_IDS[class_id] if is_coco else class_id + 1,
+                "bbox": _rounded(left, top, right - left, bottom - top),
+                "score": round(score, 6),
+            }
+            for one in results
+            for class_id, score, (left, top, right, bottom) in one.rows()
+        )
+        path = self.folder / f"{self.stem or 'coco_results'}.json"
+        return _write_lines(path, _json_array(elements))
+
+    def bdd(self, results: Iterable[Detections]) -> Path:
+        ids = self._image_names()
+        elements = (
+            {
+                "name": ids[one.position],
+                "category": self.names[class_id],
+                "bbox": _rounded(*corners),
+                "score": round(score, 6),
+            }
+            for one in results
+            for class_id, score, corners in one.rows()
+        )
+        path = self.folder / f"{self.stem or 'bdd_results'}.json"
+        return _write_lines(path, _json_array(elements))
+
+    def imagenet(self, results: Iterable[Detections]) -> Path:
+        lines = (
+            f"{one.position + 1} {class_id + 1} {_numbers(score, *corners)}\n"
+            for one in results
+            for class_id, score, corners in one.rows()
+        )
+        return _write_lines(self.folder / f"{self.stem or 'imagenet-detection'}.txt", lines)
+
+    def kitti(self, results: Iterable[Detections]) -> Path:
+        ids, names = self._image_names(), ["_".join(name.split()) for name in self.names]
+        folder = self.folder / (self.stem or "kitti_results") / "data"
+        folder.mkdir(parents=True, exist_ok=True)
+        unknown = "-1 -1 -1 -1000 -1000 -1000 -10"  # KITTI's fields for three dimensions
+        for one in results:
+            lines = (
+                f"{names[class_id]} -1 -1 -10 {_numbers(*corners)} {unknown} {score:f}\n"
+                for class_id, score, corners in one.rows()
+            )
+            _write_lines(folder / f"{ids[one.position]}.txt", lines)
+        return folder
+
+    def _image_names(self) -> list[str]:
+        return _distinct([image.stem for image in self.images], "images")
+
+
+# By the value of `eval` in the .data file. Each returns where the results are.
+FORMATS: dict[str, Callable[[ResultFiles, Iterable[Detections]], Path]] = {
+    "voc": ResultFiles.voc,
+    "coco": ResultFiles.coco,
+    "imagenet": ResultFiles.imagenet,
+    "kitti": ResultFiles.kitti,
+    "bdd": ResultFiles.bdd,
+}

@@ -1,0 +1,1 @@
+"""Writes a network in other runtimes' formats."""

@@ -1,0 +1,138 @@
+"""A network as an ONNX model."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from darknetpy.errors import DarknetError
+from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
+from darknetpy.export.onnx_trace import Traced, trace
+from darknetpy.infer.graph import lower
+from darknetpy.infer.passes import optimise
+from darknetpy.layers.base import INPUT, Layer
+from darknetpy.layers.context import Context
+from darknetpy.model.network import Network
+from darknetpy.ops.runtime import native
+
+VERSION = 1
+THRESHOLD = "thresh"  # the name of the constant that NMS reads
+
+_LARGEST_FILE = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes
+
+
+class Suppression(NamedTuple):
+    thresh: float
+    iou_limit: float
+
+
+@native.twins_only()
+def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.ModelProto:
+    """With `boxes` and `scores`, or a classifier's `scores`. `sample` is a batch of one image.
+
+    With `half` the layers are in float16, but not the input, the heads or the outputs.
+    """
+    spec, graph = network.spec, GraphBuilder()
+    if (size := sum(spec.stored_values()) * (2 if half else 4)) > _LARGEST_FILE:
+        raise DarknetError(f"{size / 1e9:.1f} GB of weights exceed an ONNX file's 2 GB", spec.path)
+    context = Context(input_size=(sample.shape[3], sample.shape[2]))
+
+    def in_type(one: Traced, float_type: Any) -> Traced:
+        graph.float_type = float_type
+        return (
+            Traced(one.sample, graph.cast(one.value)._replace(shape=one.value.shape))
+            if half
+            else one
+        )
+
+    images = Traced(sample, Value("images", tuple(sample.shape)))
+    values = {INPUT: in_type(images, np.float16 if half else np.float32)}
+    plan = optimise(lower(network))
+    for node in plan.nodes:
+        inputs = [values[source] for source in node.sources]
+        values[node.result] = _add_layer(
+            graph, node.layer, partial(node.in_torch(), context), inputs
+        )
+    outputs = [in_type(values[index], np.float32) for index in plan.outputs]
+
+    if spec.heads:
+        whole = torch.tensor([[0.0, 0.0, 1.0, 1.0]])
+        rows = []
+        for head, x in zip(spec.heads, outputs, strict=True):
+            block = network.layers[head.index]
+            decode = partial(head.decode, block, context, frames=whole, threshold=-math.inf)
+            rows.append(_add_layer(graph, head, decode, [x]))
+        graph.scope = "outputs"
+        results = {
+            key: trace(
+                graph, lambda *own, part=part: torch.cat([x[..., part] for x in own], 1), rows
+            )
+            for key, part in (("boxes", slice(4)), ("scores", slice(5, None)))
+        }
+    else:
+        results = {"scores": trace(graph, lambda x: x.flatten(1), outputs)}
+    return graph.model(
+        spec.path.stem.encode(errors="replace").decode() or "network",
+        {"images": ["batch", *spec.net.shape]},
+        {key: (value, ["batch", *value.shape[1:]]) for key, (_, value) in results.items()},
+    )
+
+
+def _add_layer(
+    graph: GraphBuilder, layer: Layer, function: Callable[..., Tensor], inputs: list[Traced]
+) -> Traced:
+    graph.scope = f"layer_{layer.index}"
+    try:
+        return trace(graph, function, inputs)
+    except Unexportable as need:
+        remedy = "leave out -fp16" if "float16" in str(need) else "run it with darknetpy instead"
+        raise layer.section.error(
+            None, f"[{layer.section.name}] cannot be exported: it needs {need}; {remedy}"
+        ) from None
+
+
+def add_suppression(model: onnx.ModelProto, nms: Suppression) -> None:
+    """Adds the output `detections`, with rows of image, x, y, w, h, score and class."""
+    graph = GraphBuilder()
+    graph.scope = "nms"
+    boxes, scores = Value("boxes"), graph.add("Transpose", Value("scores"), perm=[0, 2, 1])
+    most = model.graph.output[0].type.tensor_type.shape.dim[1].dim_value
+    limit = np.array([nms.iou_limit], np.float32)
+    kept = graph.add(  # rows of image, class and box
+        "NonMaxSuppression", boxes, scores, [most], limit, Value(THRESHOLD), center_point_box=1
+    )
+    numbers = graph.cast(kept)
+    detections = graph.add(
+        "Concat",
+        graph.add("Slice", numbers, [0], [1], [1]),
+        graph.add("GatherND", boxes, graph.add("Gather", kept, [0, 2], axis=1)),
+        graph.add("Unsqueeze", graph.add("GatherND", scores, kept), [1]),
+        graph.add("Slice", numbers, [1], [2], [1]),
+        axis=1,
+    )
+    model.graph.MergeFrom(
+        graph.model(model.graph.name, {}, {"detections": (detections, ["count", 7])}).graph
+    )
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.array([nms.thresh], np.float32), THRESHOLD)
+    )
+
+
+def describe(model: onnx.ModelProto, network: Network, names: Sequence[str] | None) -> None:
+    """Each value of the metadata is JSON."""
+    spec = network.spec
+    facts: dict[str, Any] = {
+        "darknetpy_format": VERSION,
+        "task": "detector" if spec.heads else "classifier",
+        "letter_box": bool(spec.heads and spec.net.letter_box),
+        **({"names": list(names)} if names else {}),
+    }
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})

@@ -1,0 +1,75 @@
+"""Writes ONNX by watching a layer's own torch code run, so that no layer is written twice.
+
+The code runs on one image. Whatever does not depend on that image becomes a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
+from darknetpy.export.onnx_rules import RULES
+from darknetpy.ops.runtime.registry import OPS
+
+
+class Traced(NamedTuple):
+    sample: Tensor
+    value: Value
+
+
+def trace(graph: GraphBuilder, function: Callable[..., Tensor], inputs: Sequence[Traced]) -> Traced:
+    """Add `function(*inputs)` to the graph."""
+    recorder = _Recorder(graph, inputs)
+    with torch.no_grad(), recorder:
+        result = function(*(one.sample for one in inputs))
+    graph.check_range(result.numpy())
+    if not isinstance(value := recorder.operand(result), Value):
+        # A constant, which each image of a batch needs a copy of.
+        first = graph.add("Slice", inputs[0].value, [0, 0, 0], [1, 1, 1], [1, 2, 3])
+        value = graph.add("Add", graph.add("Mul", first, 0.0), result)
+    return Traced(result, Value(value.name, tuple(result.shape)))
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, graph: GraphBuilder, inputs: Sequence[Traced]) -> None:
+        super().__init__()
+        self._graph = graph
+        self._known = {id(one.sample): one for one in inputs}  # holds them, so no id is reused
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # else torch imports its compiler, which takes seconds
+
+    def operand(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [self.operand(one) for one in argument]
+        known = self._known.get(id(argument))
+        return known.value if known else argument
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__
+        if not (rule := RULES.get(name.removesuffix("_"))):
+            with self:  # ours run as their twins, and composite ops as their parts
+                own = OPS[name].twin if op.namespace == "darknetpy" else op.decompose
+                if (result := own(*args, **kwargs)) is not NotImplemented:
+                    return result
+        operands, result = self.operand(args), op(*args, **kwargs)
+        flat = [one for own in operands for one in (own if isinstance(own, list) else [own])]
+        if not any(isinstance(one, Value) for one in flat):
+            return result
+        if op._schema.is_mutable and args[0]._is_view():
+            raise Unexportable("an assignment to part of a tensor")
+        if not rule:
+            raise Unexportable(f"torch's `{name}`, which has no ONNX form here")
+        results = [result] if isinstance(result, Tensor) else result
+        made = rule(self._graph, results[0].shape, *operands, **kwargs)
+        # A rule gives None for a result that is the same for every image.
+        for tensor, value in zip(results, made if isinstance(made, list) else [made], strict=False):
+            if isinstance(value, Value):
+                self._known[id(tensor)] = Traced(tensor, Value(value.name, tuple(tensor.shape)))
+        return result

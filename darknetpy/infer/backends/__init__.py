@@ -1,0 +1,1 @@
+"""What runs a network's graph on each kind of device."""

@@ -1,0 +1,151 @@
+"""The CPU's plan: each run of nodes that csrc/cpu/plan can do becomes one native call."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from darknetpy.infer.backends.cpu_memory import Place, View, joined_parts, lay_out, nest
+from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing, TorchStage
+from darknetpy.infer.graph import Add, Convolution, Graph, Join, Node, Pool, Repeat
+from darknetpy.layers.base import INPUT, Shape
+from darknetpy.layers.context import Context
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.ops.activations import FUSED_ACTIVATIONS
+from darknetpy.ops.convolution import Geometry, has_native_kernel
+
+_SIZES_KEPT = 4  # each input size has its own program and arena
+
+
+def cpu_plan(graph: Graph, library: Any) -> StagedPlan:
+    stages: list[Stage] = []
+    for native, group in itertools.groupby(graph.nodes, _is_native):
+        nodes = list(group)
+        if not native:
+            stages += [TorchStage(node) for node in nodes]
+            continue
+        later = [node for node in graph.nodes if node.result > nodes[-1].result]
+        wanted = {*graph.outputs, *(source for node in later for source in node.sources)}
+        stages.append(NativeStage(library, graph.spec, nodes, wanted))
+    return StagedPlan(graph, stages)
+
+
+def _is_native(node: Node) -> bool:
+    if isinstance(node, Convolution):
+        layer = node.layer
+        geometry = Geometry(layer.stride, layer.padding, layer.dilation, layer.groups)
+        return has_native_kernel(layer.weight_shape, geometry)
+    if isinstance(node, Pool):
+        return node.padding <= 2 * (node.size - 1)  # else a window may hold no pixel
+    return isinstance(node, Add | Join | Repeat)
+
+
+class _Compiled(NamedTuple):
+    program: Any
+    layers: list[int]  # of each step
+    made: list[Shape]  # of the tensors that it fills
+
+
+class NativeStage:
+    def __init__(
+        self, library: Any, spec: NetworkSpec, nodes: Sequence[Node], wanted: set[int]
+    ) -> None:
+        own = [node.result for node in nodes]
+        self.sources = tuple(sorted({i for node in nodes for i in node.sources} - set(own)))
+        self.results = tuple(value for value in own if value in wanted)
+        self._places = nest(nodes, self.sources)
+        holders = [self._places[value].holder for value in self.results]
+        self._tensors = tuple(dict.fromkeys([*self.sources, *holders]))
+        self._channels = {node.result: node.layer.shape.channels for node in nodes}
+        # A dense convolution copies the rows that it reads anyway, so it takes NCHW as it is.
+        self._reads_planes = self.sources == (INPUT,) and all(
+            isinstance(node, Convolution) and node.layer.groups == 1 and node.sources == (INPUT,)
+            for node in nodes
+            if INPUT in node.sources
+        )
+        compiler = _Compiler(library, spec, nodes, self._places, self._tensors)
+        self._compile = functools.lru_cache(_SIZES_KEPT)(compiler.compile)
+
+    def __call__(
+        self, context: Context, inputs: list[Tensor], timings: list[Timing] | None
+    ) -> list[Tensor]:
+        first = inputs[0]
+        planar = self._reads_planes and first.is_contiguous() and first.shape[1] > 1
+        program, layers, shapes = self._compile(*context.input_size, planar)
+        tensors = [x.detach() if planar else x.detach().permute(0, 2, 3, 1) for x in inputs]
+        tensors = [x.float().contiguous() for x in tensors]
+        for channels, height, width in shapes[len(inputs) :]:
+            tensors.append(tensors[0].new_empty((first.shape[0], height, width, channels)))
+        arrays = [tensor.numpy() for tensor in tensors]
+        steps = program.run(arrays, torch.get_num_threads(), timings is not None)
+        if timings is not None:
+            timings += [Timing(layer, *step) for layer, step in zip(layers, steps, strict=True)]
+        results = []
+        for value in self.results:
+            holder, channel = self._places[value]
+            whole = tensors[self._tensors.index(holder)].permute(0, 3, 1, 2)
+            part = whole if holder == value else whole.narrow(1, channel, self._channels[value])
+            results.append(part)
+        return results
+
+
+class _Compiler:
+    """Packs the weights once, and makes a program of them for any input size."""
+
+    def __init__(
+        self,
+        library: Any,
+        spec: NetworkSpec,
+        nodes: Sequence[Node],
+        places: dict[int, Place],
+        tensors: Sequence[int],
+    ) -> None:
+        self.library, self.spec, self.nodes = library, spec, nodes
+        self.places, self.tensors = places, tensors
+        self.filters = {
+            node.result: library.Filters(
+                *(array.numpy() for array in node.folded()), torch.get_num_threads()
+            )
+            for node in nodes
+            if isinstance(node, Convolution)
+        }
+
+    def compile(self, width: int, height: int, planar: bool) -> _Compiled:
+        spec = self.spec.resized(width, height)
+        shapes = {INPUT: spec.net.shape} | {layer.index: layer.shape for layer in spec.layers}
+        views, arena = lay_out(self.nodes, self.places, shapes, self.tensors)
+        if planar:
+            views[INPUT] = views[INPUT]._replace(pixel=1, channel=height * width)
+        program = self.library.Program(arena, [shapes[value].values for value in self.tensors])
+        layers: list[int] = []
+        for node in self.nodes:
+            self._add_steps(program, node, views)
+            layers += [node.layer.index] * (len(program) - len(layers))
+        return _Compiled(program, layers, [shapes[value] for value in self.tensors])
+
+    def _add_steps(self, program: Any, node: Node, views: dict[int, View]) -> None:
+        x, *others = (views[source] for source in node.sources)
+        out = views[node.result]
+        if isinstance(node, Convolution):
+            layer = node.layer
+            axes = [(layer.size, stride, layer.padding, layer.dilation) for stride in layer.stride]
+            activations = map(FUSED_ACTIVATIONS.index, (layer.activation, node.after))
+            residual = others[0] if others else None
+            program.convolve(x, out, *axes, self.filters[node.result], residual, *activations)
+        elif isinstance(node, Pool):
+            axes = [(node.size, stride, node.padding // 2, 1) for stride in node.stride]
+            program.pool(x, out, *axes)
+        elif isinstance(node, Repeat):
+            program.repeat(x, out, node.side)
+        elif isinstance(node, Add):
+            program.add(x, out, others[0], FUSED_ACTIVATIONS.index(node.activation))
+        elif isinstance(node, Join):
+            for source, part, first in joined_parts(node):
+                piece = views[source].narrow(part.start, len(part))
+                if piece != (target := out.narrow(first, len(part))):
+                    program.repeat(piece, target, 1)

@@ -1,0 +1,113 @@
+"""Where each value of a native stage lies: routes are offsets, and dead values' room is reused."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from darknetpy.infer.graph import Join, Node
+from darknetpy.layers.base import Shape
+
+ARENA = -1  # as a buffer's number; the tensors that come in and go out count from 0
+_LINE = 16  # floats in a cache line
+
+
+class Place(NamedTuple):
+    """A value is some of the channels of its holder, which may be itself."""
+
+    holder: int
+    channel: int
+
+
+class View(NamedTuple):
+    """One image of a value, as csrc/bind/plan.cpp takes it. Distances are in floats."""
+
+    buffer: int
+    offset: int
+    channels: int
+    height: int
+    width: int
+    pixel: int
+    channel: int = 1
+
+    def narrow(self, first: int, count: int) -> View:
+        return self._replace(offset=self.offset + first * self.channel, channels=count)
+
+
+def joined_parts(join: Join) -> Iterator[tuple[int, range, int]]:
+    """Each source, its channels, and the first channel that those become."""
+    first = 0
+    for source, part in zip(join.sources, join.parts, strict=True):
+        yield source, part, first
+        first += len(part)
+
+
+def nest(nodes: Sequence[Node], sources: Sequence[int]) -> dict[int, Place]:
+    """Lay each value inside the first route that takes it whole, so that joining is free."""
+    channels = {node.result: node.layer.shape.channels for node in nodes}
+    inside: dict[int, Place] = {}
+    for node in nodes:
+        if isinstance(node, Join) and len(node.parts) == 1:
+            inside[node.result] = Place(node.sources[0], node.parts[0].start)
+        elif isinstance(node, Join):
+            for source, part, first in joined_parts(node):
+                if source not in inside and len(part) == channels.get(source):
+                    inside[source] = Place(node.result, first)
+    places = {}
+    for value in (*sources, *channels):
+        place = Place(value, 0)
+        while outer := inside.get(place.holder):
+            place = Place(outer.holder, outer.channel + place.channel)
+        places[value] = place
+    return places
+
+
+def lay_out(
+    nodes: Sequence[Node],
+    places: Mapping[int, Place],
+    shapes: Mapping[int, Shape],
+    tensors: Sequence[int],
+) -> tuple[dict[int, View], int]:
+    """Every value's view, and the arena's size. The holders in `tensors` lie outside it."""
+    holders = {
+        value: View(number, 0, *shapes[value], shapes[value].channels)
+        for number, value in enumerate(tensors)
+    }
+    last_use = {places[i].holder: node for node in nodes for i in (*node.sources, node.result)}
+    live: dict[int, range] = {}
+    size = 0
+    for node in nodes:
+        holder = places[node.result].holder
+        if holder not in holders:
+            shape = shapes[holder]
+            pixel = _pixel_stride(shape.channels)
+            live[holder] = _first_gap(_whole_lines(shape.height * shape.width * pixel), live)
+            holders[holder] = View(ARENA, live[holder].start, *shape, pixel)
+            size = max(size, live[holder].stop)
+        live = {value: room for value, room in live.items() if last_use[value] is not node}
+    views = {
+        value: holders[place.holder].narrow(place.channel, shapes[value].channels)
+        for value, place in places.items()
+    }
+    return views, size
+
+
+def _whole_lines(floats: int) -> int:
+    return -(-floats // _LINE) * _LINE
+
+
+def _pixel_stride(channels: int) -> int:
+    if channels <= _LINE // 2:
+        return channels
+    stride = _whole_lines(channels)
+    # Pixels a large power of two apart would all want the same few sets of the cache.
+    return stride + _LINE if stride % 256 == 0 else stride
+
+
+def _first_gap(floats: int, live: Mapping[int, range]) -> range:
+    start = 0
+    for room in sorted(live.values(), key=lambda room: room.start):
+        if room.start - start >= floats:
+            break
+        start = room.stop
+    return range(start, start + floats)

@@ -1,0 +1,89 @@
+"""The plan for a GPU: convolutions with fused epilogues, and the whole pass as one CUDA graph."""
+
+from __future__ import annotations
+
+import time
+
+import torch
+from torch import Tensor
+
+from darknetpy.infer.backends.cuda_choice import Chooser, Job
+from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing, TorchStage
+from darknetpy.infer.graph import Convolution, Graph, Node, Opaque
+from darknetpy.layers.context import Context
+from darknetpy.ops.activations import FUSED_ACTIVATIONS
+from darknetpy.ops.batch_norm import as_rows, from_rows
+from darknetpy.ops.cuda.convolution import TILES, Window, tensor_core_convolution
+from darknetpy.ops.cuda.graph import Replayer
+from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
+
+
+class ConvolutionStage:
+    def __init__(self, node: Convolution, dtype: torch.dtype, choose: Chooser | None) -> None:
+        self.sources: tuple[int, ...] = node.sources
+        self.results: tuple[int, ...] = (node.result,)
+        self._layer, self._choose = node.layer, choose
+        weights, self._bias = node.folded()
+        self._weights = weights.permute(0, 2, 3, 1).flatten(1).to(dtype).contiguous()
+        self._first, self._last = map(FUSED_ACTIVATIONS.index, (node.layer.activation, node.after))
+
+    def __call__(
+        self, context: Context, inputs: list[Tensor], timings: list[Timing] | None
+    ) -> list[Tensor]:
+        layer, began = self._layer, time.perf_counter()
+        images, _, height, width = inputs[0].shape
+        window = Window(height, width, layer.size, *layer.stride, layer.padding, layer.dilation)
+        down, across = window.positions()
+        x, *added = (as_rows(one.to(self._weights.dtype)) for one in inputs)
+        epilogue = self._bias, self._first, added[0] if added else None, self._last
+        job = Job(x, self._weights, window, layer.groups, *epilogue, images * down * across)
+        tiling = self._choose(job) if self._choose else None
+        y = job.run(tiling)
+        if timings is not None:
+            if y.is_cuda:
+                torch.cuda.synchronize(y.device)
+            method = "mma {}x{}".format(*TILES[tiling.tile]) if tiling else "cuDNN"
+            timings.append(Timing(layer.index, method, time.perf_counter() - began))
+        return [from_rows(y, torch.Size((images, y.shape[1], down, across)))]
+
+
+class Float32Stage(TorchStage):
+    """A layer that runs in its own module, whose arrays are float32."""
+
+    def __call__(
+        self, context: Context, inputs: list[Tensor], timings: list[Timing] | None
+    ) -> list[Tensor]:
+        return super().__call__(context, [x.float() for x in inputs], timings)
+
+
+class CudaPlan(StagedPlan):
+    """Several threads may call it; they take turns to queue their work."""
+
+    def __init__(self, graph: Graph, device: torch.device, precision: str) -> None:
+        dtype = activation_type(precision)
+        # Tensor cores have no strict float32.
+        ours = precision != "fp32" and native.runs(tensor_core_convolution.name, device)
+        self.chooser = Chooser(device, dtype) if ours else None
+
+        def stage(node: Node) -> Stage:
+            if isinstance(node, Convolution):
+                return ConvolutionStage(node, dtype, self.chooser)
+            return Float32Stage(node) if isinstance(node, Opaque) else TorchStage(node)
+
+        super().__init__(graph, [stage(node) for node in graph.nodes])
+        self.device, self.precision = device, precision
+        self.replayer = Replayer("Inference", device)
+
+    def __call__(self, images: Tensor, timings: list[Timing] | None = None) -> list[Tensor]:
+        def forward(images: Tensor) -> list[Tensor]:
+            with (
+                cudnn_settings(self.precision, search=False),
+                torch.autocast("cuda", enabled=False),
+            ):
+                return [x.float() for x in StagedPlan.__call__(self, images, timings)]
+
+        if images.device != self.device:
+            raise ValueError(f"the images are on {images.device}, and the network on {self.device}")
+        with torch.no_grad(), torch.cuda.device(self.device if images.is_cuda else -1):
+            return self.replayer(None, forward, images) if timings is None else forward(images)

@@ -1,0 +1,99 @@
+"""One image's detections as Darknet's console lines, picture and JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.data.media.drawing import draw_boxes
+from darknetpy.formats.printable import printable
+
+if TYPE_CHECKING:
+    from darknetpy.infer.predict import Found
+
+_JSON_THRESHOLD = 0.005
+
+
+class Shown:
+    """The boxes and classes to be shown: not those whose name starts with `dont_show`."""
+
+    def __init__(self, found: Found, names: Sequence[str]) -> None:
+        self.names = names
+        scores = found.scores * [not name.startswith("dont_show") for name in names]
+        visible = scores.any(1)
+        self.boxes, self.scores = found.boxes[visible], scores[visible]
+
+    def classes_of(self, box: int) -> list[int]:
+        """The best, then the others by number."""
+        best = int(self.scores[box].argmax())
+        return [best, *(int(other) for other in self.scores[box].nonzero()[0] if other != best)]
+
+    def caption(self, box: int, class_id: int) -> str:
+        return f"{printable(self.names[class_id])}: {self.scores[box, class_id]:.0%}"
+
+    def lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
+        """From left to right, as `detector test` prints them."""
+        corners = self.boxes[:, :2] - self.boxes[:, 2:] / 2
+        pixels = np.hstack([corners, self.boxes[:, 2:]]) * np.array([width, height] * 2, np.float32)
+        for box in np.argsort(corners[:, 0], kind="stable").tolist():
+            place = _place(*map(_round_half_away, pixels[box].tolist()))
+            for class_id in self.classes_of(box):
+                yield self.caption(box, class_id) + (place if with_boxes else "")
+
+    def video_lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
+        """As `detector demo` prints them: unsorted, a line a box, and cut at the top left."""
+        for box, (x, y, across, down) in enumerate(self.boxes.clip(max=1).tolist()):
+            captions = (self.caption(box, class_id) for class_id in sorted(self.classes_of(box)))
+            left, top = max(int((x - across / 2) * width), 0), max(int((y - down / 2) * height), 0)
+            place = _place(left, top, across * width, down * height)
+            yield f"{' , '.join(captions)} {place if with_boxes else ''}"
+
+    def drawn_on(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        order = np.argsort(self.scores.max(1), kind="stable").tolist()  # the best lies on top
+        classes = [self.classes_of(box) for box in order]
+        captions = [
+            ", ".join(self.caption(box, class_id) for class_id in own)
+            for box, own in zip(order, classes, strict=True)
+        ]
+        return draw_boxes(image, self.boxes[order], [own[0] for own in classes], captions)
+
+    def json_frame(self, frame_id: int, filename: str | None) -> str:
+        """With one key and one object a line, like Darknet's, for scripts that read by line."""
+        objects = []
+        for box, class_id in np.argwhere(self.scores > _JSON_THRESHOLD).tolist():
+            sides = (round(value, 6) for value in self.boxes[box].tolist())
+            keys = "center_x", "center_y", "width", "height"
+            fields = {
+                "class_id": class_id,
+                "name": self.names[class_id],
+                "relative_coordinates": dict(zip(keys, sides, strict=True)),
+                "confidence": round(float(self.scores[box, class_id]), 6),
+            }
+            objects.append(f"  {json.dumps(fields, separators=(', ', ':'))}")
+        named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
+        listed = ", \n".join(objects)
+        return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n{listed}\n ] \n}}'
+
+
+def without_classes(found: Found, spans: Sequence[range]) -> Found:
+    """For `-skip_classes`."""
+    if not spans:
+        return found
+    wanted = [not any(one in span for span in spans) for one in range(found.scores.shape[1])]
+    return found._replace(scores=found.scores * np.array(wanted))
+
+
+def _place(left: float, top: float, width: float, height: float) -> str:
+    return (
+        f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {width:4.0f}   height: {height:4.0f})"
+    )
+
+
+def _round_half_away(value: float) -> float:
+    """C's round, which also keeps the sign of a small negative number."""
+    return math.copysign(math.floor(abs(value) + 0.5), value) if math.isfinite(value) else value

@@ -1,0 +1,82 @@
+"""Inference convolutions on a GPU: our epilogue after cuDNN, and our own on tensor cores.
+
+Activations are matrices with one row a pixel, and results go into `y`, which may be some of the
+columns of a route's matrix.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
+from darknetpy.ops.batch_norm import as_rows, from_rows
+from darknetpy.ops.runtime.registry import Op
+
+# Pixels by filters that one block computes, in the order of Tile in csrc/cuda/inference.h.
+TILES = ((64, 64), (128, 32), (128, 128))
+PACK_BYTES = 16
+
+
+class Window(NamedTuple):
+    """The input's map and how a square filter moves over it."""
+
+    height: int
+    width: int
+    size: int
+    stride_down: int
+    stride_across: int
+    padding: int
+    dilation: int
+
+    def positions(self) -> tuple[int, int]:
+        """The result's height and width."""
+        spare = 2 * self.padding - self.dilation * (self.size - 1) - 1
+        down = (self.height + spare) // self.stride_down
+        return down + 1, (self.width + spare) // self.stride_across + 1
+
+
+def has_tensor_cores(device: torch.device, dtype: torch.dtype) -> bool:
+    needed = (7, 5) if dtype == torch.float16 else (8, 0)
+    return device.type != "cuda" or torch.cuda.get_device_capability(device) >= needed
+
+
+def torch_convolution(x: Tensor, weights: Tensor, window: Window, groups: int = 1) -> Tensor:
+    """The sums alone. Each row of `weights` is a filter as (size, size, channels)."""
+    height, width, size, down, across, padding, dilation = window
+    images = from_rows(x.contiguous(), torch.Size((-1, x.shape[1], height, width)))
+    filters = weights.view(len(weights), size, size, -1).permute(0, 3, 1, 2)
+    return as_rows(F.conv2d(images, filters, None, (down, across), padding, dilation, groups))
+
+
+def _finish_twin(
+    sums: Tensor, bias: Tensor, first: int, shortcut: Tensor | None, last: int, y: Tensor
+) -> None:
+    result = activate(sums.float() + bias, FUSED_ACTIVATIONS[first])
+    y.copy_(result if shortcut is None else activate(result + shortcut, FUSED_ACTIVATIONS[last]))
+
+
+def _convolution_twin(x: Tensor, weights: Tensor, window: list[int], *rest: Any) -> None:
+    _tile, _splits, *epilogue = rest
+    _finish_twin(torch_convolution(x.float(), weights.float(), Window(*window)), *epilogue)
+
+
+# y = last(first(sums + bias) + shortcut), or first(sums + bias) without a shortcut.
+_EPILOGUE = "Tensor bias, int first, Tensor? shortcut, int last, Tensor(a!) y) -> ()"
+
+finish_convolution = Op(
+    f"finish_convolution(Tensor sums, {_EPILOGUE}", lambda *_: None, _finish_twin, ("cuda",)
+)
+
+# The rows of `x` are whole, aligned packs, and float32 is multiplied as TF32. `splits` blocks
+# share each tile's sum.
+tensor_core_convolution = Op(
+    "tensor_core_convolution(Tensor x, Tensor weights, int[] window, int tile, int splits, "
+    + _EPILOGUE,
+    lambda *_: None,
+    _convolution_twin,
+    ("cuda",),
+)

@@ -1,0 +1,67 @@
+"""The loss and the decoding of detection heads, one op each for all kinds of head."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
+from darknetpy.ops.heads.region import RegionTwin
+from darknetpy.ops.heads.twin import STATISTICS
+from darknetpy.ops.heads.yolo import YoloTwin
+from darknetpy.ops.runtime.registry import Op
+
+# In the order of HeadKind in csrc/math/heads.h.
+HEADS: tuple[Any, ...] = (YoloTwin, RegionTwin, GaussianYoloTwin)
+
+
+def by_prediction(x: Tensor, anchors: int) -> Tensor:
+    """A head's NCHW input as float32 (images, height, width, anchors, values)."""
+    return x.permute(0, 2, 3, 1).float().contiguous().unflatten(3, (anchors, -1))
+
+
+def by_channel(predictions: Tensor) -> Tensor:
+    return predictions.flatten(3).permute(0, 3, 1, 2)
+
+
+def _loss_twin(
+    raw: Tensor,
+    truths: Tensor,
+    anchors: Tensor,
+    mask: Tensor,
+    class_weights: Tensor,
+    kind: int,
+    options: list[float],
+) -> tuple[Tensor, Tensor]:
+    return HEADS[kind](raw, anchors, mask, options).loss(truths, class_weights)
+
+
+def _decode_twin(raw: Tensor, frames: Tensor, anchors: Tensor, mask: Tensor, *rest: Any) -> Tensor:
+    kind, options, threshold = rest
+    return HEADS[kind](raw, anchors, mask, options).decode(frames, threshold)
+
+
+def _allocate_rows(raw: Tensor, *arguments: Any) -> Tensor:
+    images, height, width, anchors, values = raw.shape
+    columns = values - HEADS[arguments[3]].BOX_VALUES + 4
+    return raw.new_empty((images, height * width * anchors, columns))
+
+
+# Returns Darknet's delta, laid out like `raw`, and the head's statistics. Anchors are fractions of
+# the image, and `truths` is (images, capacity, 5), padded with zeros.
+head_loss = Op(
+    "head_loss(Tensor raw, Tensor truths, Tensor anchors, Tensor mask, Tensor class_weights, "
+    "int kind, float[] options) -> (Tensor, Tensor)",
+    lambda raw, *_: (raw.new_empty(raw.shape), raw.new_empty(STATISTICS)),
+    _loss_twin,
+)
+
+# Returns rows of x, y, w, h, objectness and scores, with zeros for whatever misses the threshold.
+# `frames` has each image's left, top, width and height within the network's input, as fractions.
+head_decode = Op(
+    "head_decode(Tensor raw, Tensor frames, Tensor anchors, Tensor mask, int kind, "
+    "float[] options, float threshold) -> Tensor",
+    _allocate_rows,
+    _decode_twin,
+)

@@ -1,0 +1,1 @@
+"""Builds and loads the native libraries, and registers their ops with torch."""

@@ -1,0 +1,56 @@
+"""The process that compiles one library. `build.py` starts it and sends the job as a JSON line.
+
+It is a process of its own so that the variables which steer torch's builder stay out of the
+user's, and so that the compilers stop when whoever asked for them is killed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from darknetpy.ops.runtime.recipes import Recipe, find_sources
+from darknetpy.paths import shipped
+
+
+def compile_library(recipe: Recipe, folder: Path) -> None:
+    os.environ.update(recipe.environment)
+    import ninja
+    import pybind11
+    from torch.utils import cpp_extension
+
+    # A virtual environment that is not activated has its ninja, but not on the PATH.
+    os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), ninja.BIN_DIR])
+    if hasattr(os, "sched_getaffinity"):
+        os.environ.setdefault("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+    # Torch would wait for ever on the lock of a killed build. The caller holds a real lock.
+    (folder / "lock").unlink(missing_ok=True)
+    for name, target in recipe.links.items():
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(target)
+    cpp_extension.load(
+        recipe.name,
+        [str(path) for path in find_sources(tuple(recipe.sources))],
+        extra_cflags=list(recipe.host_flags),
+        extra_cuda_cflags=list(recipe.cuda_flags),
+        extra_ldflags=list(recipe.link_flags),
+        extra_include_paths=[str(shipped("csrc")), pybind11.get_include()],
+        build_directory=str(folder),
+        is_python_module=False,
+        verbose=True,
+    )
+
+
+def _stop_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
+    os.killpg(0, signal.SIGTERM)  # ninja passes this on to the compilers
+
+
+if __name__ == "__main__":
+    job = json.loads(sys.stdin.readline())
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    compile_library(Recipe(**job["recipe"]), Path(job["folder"]))

@@ -1,0 +1,67 @@
+"""Makes one torch op out of a schema, a native kernel and a plain-torch twin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from darknetpy.ops.runtime import native
+
+_public = torch.library.Library("darknetpy", "DEF")
+_native = torch.library.Library("darknetpy_native", "DEF")
+
+OPS: dict[str, Op] = {}
+
+
+class Op:
+    """`torch.ops.darknetpy.<name>`, which picks the kernel by its first argument's device.
+
+    `allocate` takes the op's arguments and returns its results, uninitialised. It serves as the
+    fake kernel, and the native kernel receives its results as further arguments to fill.
+    `devices` are the kinds that have a native kernel.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        allocate: Callable[..., Any],
+        twin: Callable[..., Any],
+        devices: tuple[str, ...] = ("cpu", "cuda"),
+    ) -> None:
+        head, _, results = schema.partition(") -> ")
+        self.name = head.partition("(")[0]
+        self.allocate = allocate
+        self.twin = twin
+        self.devices = devices
+        outputs = [f", Tensor({'xyz'[i]}!) result{i}" for i in range(results.count("Tensor"))]
+        _native.define(f"{head}{''.join(outputs)}) -> ()")
+        _public.define(schema)
+        _public.impl(self.name, self._run, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"darknetpy::{self.name}", self._fake, lib=_public)
+        self.overload = getattr(torch.ops.darknetpy, self.name).default
+        self._kernel = getattr(torch.ops.darknetpy_native, self.name).default
+        OPS[self.name] = self
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.overload(*arguments)
+
+    def _run(self, *arguments: Any) -> Any:
+        device = arguments[0].device
+        if native.runs(self.name, device) and device.type in self.devices:
+            return self.run_native(*arguments)
+        return self.twin(*arguments)
+
+    def run_native(self, *arguments: Any) -> Any:
+        """The kernel itself, trusted or not. Its library must be loaded."""
+        results = self.allocate(*arguments)
+        self._kernel(*arguments, *([results] if isinstance(results, Tensor) else results or ()))
+        return results
+
+    def _fake(self, *arguments: Any) -> Any:
+        devices = {argument.device for argument in arguments if isinstance(argument, Tensor)}
+        if len(devices) > 1:
+            raise RuntimeError(f"{self.name} got tensors on {sorted(map(str, devices))}")
+        return self.allocate(*arguments)

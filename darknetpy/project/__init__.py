@@ -1,0 +1,1 @@
+"""`init`: from a folder of labelled images to a project that trains."""

@@ -1,0 +1,1 @@
+"""Checks every native kernel against its twin."""

@@ -1,0 +1,238 @@
+"""Seeded, awkward inputs for every op: the one list behind `selftest` and the tests of kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from darknetpy.ops import batch_norm, resize, suppress, update
+from darknetpy.ops.activations import FUSED_ACTIVATIONS
+from darknetpy.ops.cuda import convolution
+from darknetpy.ops.cuda.convolution import TILES, Window
+from darknetpy.ops.heads import dispatch
+from darknetpy.ops.heads.boxes import MSE
+from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
+from darknetpy.ops.heads.region import RegionOptions, RegionTwin
+from darknetpy.ops.heads.yolo import YoloOptions, YoloTwin
+from darknetpy.ops.runtime.registry import Op
+
+ALL_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Sample(NamedTuple):
+    name: str
+    arguments: tuple[Any, ...]  # on the CPU
+
+
+class Source:
+    """Makes the tensors of samples, without touching the program's random state."""
+
+    def __init__(self, types: tuple[torch.dtype, ...], large: bool = False) -> None:
+        """With `large`, there are also samples of millions of values."""
+        self.types, self.large = types, large
+        self._generator = torch.Generator().manual_seed(0)
+
+    def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
+        return torch.rand(shape, generator=self._generator) * (high - low) + low
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._generator)
+
+    def matrix(self, rows: int, columns: int, margin: int, dtype: torch.dtype) -> Tensor:
+        """With `margin` more columns on each side, as in a route. Exact even in bfloat16."""
+        whole = self.normal(rows, columns + 2 * margin).bfloat16().to(dtype)
+        return whole[:, margin : margin + columns]
+
+
+# Rows, columns and margin: one pixel, odd channels, slices on and off a 16-byte boundary, tails.
+_MATRICES = (
+    (1, 8, 0),
+    (37, 3, 0),
+    (531, 24, 8),
+    (70, 16, 1),
+    (5, 264, 0),
+    (301, 1, 0),
+    (66, 17, 0),
+)
+# More rows than one sweep of a grid, value by value and in packs.
+_TALL, _LARGE = (34_001, 17, 0), (140_003, 64, 0)
+
+
+def _matrices(source: Source) -> Iterator[tuple[str, Callable[[], Tensor], int]]:
+    """A name, a maker of matrices of one layout, and an activation."""
+    for turn, dtype in enumerate(source.types):
+        layouts = [*_MATRICES, *[_TALL] * (turn == 0), *[_LARGE] * source.large]
+        for index, layout in enumerate(layouts):
+
+            def make(layout: tuple[int, int, int] = layout, dtype: torch.dtype = dtype) -> Tensor:
+                return source.matrix(*layout, dtype)
+
+            activation = (index + 3 * turn) % len(FUSED_ACTIVATIONS)
+            name = f"{layout} {dtype} {FUSED_ACTIVATIONS[activation]}"
+            yield name, make, activation
+
+
+def _moments(source: Source) -> Iterator[Sample]:
+    for name, make, _ in _matrices(source):
+        yield Sample(name, (make(),))
+    yield Sample("far from zero", (source.normal(2000, 4) + 300,))
+
+
+def _norm(source: Source, x: Tensor) -> tuple[Tensor, ...]:
+    count = x.shape[1]
+    mean, scale, bias = source.normal(count) / 2, source.normal(count) * 3, source.normal(count)
+    return mean, source.uniform(count, low=0.2, high=2), scale, bias
+
+
+def _forward(source: Source) -> Iterator[Sample]:
+    for name, make, activation in _matrices(source):
+        x = make()
+        yield Sample(name, (x, *_norm(source, x), activation))
+
+
+def _backward_sums(source: Source) -> Iterator[Sample]:
+    for name, make, activation in _matrices(source):
+        x, gradient = make(), make()
+        mean, variance, scale, bias = norm = _norm(source, x)
+        # At a kink, rounding alone would decide the slope.
+        inner = (x - mean) * (variance + batch_norm.EPSILON).rsqrt() * scale + bias
+        gradient.masked_fill_(((inner - 3).abs() - 3).abs() < 1e-3, 0)
+        yield Sample(name, (gradient, x, *norm, activation))
+
+
+def _backward_input(source: Source) -> Iterator[Sample]:
+    for name, arguments in _backward_sums(source):
+        yield Sample(name, (*arguments, source.normal(2, arguments[0].shape[1]), 0.25))
+
+
+_YOLO = YoloOptions(1.05, 0, 0.3, 1, 1, 0, MSE, 0.75, 1, 1, 1e30, 0, 0, 0)
+_REGION = RegionOptions(1, 1, 1, 0, 0, 0.3, 1, 5, 1, 1, 0)
+HEAD_OPTIONS: dict[Any, list[Any]] = {
+    YoloTwin: [
+        _YOLO,
+        _YOLO._replace(iou_loss=3, iou_thresh=0.2, max_delta=5, label_smooth_eps=0.1),
+        _YOLO._replace(iou_loss=1, new_coords=1, scale_x_y=2, objectness_smooth=1),
+    ],
+    RegionTwin: [_REGION, _REGION._replace(bias_match=0, warm_up=1, classfix=1)],
+    GaussianYoloTwin: [
+        (*_YOLO._replace(max_delta=5), 1, 0),
+        (
+            *_YOLO._replace(iou_loss=1, iou_thresh=0.2, objectness_smooth=1, truth_thresh=0.4),
+            0.5,
+            -0.5,
+        ),
+    ],
+}
+# Images, rows, columns, classes and places for truths.
+_GRIDS = ((3, 5, 7, 4, 9), (1, 1, 1, 1, 0), (2, 2, 3, 170, 3))
+
+
+def _heads(
+    source: Source,
+) -> Iterator[tuple[str, Tensor, Tensor, Tensor, Tensor, int, list[float]]]:
+    for kind, twin in enumerate(dispatch.HEADS):
+        for index, options in enumerate(HEAD_OPTIONS[twin]):
+            for images, height, width, classes, places in _GRIDS[: 1 if index else None]:
+                raw = source.normal(images, height, width, 3, twin.BOX_VALUES + 1 + classes)
+                truths = source.uniform(images, places, 5, low=0.05, high=0.95)
+                truths[..., 4] = source.uniform(images, places, high=classes).floor()
+                truths[0, 1::2, :2] = truths[0, :1, :2]  # in one cell, where order matters
+                truths[1:2] = 0
+                truths[-1, -1:, :2] = 1
+                yield (
+                    f"{twin.__name__} {index} {tuple(raw.shape)}",
+                    raw.sigmoid() if getattr(options, "new_coords", 0) else raw,
+                    truths,
+                    source.uniform(4, 2, low=0.1, high=0.8),
+                    torch.tensor([0, 1, 3], dtype=torch.int32),
+                    kind,
+                    [float(value) for value in options],
+                )
+
+
+def _losses(source: Source) -> Iterator[Sample]:
+    for name, raw, truths, anchors, mask, kind, options in _heads(source):
+        weights = source.uniform(raw.shape[-1] - dispatch.HEADS[kind].BOX_VALUES - 1, low=1, high=2)
+        yield Sample(name, (raw, truths, anchors, mask, weights, kind, options))
+
+
+def _decodings(source: Source) -> Iterator[Sample]:
+    for name, raw, _, *head in _heads(source):
+        yield Sample(name, (raw, source.uniform(len(raw), 4, low=0.3), *head, 0.2))
+
+
+def _suppressions(source: Source) -> Iterator[Sample]:
+    shapes = ((2, 45, 3), (1, 1, 1), (1, 700, 1), *[(2, 9000, 3)] * source.large, (2, 0, 2))
+    for (images, count, classes), exponent in zip(shapes, itertools.cycle((-1.0, 0.6, 0.9))):
+        rows = source.uniform(images, count, 5 + classes)
+        rows[..., 2:4] = rows[..., 2:4] * 0.3 + 0.1
+        rows[..., :4] = (rows[..., :4] * 128).round() / 128  # so that no IoU depends on rounding
+        rows[..., 4:] = (rows[..., 4:] * 12).floor() / 12  # with zeros and ties
+        yield Sample(f"{tuple(rows.shape)} {exponent}", (rows, 0.45, exponent))
+
+
+def _updates(source: Source) -> Iterator[Sample]:
+    for count, offset in ((1, 0), (1031, 0), (530, 1)):
+        weights, velocity, gradient = (source.normal(count + 4)[offset:][:count] for _ in range(3))
+        gradient[5::100], gradient[6::100] = float("nan"), float("inf")
+        yield Sample(f"{count} from {offset}", (weights, velocity, gradient, 0.01, 0.03, 0.9))
+
+
+def _resizings(source: Source) -> Iterator[Sample]:
+    for shape, height, width, place in (
+        ((23, 31, 3), 16, 19, [0, 0, 19, 16]),
+        ((5, 9, 1), 32, 32, [0, 7, 32, 17]),
+        ((1, 1, 3), 4, 5, [1, 0, 3, 4]),
+        ((48, 3, 3), 42, 2, [0, 0, 2, 42]),
+    ):
+        image = source.uniform(*shape, high=256).byte()
+        yield Sample(f"{shape} to {place}", (image, height, width, place))
+
+
+def _finishings(source: Source) -> Iterator[Sample]:
+    for index, (name, make, activation) in enumerate(_matrices(source)):
+        sums, shortcut = make(), make() if index % 3 else None
+        yield Sample(name, (sums, source.normal(sums.shape[1]), activation, shortcut, 1, make()))
+
+
+# A window, images, channels, filters, splits, and the margin of the output.
+_CONVOLUTIONS = (
+    (Window(7, 10, 3, 1, 1, 1, 1), 2, 24, 40, 1, 8),
+    (Window(1, 1, 1, 1, 1, 0, 1), 1, 8, 1, 1, 0),
+    (Window(9, 6, 3, 2, 1, 2, 2), 1, 8, 135, 2, 0),
+    (Window(4, 5, 1, 1, 2, 0, 1), 1, 136, 12, 4, 3),
+)
+
+
+def _convolutions(source: Source) -> Iterator[Sample]:
+    cases = itertools.product(source.types, range(len(TILES)), _CONVOLUTIONS)
+    for index, (dtype, tile, case) in enumerate(cases):
+        window, images, channels, filters, splits, margin = case
+        x = source.matrix(images * window.height * window.width, channels, 8 * (index % 2), dtype)
+        weights = source.matrix(filters, window.size**2 * channels, 0, dtype) / 8
+        pixels = images * math.prod(window.positions())
+        shortcut, y = (source.matrix(pixels, filters, margin, dtype) for _ in range(2))
+        activation = index % len(FUSED_ACTIVATIONS)
+        epilogue = (source.normal(filters), activation, shortcut if index % 3 else None, 1, y)
+        name = f"{dtype} {TILES[tile]} {tuple(window)}"
+        yield Sample(name, (x, weights, list(window), tile, splits, *epilogue))
+
+
+SAMPLES: dict[Op, Callable[[Source], Iterator[Sample]]] = {
+    batch_norm.channel_moments: _moments,
+    batch_norm.normalise_activate: _forward,
+    batch_norm.normalise_backward_sums: _backward_sums,
+    batch_norm.normalise_backward_input: _backward_input,
+    dispatch.head_loss: _losses,
+    dispatch.head_decode: _decodings,
+    suppress.suppress: _suppressions,
+    update.momentum_update: _updates,
+    resize.resize_image: _resizings,
+    convolution.finish_convolution: _finishings,
+    convolution.tensor_core_convolution: _convolutions,
+}

@@ -1,0 +1,1 @@
+"""Starts a process for each device, and watches over them."""

@@ -1,0 +1,66 @@
+"""The process of one replica. `launch.py` starts it and sends the job as a JSON line."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from typing import Any
+
+from darknetpy.errors import DarknetError
+from darknetpy.training.events import Failed
+from darknetpy.training.launcher.link import Tether, die_with_parent
+from darknetpy.training.options import TrainOptions
+
+
+def main() -> None:
+    die_with_parent()
+    if not (line := sys.stdin.readline()):
+        return
+    job = json.loads(line)
+    tether = Tether(os.fdopen(job["events"], "w", encoding="ascii"))
+    threading.Thread(target=tether.obey, args=[sys.stdin], name="tether", daemon=True).start()
+    # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, tether.request_stop)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # The stacks come from C, so they do even while the interpreter is stuck.
+    faulthandler.register(signal.SIGUSR1, job["stacks"])
+    faulthandler.enable(job["stacks"])
+    package_logger = logging.getLogger("darknetpy")
+    package_logger.addHandler(tether)
+    package_logger.setLevel(logging.INFO)
+
+    failure = _run(job, tether)
+    if failure:
+        tether.emit(failure)
+    os._exit(1 if failure else 0)  # an orderly exit could wait for ever on a peer or a loader
+
+
+def _run(job: dict[str, Any], tether: Tether) -> Failed | None:
+    try:
+        from darknetpy.data.prefetch import files_being_read
+        from darknetpy.training.parallel.replicas import PeerLost, Seat
+        from darknetpy.training.run import Run
+    except Exception as error:
+        return Failed("user", f"a library does not load ({error}): install darknetpy again")
+    tether.files_being_read = files_being_read
+    try:
+        Run(TrainOptions(**job["options"]), Seat(**job["seat"]), tether).train()
+    except DarknetError as error:
+        return Failed("user", str(error))
+    except PeerLost as error:
+        return Failed("peer", str(error))
+    except Exception:
+        return Failed("bug", traceback.format_exc().rstrip())
+    return None
+
+
+if __name__ == "__main__":
+    main()

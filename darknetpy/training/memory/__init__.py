@@ -1,0 +1,1 @@
+"""Keeps a run within a device's memory."""

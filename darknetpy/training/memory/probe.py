@@ -1,0 +1,79 @@
+"""Tries the run's largest demands before its first step, so that a shortage shows at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from darknetpy.data.stream import BATCHES_AHEAD, Order, Samples, blank_batch
+from darknetpy.errors import DarknetError
+from darknetpy.evaluation.batches import is_out_of_memory
+from darknetpy.layers.net import Net
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.training.memory.budget import Budget
+from darknetpy.training.parallel.replicas import Replicas
+from darknetpy.training.step.step import Step
+
+
+def with_subdivisions(net: Net, subdivisions: int) -> Net:
+    return replace(net, subdivisions=subdivisions, mini_batch=net.batch // subdivisions)
+
+
+class Rehearsal:
+    def __init__(
+        self, spec: NetworkSpec, samples: Samples, budget: Budget, replicas: Replicas
+    ) -> None:
+        self.spec, self.samples, self.budget, self.replicas = spec, samples, budget, replicas
+        *smaller, self.size = samples.sizes()
+        for size in (*smaller, self.size):
+            if size != spec.net.shape[:0:-1]:
+                spec.resized(*size)  # refuses a size that the layers cannot take
+
+    def fitting_step(self, make_step: Callable[[Net], Step], fewest: int | None) -> Step:
+        """The step for the cfg's subdivisions or, given `fewest`, for the first from there that
+        fits. A cfg that does not fit is an error that names the value that would."""
+        net = self.spec.net
+        start = fewest or net.subdivisions
+        for subdivisions in (n for n in range(start, net.batch + 1) if net.batch % n == 0):
+            step = make_step(with_subdivisions(net, subdivisions))
+            if not self.fits(lambda step=step: self._train(step)):  # type: ignore[misc]
+                continue
+            if fewest or subdivisions == net.subdivisions:
+                return step
+            raise self._shortage(
+                f"subdivisions={net.subdivisions}",
+                f"set subdivisions={subdivisions}, which does, or add -auto_subdivisions",
+            )
+        raise self._shortage(
+            f"even subdivisions={net.batch}",
+            "lower the width and height, set random=0, or allow more memory",
+        )
+
+    def fits(self, work: Callable[[], None]) -> bool:
+        """Whether it does on every replica."""
+        short = False
+        try:
+            with self.budget.rehearsing():
+                work()
+        except Exception as error:
+            if not (short := is_out_of_memory(error)):
+                raise
+        return not self.replicas.any(short)
+
+    def _train(self, step: Step) -> None:
+        order = Order(range(max(len(step.division.indices(0)), 1)), self.size)
+        channels = self.spec.net.shape.channels
+        # The loader will hold as many.
+        batches = [blank_batch(self.samples, order, channels) for _ in range(BATCHES_AHEAD + 2)]
+        batches[0].images.random_()
+        batches[0].truths.zero_()
+        step.rehearse(batches[0])
+        step.beat()
+
+    def _shortage(self, subject: str, remedy: str) -> DarknetError:
+        width, height = self.size
+        return self.spec.net_section.error(
+            "subdivisions",
+            f"training at {width}x{height} with batch={self.spec.net.batch} and {subject} "
+            f"does not fit in {self.budget.describe()}: {remedy}",
+        )

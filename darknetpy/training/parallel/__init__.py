@@ -1,0 +1,1 @@
+"""How replicas share the work and stay equal."""

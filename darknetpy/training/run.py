@@ -1,0 +1,252 @@
+"""Puts one replica's run together from the options, and runs it."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import cv2
+import torch
+
+from darknetpy.data.randomness import Purpose, generator
+from darknetpy.data.stream import Order, stream_batches
+from darknetpy.errors import DarknetError
+from darknetpy.evaluation.batches import is_out_of_memory
+from darknetpy.layers.net import Net
+from darknetpy.model.devices import choose_device
+from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.precision import settle_precision
+from darknetpy.training import outline
+from darknetpy.training.checkpoints import Backup, Checkpoints
+from darknetpy.training.clock import Clock, Milestones
+from darknetpy.training.events import DevicesChosen, Ended, Planned
+from darknetpy.training.inputs import read_inputs
+from darknetpy.training.launcher.link import Tether
+from darknetpy.training.loop import Loop
+from darknetpy.training.memory.budget import Budget
+from darknetpy.training.memory.probe import Rehearsal
+from darknetpy.training.options import TrainOptions
+from darknetpy.training.parallel.batch_split import Division
+from darknetpy.training.parallel.replicas import Replicas, Seat
+from darknetpy.training.progress import Progress
+from darknetpy.training.scoring import BackgroundScoring, Scoring
+from darknetpy.training.start import find_start
+from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.optimiser import Optimiser
+from darknetpy.training.step.precision import Precision
+from darknetpy.training.step.step import Step
+from darknetpy.training.step.uploads import upload_ahead
+from darknetpy.training.tasks.shown_samples import ShownSamples
+from darknetpy.training.tasks.task import TASKS
+
+logger = logging.getLogger(__name__)
+
+_MAX_LOADER_THREADS = 16  # more only queue for the interpreter lock
+
+
+class Run:
+    def __init__(self, options: TrainOptions, seat: Seat, tether: Tether) -> None:
+        self.options, self.tether = options, tether
+        self.replicas = Replicas(seat)
+        self._take_device(seat)
+        self._open_inputs()
+        tether.beat()  # builds and data checks are over, so the watchdog may start
+        self._build_network()
+        rehearsal = Rehearsal(self.spec, self.samples, self.budget, self.replicas)
+        self.step = self._fit_step(rehearsal)
+        self.clock = self._set_clock()
+        self.checkpoints = self._plan_checkpoints()
+        self.scoring = self._plan_scoring(rehearsal) if options.scores else None
+
+    def train(self) -> None:
+        division, clock, leads = self.step.division, self.clock, self.replicas.leads
+        if leads:
+            self.tether.emit(self._plan())
+        batches = stream_batches(
+            ShownSamples(self.samples) if self.options.show_imgs else self.samples,
+            self._orders(),
+            channels=self.spec.net.shape.channels,
+            batch_images=len(division.indices(0)),
+            threads=self.loader_threads,
+            pinned=self.device.type == "cuda",
+        )
+        if self.device.type == "cuda":
+            batches = upload_ahead(batches, self.device)
+        progress = Progress(self.spec, division, self.replicas, self.record, self.tether)
+        loop = Loop(batches, self._rate, self.step, progress, self.checkpoints, self.scoring)
+        self.budget.enforce(threads=2 * self.loader_threads + 2)
+        try:
+            with closing(batches):
+                clock = loop.run(clock)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            raise DarknetError(
+                f"training no longer fits in {self.budget.describe()}: free some, or raise "
+                f"subdivisions, and resume from {self.backup.path('last')}"
+            ) from error
+        self.replicas.any(False)  # no replica leaves before the leader has saved
+        weights = self.backup.path("final" if clock.finished else "last")
+        self.tether.emit(Ended(clock.iteration, clock.finished, os.fspath(weights)))
+
+    def _take_device(self, seat: Seat) -> None:
+        self.device, why = choose_device(seat.device)
+        if self.device.type == "cuda":
+            if seat.device is None and "LOCAL_RANK" in os.environ:
+                self.device, why = choose_device(os.environ["LOCAL_RANK"])
+            torch.cuda.set_device(self.device)
+        devices = self.replicas.exchange(why)
+        if self.replicas.leads:
+            self.tether.emit(DevicesChosen(devices))
+        self.replicas.connect_devices(self.device)
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(torch.get_num_threads() // seat.local_count, 1))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.loader_threads = min(max((cores or 1) // seat.local_count, 1), _MAX_LOADER_THREADS)
+        cv2.setNumThreads(0)  # the loader's threads have an image each
+        self.budget = Budget(self.device, self.options.memory_budget, seat.local_count)
+
+    def _open_inputs(self) -> None:
+        options, leads = self.options, self.replicas.leads
+        self.data, self.spec = read_inputs(options)
+        self.backup = Backup(self.data.folder("backup", "backup"), Path(options.cfg).stem)
+        self.start = find_start(options, self.spec, self.replicas)
+        self.record = self.start.record
+        if leads:
+            self.backup.claim()
+            self.map_device = choose_device(options.map_device)[0] if options.map_device else None
+            if self.map_device:
+                native.prepare(self.map_device)
+        self.task = TASKS[options.task](options, self.data, self.spec, leads)
+        self.samples = self.task.samples(self.record.seed)
+        native.library("cpu")
+        precision = settle_precision(options.precision, self.device, default="tf32")
+        self.precision = Precision(precision, self.device, len(self.samples.sizes()) == 1)
+        native.prepare(self.device)
+        self.kernels = native.describe(self.device.type)
+        if self.device.type == "cuda":
+            self.kernels += f" in {precision}"
+        self._check_replicas_agree()
+
+    def _check_replicas_agree(self) -> None:
+        """Each machine reads its own copy of the cfg and the lists."""
+        options, task = self.options, self.task
+        own = {
+            "cfg": repr((self.spec.net, self.spec.layers)),
+            "image lists": [task.training_images, task.validation_images],
+            "flags": [options.sync, options.sync_every, options.lr_scale, options.map_every],
+            "-precision": options.precision,
+            "-rotate": options.rotate,
+        }
+        first, *others = self.replicas.exchange(own)
+        for rank, other in enumerate(others, 1):
+            if differing := [what for what in first if first[what] != other[what]]:
+                raise DarknetError(
+                    f"replica {rank} and replica 0 differ in their {differing[0]}: "
+                    "give every machine the same files and command"
+                )
+
+    def _build_network(self) -> None:
+        self.network = self.start.network.to(self.device).train()
+        flat = FlatWeights(self.network)
+        self.replicas.copy_from_leader(flat.values)
+        self.optimiser = Optimiser(flat, self.spec.net)
+        self.optimiser.restore(self.start.buffers)
+        self.start.buffers = {}
+
+    def _fit_step(self, rehearsal: Rehearsal) -> Step:
+        replicas, record = self.replicas, self.record
+
+        def make_step(net: Net) -> Step:
+            division = Division(net, replicas.rank, replicas.count, self.options.sync == "exact")
+            shared = division, replicas, record.seed, self.tether.beat, self.precision
+            return Step(self.network, self.optimiser, *shared)
+
+        # A resumed run tries its earlier choice first, to stay the same run.
+        fewest = record.subdivisions if self.options.auto_subdivisions else None
+        step = rehearsal.fitting_step(make_step, fewest and min(fewest, self.spec.net.batch))
+        record.subdivisions = step.division.net.subdivisions
+        return step
+
+    def _set_clock(self) -> Clock:
+        net, stride = self.spec.net, self.step.division.stride
+        darknets = 4 // math.gcd(4, stride)
+        sync_every = 1 if stride == 1 else self.options.sync_every or darknets
+        return Clock(self.network.seen, net.batch, net.schedule.max_batches, stride, sync_every)
+
+    def _plan_checkpoints(self) -> Checkpoints:
+        end = self.clock.max_batches
+        usual = self.data.integer("saveweights", 1000 if end < 10000 else 10000, low=1)
+        intervals = [self.options.save_weights or usual, self.data.integer("savelast", 100, low=1)]
+        numbered, last = (Milestones(n, n, end) for n in self.replicas.exchange(intervals)[0])
+        checkpoints = Checkpoints(
+            self.backup, numbered, last, self.step, self.record, self.tether.emit
+        )
+        if self.clock.iteration:
+            checkpoints.respect_earlier_best()
+        return checkpoints
+
+    def _plan_scoring(self, rehearsal: Rehearsal) -> Scoring:
+        every = self.options.map_every or self.task.score_interval()
+        first = self.options.map_every or max(every, self.spec.net.schedule.burn_in)
+        due = Milestones(first, every, self.clock.max_batches)
+        kind = BackgroundScoring if self.options.map_device else Scoring
+        scoring = kind(self.task, due, self.step, self.checkpoints, self.tether)
+        if isinstance(scoring, BackgroundScoring) and self.replicas.leads and self.map_device:
+            scoring.use_device(self.map_device)
+        if not rehearsal.fits(scoring.rehearse):
+            raise DarknetError(
+                f"scoring one image does not fit in {self.budget.describe()}: "
+                "allow more memory, or score elsewhere with -map_device"
+            )
+        return scoring
+
+    @property
+    def rate_scale(self) -> float:
+        return self.clock.stride if self.options.lr_scale is None else self.options.lr_scale
+
+    def _rate(self, iteration: int) -> float:
+        schedule = self.spec.net.schedule
+        draws = schedule.policy == "random"
+        chance = generator(self.record.seed, Purpose.RATE, iteration).random() if draws else 0.0
+        return self.rate_scale * schedule.rate(iteration, chance)
+
+    def _orders(self) -> Iterator[Order]:
+        clock = self.clock
+        while not clock.finished:
+            yield Order(
+                self.step.division.indices(clock.seen), self.samples.size_at(clock.iteration)
+            )
+            clock = clock.advance()
+
+    def _plan(self) -> Planned:
+        division, clock = self.step.division, self.clock
+        plan = [
+            self.start.story,
+            outline.devices(self.replicas, self.kernels, self.loader_threads),
+            outline.step(division, clock, self.task.training_images),
+            *outline.short_run_advice(division, clock),
+            outline.rate(division.net, self.rate_scale),
+            outline.saves(self.checkpoints, clock),
+            *([outline.scores(self.scoring, self.options.map_device)] if self.scoring else []),
+        ]
+        return Planned(
+            name=self.backup.name,
+            task=self.options.task,
+            backup=os.fspath(self.backup.folder),
+            layer_table=list(self.spec.table()),
+            plan=plan,
+            iteration=clock.iteration,
+            max_batches=clock.max_batches,
+            max_chart_loss=(
+                division.net.max_chart_loss if "max_chart_loss" in self.spec.net_section else None
+            ),
+            training_images=self.task.training_images,
+            score_name=self.task.score_name,
+            losses=self.record.losses,
+            scores=self.record.scores,
+        )

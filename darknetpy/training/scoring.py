@@ -1,0 +1,193 @@
+"""`-map`: scores the weights between rounds, and never costs the run."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+
+import numpy as np
+import torch
+
+from darknetpy.evaluation.batches import default_batch
+from darknetpy.model.network import Network
+from darknetpy.training.checkpoints import Checkpoints
+from darknetpy.training.clock import Clock, Milestones
+from darknetpy.training.events import Scored
+from darknetpy.training.launcher.link import Tether
+from darknetpy.training.memory.budget import release_cached
+from darknetpy.training.parallel.replicas import Arrays
+from darknetpy.training.step.step import Step
+from darknetpy.training.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """Ends an evaluation early. A resumed run makes up for it."""
+
+
+class Scoring:
+    """On the live weights, with the images shared out among the replicas."""
+
+    def __init__(
+        self,
+        task: Task,
+        due: Milestones,
+        step: Step,
+        checkpoints: Checkpoints,
+        tether: Tether,
+    ) -> None:
+        self.task, self.due, self.network = task, due, step.network
+        self.replicas, self.checkpoints, self.tether = step.replicas, checkpoints, tether
+        self._release_graph = step.learner.replayer.release
+        self._mini_batch = max((part.images for part in step.parts), default=1)
+        self.record = checkpoints.record
+        self._started_up_to = self.record.scored_up_to
+
+    def is_due(self, clock: Clock) -> bool:
+        if clock.iteration <= self._started_up_to:
+            return False
+        return clock.finished or bool(self.due.crossed(self._started_up_to, clock.iteration))
+
+    def next_iteration(self) -> int:
+        return self.due.next_after(self._started_up_to)
+
+    def rehearse(self) -> None:
+        """Measure one batch. Unlike in `score`, a fault here is raised."""
+        self._measure(self.network, self._first_batch(self.network), self.tether.beat)
+
+    def score(self, clock: Clock) -> bool:
+        """Every replica must call this. Returns whether the run was asked to stop meanwhile."""
+        self._started_up_to = clock.iteration
+        self.replicas.any(False)  # a crash here must not cut the leader's save short
+        self._release_graph()  # scoring takes the place of its activations
+        share, trouble = self._attempt(self.network, self.replicas.share_of(self._images))
+        troubles = [one for one in self.replicas.exchange(trouble) if one]
+        shares = [] if troubles else self.replicas.gather(share)
+        if self.replicas.leads:
+            self._conclude(self.network, shares, troubles)
+        return self.replicas.any(self.tether.stop_requested)
+
+    def collect(self, until_done: bool = False) -> None:
+        """Report a score that was made in the background. Every replica must call this."""
+
+    @property
+    def _images(self) -> int:
+        return self.task.validation_images
+
+    def _batch(self, network: Network) -> int:
+        """No larger than a training mini-batch, which also keeps its activations."""
+        return min(default_batch(network.device), self._mini_batch)
+
+    def _first_batch(self, network: Network) -> range:
+        return range(min(self._batch(network), self._images))
+
+    def _measure(self, network: Network, indices: range, on_image: Callable[[], None]) -> Arrays:
+        was_training = network.training
+        release_cached(network.device)
+        try:
+            return self.task.measure(network.eval(), indices, self._batch(network), on_image)
+        finally:
+            network.train(was_training)
+            release_cached(network.device)
+
+    def _attempt(self, network: Network, indices: range) -> tuple[Arrays, str]:
+        """The measurements, or what went wrong."""
+        try:
+            return self._measure(network, indices, self._on_image), ""
+        except _Stopped:
+            return {}, _Stopped.__name__
+        except Exception as error:
+            return {}, _summary(error)
+
+    def _on_image(self) -> None:
+        self.tether.beat()
+        if self.tether.stop_requested:
+            raise _Stopped
+
+    def _conclude(self, network: Network, shares: list[Arrays], troubles: list[str]) -> None:
+        if _Stopped.__name__ in troubles:
+            return
+        record, iteration = self.record, network.seen // network.spec.net.batch
+        record.scored_up_to = iteration
+        try:
+            verdict = None if troubles else self.task.judge(shares)
+        except Exception as error:
+            verdict, troubles = None, [_summary(error)]
+        if verdict is None:
+            logger.warning(
+                "The %s of iteration %d failed (%s). Training goes on.",
+                self.task.score_name, iteration, troubles[0],
+            )  # fmt: skip
+            return
+        # As in Darknet, a tie goes to the newer weights.
+        best = record.best_score = max(verdict.score, record.best_score or 0.0)
+        record.scores.append([iteration, verdict.score, verdict.loss])
+        score, loss, lines, details = verdict
+        self.tether.emit(Scored(iteration, score, loss, best, score >= best, lines, details))
+        if score >= best:
+            self.checkpoints.save_best(network)
+
+
+class BackgroundScoring(Scoring):
+    """`-map_device`: the leader scores a snapshot on another device while training goes on."""
+
+    _snapshot: Network
+    _pending: Future[tuple[Arrays, str]] | None = None
+    _images_done = 0
+
+    def use_device(self, device: torch.device) -> None:
+        """On the leader."""
+        self._snapshot = Network(self.network.spec).to(device).eval()
+
+    def rehearse(self) -> None:
+        if self.replicas.leads:
+            self._take_snapshot()
+            self._measure(self._snapshot, self._first_batch(self._snapshot), self.tether.beat)
+
+    def score(self, clock: Clock) -> bool:
+        self.collect(until_done=True)
+        self._started_up_to = clock.iteration
+        if self.replicas.leads:
+            self._take_snapshot()
+            pending = self._pending = Future()
+
+            def work() -> None:
+                pending.set_result(self._attempt(self._snapshot, range(self._images)))
+
+            threading.Thread(target=work, name="scorer", daemon=True).start()
+        return self.replicas.any(self.tether.stop_requested)
+
+    def collect(self, until_done: bool = False) -> None:
+        if until_done:
+            self._wait_together()
+        if self._pending and self._pending.done():
+            (share, trouble), self._pending = self._pending.result(), None
+            self._conclude(self._snapshot, [share], [trouble] if trouble else [])
+
+    def _wait_together(self) -> None:
+        """The scorer's progress counts as every replica's, for the watchdogs on other machines."""
+        done_before = -1
+        while True:
+            busy = bool(self._pending and wait([self._pending], timeout=0.2).not_done)
+            busy, done = self.replicas.exchange([busy, self._images_done])[0]
+            if not busy:
+                return
+            if done > done_before:
+                done_before = done
+                self.tether.beat()
+
+    def _on_image(self) -> None:
+        self._images_done += 1  # no beat: that would hide a stalled training loop
+        if self.tether.stop_requested:
+            raise _Stopped
+
+    def _take_snapshot(self) -> None:
+        self._snapshot.fill(np.concatenate([a.ravel() for a in self.network.stored_arrays()]))
+        self._snapshot.seen = self.network.seen
+
+
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -1,0 +1,1 @@
+"""Where a run's events go: the console, the chart and the logs."""

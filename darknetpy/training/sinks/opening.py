@@ -1,0 +1,42 @@
+"""Who hears of a run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from darknetpy.errors import DarknetError
+from darknetpy.training.events import Event
+from darknetpy.training.options import TrainOptions
+from darknetpy.training.sinks.board import TensorBoardSink
+from darknetpy.training.sinks.chart import ChartSink
+from darknetpy.training.sinks.console import ConsoleSink
+from darknetpy.training.sinks.records import LogSink
+
+logger = logging.getLogger(__name__)
+
+
+class Sink(Protocol):
+    def __call__(self, event: Event) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@contextmanager
+def open_sinks(options: TrainOptions, console: bool = True) -> Iterator[list[Sink]]:
+    """They are closed however the run ends, so the chart also shows a run that diverged."""
+    sinks: list[Sink] = [ConsoleSink()] if console else []
+    sinks.append(LogSink())
+    if options.tensorboard:
+        sinks.append(TensorBoardSink(options.tensorboard))
+    sinks.append(ChartSink())
+    try:
+        yield sinks
+    finally:
+        for sink in sinks:
+            try:
+                sink.close()
+            except (OSError, DarknetError) as error:
+                logger.warning("A log or chart cannot be written (%s).", error)

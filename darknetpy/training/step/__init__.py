@@ -1,0 +1,1 @@
+"""One step of one replica: forward, backward and the update."""

@@ -1,0 +1,82 @@
+"""One mini-batch forward and backward: plainly, or on a GPU as a replayed CUDA graph."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from darknetpy.layers.context import Context
+from darknetpy.layers.head import AnchorHead
+from darknetpy.model.network import Network
+from darknetpy.ops.batch_norm import keep_for_backward, restore
+from darknetpy.ops.cuda.graph import Replayer
+from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.precision import Precision
+
+logger = logging.getLogger(__name__)
+
+# Beside a graph, whose memory nothing else can use: for the update, and for a larger next batch.
+_SPARE_GRADIENTS, _SPARE_BYTES = 2, 64 << 20
+
+
+def keeping_less() -> AbstractContextManager[object]:
+    """Where torch's ops would save a batch norm's result, it is made again in the backward pass."""
+
+    def pack(tensor: Tensor) -> tuple[list[Tensor], int | None]:
+        kept, activation = keep_for_backward(tensor)
+        return [one.detach() for one in kept], activation  # or a result would hold on to itself
+
+    return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: restore(*packed))
+
+
+class Learner:
+    def __init__(self, network: Network, flat: FlatWeights, precision: Precision) -> None:
+        self.network, self.precision = network, precision
+        state = flat.gradient, flat.values[flat.statistics]
+        spare = _SPARE_GRADIENTS * flat.gradient.nbytes + _SPARE_BYTES
+        self.replayer = Replayer("Training", network.device, state, spare)
+        layers = network.spec.layers
+        self._changing = any(layer.follows_iteration for layer in layers)
+        self._stops = {layer.control.stopbackward for layer in layers}
+        self._heads = [layer for layer in layers if isinstance(layer, AnchorHead)]
+
+    def __call__(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
+        """Add a mini-batch's gradient to the parameters'; return each objective's statistics.
+
+        `images` is uint8 (images, height, width, channels), on the network's device.
+        """
+        if self.replayer.enabled and (self._changing or context.shared):
+            why = (
+                "replicas share each mini-batch"
+                if context.shared
+                else "a layer follows the iteration"
+            )
+            logger.warning("Training runs without CUDA graphs, and so more slowly, as %s.", why)
+            self.replayer.enabled = False
+        if not self.replayer.enabled:
+            return self.plainly(images, truths, context)
+
+        def work(images: Tensor, truths: Tensor) -> list[Tensor]:
+            return [self.plainly(images, truths, context)]
+
+        return self.replayer(self._steering(context), work, images, truths)[0]
+
+    def plainly(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
+        precision = self.precision
+        with precision.both_passes():
+            # The CPU's own convolution keeps less by itself.
+            with precision.forward_pass(), nullcontext() if images.is_cpu else keeping_less():
+                lessons = self.network.lessons(images.permute(0, 3, 1, 2) / 255, truths, context)
+            if taught := [lesson for lesson in lessons if lesson.x.requires_grad]:
+                gradients = [precision.gradient(lesson.delta, lesson.x.dtype) for lesson in taught]
+                torch.autograd.backward([lesson.x for lesson in taught], gradients)
+        return torch.stack([lesson.statistics for lesson in lessons])
+
+    def _steering(self, context: Context) -> Hashable:
+        """All that the pass takes from the context, and that a graph would therefore freeze."""
+        stopped = [stop > context.iteration for stop in self._stops]
+        return (*stopped, *(head.options(context) for head in self._heads))

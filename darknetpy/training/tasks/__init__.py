@@ -1,0 +1,1 @@
+"""What differs between training a detector and a classifier."""

@@ -1,0 +1,41 @@
+"""`-show_imgs`: saves the augmented samples as they are loaded, with their boxes or classes."""
+
+from __future__ import annotations
+
+import itertools
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.data.media.drawing import draw_boxes
+from darknetpy.data.media.images import Pixels, write_image
+from darknetpy.data.stream import Samples
+
+MOST_PICTURES = 1000  # of a replica. Darknet saves every sample, until the disk is full.
+
+
+class ShownSamples:
+    def __init__(self, samples: Samples) -> None:
+        self.truth_shape, self.size_at, self.sizes = (
+            samples.truth_shape,
+            samples.size_at,
+            samples.sizes,
+        )
+        self._samples, self._saved = samples, itertools.count()
+        self._prefix = f"aug_{int(time.time())}"  # so that no run replaces another's pictures
+
+    def sample(self, index: int, size: tuple[int, int]) -> tuple[Pixels, NDArray[np.float32]]:
+        image, truths = self._samples.sample(index, size)
+        if next(self._saved) < MOST_PICTURES:
+            write_image(f"{self._prefix}_{index:08d}.jpg", _drawn(image, truths))
+        return image, truths
+
+
+def _drawn(image: Pixels, truths: NDArray[np.float32]) -> Pixels:
+    if truths.ndim == 2:
+        class_ids = truths[:, 4].astype(int).tolist()
+        return draw_boxes(image, truths[:, :4], class_ids, list(map(str, class_ids)))
+    best = np.argsort(-truths, kind="stable")[:4].tolist()
+    caption = ", ".join(f"{i} ({truths[i]:.2f})" for i in best if truths[i] > 0)
+    return draw_boxes(image, np.array([[0.5, 0.5, 1, 1]], np.float32), best[:1], [caption])

@@ -1,0 +1,46 @@
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from darknetpy.model.spec import read_spec
+from darknetpy.training.clock import Clock, Milestones
+from darknetpy.training.parallel.batch_split import Division
+from project import tiny_cfg
+
+
+@given(
+    st.integers(1, 8), st.integers(1, 5), st.integers(1, 99), st.integers(1, 20), st.integers(1, 30)
+)
+def test_every_milestone_is_crossed_once(stride, sync_every, end, every, first):
+    clock, round_ends = Clock(0, 64, end, stride, sync_every), [0]
+    while not clock.finished:
+        for _ in range(clock.steps_in_round):
+            clock = clock.advance()
+        round_ends.append(clock.iteration)
+    due = Milestones(first, every, end)
+    crossed = [one for before, after in pairwise(round_ends) for one in due.crossed(before, after)]
+    assert crossed == list(range(first, end + 1, every))
+    assert end <= clock.iteration < end + stride
+
+
+@pytest.fixture(scope="module")
+def net(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cfg") / "net.cfg"
+    path.write_text(tiny_cfg())
+    return read_spec(path).net
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 8), st.booleans())
+def test_replicas_take_each_sample_once_and_have_equal_work(
+    net, size, subdivisions, replicas, exact
+):
+    net = replace(net, mini_batch=size, subdivisions=subdivisions)
+    divisions = [Division(net, rank, replicas, exact) for rank in range(replicas)]
+    shares = [division.indices(1000) for division in divisions]
+    wanted = range(1000, 1000 + divisions[0].stride * net.batch)
+    assert sorted(index for share in shares for index in share) == list(wanted)
+    spread = max(map(len, shares)) - min(map(len, shares))
+    assert spread <= (0 if not exact else 1 if size >= replicas else size)
