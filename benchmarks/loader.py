@@ -24,7 +24,7 @@ from benchmarks.harness import runs
 from benchmarks.peers.darknet_loader import darknet_loads, darknet_samples
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import DetectionSet, load_training_set
-from darknetpy.data.stream import Order, stream_batches
+from darknetpy.data.stream import BatchRequest, stream_batches
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.paths import shipped
 
@@ -46,8 +46,10 @@ def rates(loads: Iterator[object], each: int, seconds: float) -> tuple[float, fl
 
 def our_rates(samples: DetectionSamples, threads: int, seconds: float) -> tuple[float, float]:
     count = max(2 * threads, 16)
-    orders = (Order(range(first, first + count), SIZE) for first in itertools.count(0, count))
-    stream = stream_batches(samples, orders, channels=3, batch_images=count, threads=threads)
+    requests = (
+        BatchRequest(range(first, first + count), SIZE) for first in itertools.count(0, count)
+    )
+    stream = stream_batches(samples, requests, channels=3, batch_images=count, threads=threads)
     with closing(stream):
         return rates(stream, count, seconds)
 

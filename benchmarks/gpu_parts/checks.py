@@ -23,9 +23,9 @@ from benchmarks.harness.turns import contender
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.cuda_toolkit import find_toolkit
 from darknetpy.paths import PACKAGE, module_command, shipped
-from darknetpy.training.launcher.link import Tether
+from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.replicas import Seat
+from darknetpy.training.parallel.replicas import RankInfo
 from darknetpy.training.run import Run
 
 TRAIN = "detector", "train", "obj.data", "net.cfg", "-seed", "1", "-dont_show"
@@ -94,7 +94,7 @@ def _run_here(setting: Setting, **options: object) -> Run:
     """One replica in this process, where its memory can be read."""
     os.chdir(setting.folder)
     chosen = TrainOptions("obj.data", "net.cfg", seed=1, **options)  # type: ignore[arg-type]
-    return Run(chosen, Seat(device=setting.gpus(0)), Tether(io.StringIO()))
+    return Run(chosen, RankInfo(device=setting.gpus(0)), LauncherLink(io.StringIO()))
 
 
 def one_rank_nccl(setting: Setting) -> bool:

@@ -26,8 +26,8 @@ from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
 from darknetpy.paths import shipped
 from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.batch_split import Division
-from darknetpy.training.parallel.replicas import Replicas, Seat
+from darknetpy.training.parallel.batch_split import BatchSplit
+from darknetpy.training.parallel.replicas import RankInfo, Replicas
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
@@ -149,7 +149,9 @@ def _trainer(name: str, model: str, images: int, setting: Setting) -> Callable[[
     # At a rate of 0 every step does the same work.
     if name == "darknetpy":
         optimiser, net = Optimiser(FlatWeights(network), spec.net), spec.net
-        ours = Step(network, optimiser, Division(net), Replicas(Seat()), 0, precision=arithmetic)
+        ours = Step(
+            network, optimiser, BatchSplit(net), Replicas(RankInfo()), 0, precision=arithmetic
+        )
         step: Callable[[], object] = functools.partial(ours, batch, Clock(0, images, 10), 0.0)
     else:
         sgd = torch.optim.SGD(network.parameters(), 0, 0.9, weight_decay=5e-4, fused=True)

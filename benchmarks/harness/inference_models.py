@@ -14,7 +14,7 @@ import torch
 
 import darknetpy
 from darknetpy.infer.backends.stages import torch_plan
-from darknetpy.infer.graph import Convolution, Graph, Join, Node, Pool, Repeat, lower
+from darknetpy.infer.graph import Convolution, Graph, Join, MaxPool, Node, Repeat, lower
 from darknetpy.infer.passes import drop_identities, drop_unused
 from darknetpy.layers.base import INPUT
 from darknetpy.model.network import Network
@@ -98,7 +98,7 @@ def _ncnn_layer(node: Node) -> tuple[str, str]:
         if layer.groups > 1:
             return "ConvolutionDepthWise", f"{keys} 7={layer.groups}"
         return "Convolution", keys
-    if isinstance(node, Pool):
+    if isinstance(node, MaxPool):
         return "Pooling", f"0=0 1={node.size} 2={node.stride[0]} 3={node.padding // 2} 5=1"
     if isinstance(node, Repeat):
         return "Interp", f"0=1 1={node.side}.0 2={node.side}.0"

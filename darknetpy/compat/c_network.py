@@ -26,7 +26,7 @@ from darknetpy.ops.suppress import suppress
 _gpu: int | str | None = None
 
 
-class Net:
+class NetworkHandle:
     """The handle of a network. Like Darknet's, it remembers its last prediction."""
 
     def __init__(self, network: Network, batch: int) -> None:
@@ -77,12 +77,14 @@ def set_gpu(index: int) -> None:
     _gpu = "cpu" if index < 0 else index
 
 
-def load_net_custom(cfg: StrPath | bytes, weights: StrPath | bytes, clear: int, batch: int) -> Net:
+def load_net_custom(
+    cfg: StrPath | bytes, weights: StrPath | bytes, clear: int, batch: int
+) -> NetworkHandle:
     network = load_trained(os.fsdecode(cfg), os.fsdecode(weights), _gpu)
-    return Net(network, max(batch, 1))
+    return NetworkHandle(network, max(batch, 1))
 
 
-def load_net(cfg: StrPath | bytes, weights: StrPath | bytes, clear: int = 0) -> Net:
+def load_net(cfg: StrPath | bytes, weights: StrPath | bytes, clear: int = 0) -> NetworkHandle:
     return load_net_custom(cfg, weights, clear, 1)
 
 
@@ -97,37 +99,37 @@ def load_meta(data_file: StrPath | bytes) -> METADATA:
     return METADATA(len(names), (ctypes.c_char_p * len(names))(*names))
 
 
-def network_width(net: Net) -> int:
+def network_width(net: NetworkHandle) -> int:
     return net.width
 
 
-def network_height(net: Net) -> int:
+def network_height(net: NetworkHandle) -> int:
     return net.height
 
 
-def network_dimensions(net: Net) -> tuple[int, int, int]:
+def network_dimensions(net: NetworkHandle) -> tuple[int, int, int]:
     return net.width, net.height, net.channels
 
 
-def network_predict(net: Net, data: Any) -> Any:
+def network_predict(net: NetworkHandle, data: Any) -> Any:
     """From a pointer to the network's batch of planar images, to the last layer's output."""
     net.run(c_types.floats_at(data, (net.batch, net.channels, net.height, net.width)))
     return net.last_output()
 
 
-def predict_image(net: Net, image: IMAGE) -> Any:
+def predict_image(net: NetworkHandle, image: IMAGE) -> Any:
     net.batch = 1
     net.run_on(image)
     return net.last_output()
 
 
-def predict_image_letterbox(net: Net, image: IMAGE) -> Any:
+def predict_image_letterbox(net: NetworkHandle, image: IMAGE) -> Any:
     return predict_image(net, letterbox_image(image, net.width, net.height))
 
 
 def get_network_boxes(
-    net: Net, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, num: Any,
-    letter: int = 0,
+    net: NetworkHandle, w: int, h: int, thresh: float, hier: float, map: Any, relative: int,
+    num: Any, letter: int = 0,
 ) -> Any:  # fmt: skip
     """An array of DETECTION for the last prediction. Its length goes to the pointer `num`."""
     detections = net.detections(w, h, thresh, hier, relative, letter)[0]
@@ -136,13 +138,13 @@ def get_network_boxes(
     return detections
 
 
-def make_network_boxes(net: Net, thresh: float = 0.0, num: Any = None) -> Any:
+def make_network_boxes(net: NetworkHandle, thresh: float = 0.0, num: Any = None) -> Any:
     return get_network_boxes(net, net.width, net.height, thresh, 0.5, None, 1, num)
 
 
 def network_predict_batch(
-    net: Net, image: IMAGE, batch_size: int, w: int, h: int, thresh: float, hier: float, map: Any,
-    relative: int, letter: int,
+    net: NetworkHandle, image: IMAGE, batch_size: int, w: int, h: int, thresh: float, hier: float,
+    map: Any, relative: int, letter: int,
 ) -> Any:  # fmt: skip
     """An array of DETNUMPAIR. `image.data` holds `batch_size` images of the network's size."""
     net.run(c_types.floats_at(image.data, (batch_size, net.channels, net.height, net.width)))

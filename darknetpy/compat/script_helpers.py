@@ -22,7 +22,7 @@ Row = TypeVar("Row", bound=Sequence[Any])
 
 def load_network(
     config_file: StrPath, data_file: StrPath, weights: StrPath, batch_size: int = 1
-) -> tuple[c_network.Net, list[str], dict[str, Colour]]:
+) -> tuple[c_network.NetworkHandle, list[str], dict[str, Colour]]:
     net = c_network.load_net_custom(config_file, weights, 0, batch_size)
     spec = net.network.spec
     classes = spec.last_head.classes if spec.heads else count_classes(spec)
@@ -31,7 +31,7 @@ def load_network(
 
 
 def detect_image(
-    network: c_network.Net,
+    network: c_network.NetworkHandle,
     class_names: Sequence[str],
     image: c_types.IMAGE,
     thresh: float = 0.5,

@@ -32,7 +32,7 @@ class Samples(Protocol):
         """Pixels, and truths that may be shorter than `truth_shape` along the first axis."""
 
 
-class Order(NamedTuple):
+class BatchRequest(NamedTuple):
     """The samples of one batch."""
 
     indices: Sequence[int]
@@ -44,8 +44,10 @@ class Batch(NamedTuple):
     truths: Tensor  # float32 (images, *truth_shape), padded with zeros
 
 
-def blank_batch(samples: Samples, order: Order, channels: int, pinned: bool = False) -> Batch:
-    count, (width, height) = len(order.indices), order.size
+def blank_batch(
+    samples: Samples, request: BatchRequest, channels: int, pinned: bool = False
+) -> Batch:
+    count, (width, height) = len(request.indices), request.size
     images = torch.empty((count, height, width, channels), dtype=torch.uint8, pin_memory=pinned)
     truths = torch.empty((count, *samples.truth_shape), dtype=torch.float32, pin_memory=pinned)
     return Batch(images, truths)
@@ -53,29 +55,29 @@ def blank_batch(samples: Samples, order: Order, channels: int, pinned: bool = Fa
 
 def stream_batches(
     samples: Samples,
-    orders: Iterable[Order],
+    requests: Iterable[BatchRequest],
     *,
     channels: int,
     batch_images: int,
     threads: int,
     pinned: bool = False,
 ) -> Generator[Batch, None, None]:
-    """A batch for each order. `batch_images`, their usual length, sets how far to load ahead."""
+    """A batch for each request. `batch_images`, their usual length, sets how far to load ahead."""
 
-    def slots() -> Iterator[tuple[Batch, Order, int]]:
-        for order in orders:
-            batch = blank_batch(samples, order, channels, pinned)
+    def slots() -> Iterator[tuple[Batch, BatchRequest, int]]:
+        for request in requests:
+            batch = blank_batch(samples, request, channels, pinned)
             # An empty order still needs a slot, to be delivered.
-            yield from ((batch, order, i) for i in range(max(len(order.indices), 1)))
+            yield from ((batch, request, i) for i in range(max(len(request.indices), 1)))
 
-    def fill(slot: tuple[Batch, Order, int]) -> Batch | None:
-        batch, order, position = slot
-        if order.indices:
-            image, truths = samples.sample(order.indices[position], order.size)
+    def fill(slot: tuple[Batch, BatchRequest, int]) -> Batch | None:
+        batch, request, position = slot
+        if request.indices:
+            image, truths = samples.sample(request.indices[position], request.size)
             batch.images.numpy()[position] = image
             padded = batch.truths.numpy()[position]
             padded[: len(truths)], padded[len(truths) :] = truths, 0
-        return batch if position >= len(order.indices) - 1 else None
+        return batch if position >= len(request.indices) - 1 else None
 
     ahead = BATCHES_AHEAD * max(batch_images, 1)
     with closing(prefetch(fill, slots(), threads, ahead)) as filled:

@@ -26,7 +26,7 @@ THRESHOLD = 0.001
 NMS_LIMIT = 0.6
 
 
-class Detections(NamedTuple):
+class ImageResults(NamedTuple):
     """One image's detections, a row for each box and class."""
 
     position: int  # of the image in its list
@@ -50,10 +50,10 @@ def detect_all(
     paths: Sequence[Path],
     threshold: float = THRESHOLD,
     nms: float = NMS_LIMIT,
-) -> Iterator[Detections]:
+) -> Iterator[ImageResults]:
     """For each image that can be read. As in Darknet, NMS measures distances in pixels here."""
 
-    def detect(items: list[tuple[int, tuple[int, int], Fitted]]) -> list[Detections]:
+    def detect(items: list[tuple[int, tuple[int, int], Fitted]]) -> list[ImageResults]:
         positions, sizes, fitted = zip(*items, strict=True)
         rows = predictor.decode(predictor.forward(fitted), fitted, threshold)
         rows[..., :4] *= rows.new_tensor(sizes).repeat(1, 2)[:, None]
@@ -65,7 +65,9 @@ def detect_all(
             centres, sides = np.hsplit(found.boxes[boxes], 2)
             corners = np.hstack([centres - sides / 2, centres + sides / 2]).astype(np.float32)
             scores = found.scores[boxes, class_ids]
-            results.append(Detections(position, size, corners, class_ids.astype(np.int32), scores))
+            results.append(
+                ImageResults(position, size, corners, class_ids.astype(np.int32), scores)
+            )
         return results
 
     readable = (
@@ -132,7 +134,7 @@ class ResultFiles:
     images: Sequence[Path]
     names: Sequence[str]
 
-    def voc(self, results: Iterable[Detections]) -> Path:
+    def voc(self, results: Iterable[ImageResults]) -> Path:
         ids = self._image_names()
         parts = [np.zeros((0, 7))]
         parts += [
@@ -149,7 +151,7 @@ class ResultFiles:
             _write_lines(self.folder / f"{stem}{name}.txt", lines)
         return self.folder / f"{stem}*.txt"
 
-    def coco(self, results: Iterable[Detections]) -> Path:
+    def coco(self, results: Iterable[ImageResults]) -> Path:
         ids = coco_image_ids(self.images)
         is_coco = len(self.names) == len(COCO_CATEGORY_IDS) and self.names[0] == "person"
         elements = (
@@ -165,7 +167,7 @@ class ResultFiles:
         path = self.folder / f"{self.stem or 'coco_results'}.json"
         return _write_lines(path, _json_array(elements))
 
-    def bdd(self, results: Iterable[Detections]) -> Path:
+    def bdd(self, results: Iterable[ImageResults]) -> Path:
         ids = self._image_names()
         elements = (
             {
@@ -180,7 +182,7 @@ class ResultFiles:
         path = self.folder / f"{self.stem or 'bdd_results'}.json"
         return _write_lines(path, _json_array(elements))
 
-    def imagenet(self, results: Iterable[Detections]) -> Path:
+    def imagenet(self, results: Iterable[ImageResults]) -> Path:
         lines = (
             f"{one.position + 1} {class_id + 1} {_numbers(score, *corners)}\n"
             for one in results
@@ -188,7 +190,7 @@ class ResultFiles:
         )
         return _write_lines(self.folder / f"{self.stem or 'imagenet-detection'}.txt", lines)
 
-    def kitti(self, results: Iterable[Detections]) -> Path:
+    def kitti(self, results: Iterable[ImageResults]) -> Path:
         ids, names = self._image_names(), ["_".join(name.split()) for name in self.names]
         folder = self.folder / (self.stem or "kitti_results") / "data"
         folder.mkdir(parents=True, exist_ok=True)
@@ -206,7 +208,7 @@ class ResultFiles:
 
 
 # By the value of `eval` in the .data file. Each returns where the results are.
-FORMATS: dict[str, Callable[[ResultFiles, Iterable[Detections]], Path]] = {
+FORMATS: dict[str, Callable[[ResultFiles, Iterable[ImageResults]], Path]] = {
     "voc": ResultFiles.voc,
     "coco": ResultFiles.coco,
     "imagenet": ResultFiles.imagenet,

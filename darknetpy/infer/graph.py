@@ -73,7 +73,7 @@ class Convolution(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool(Node):
+class MaxPool(Node):
     size: int
     stride: tuple[int, int]
     padding: int  # the total along an axis
@@ -151,7 +151,7 @@ def _lower_layer(layer: Layer, block: Block) -> Node:
     if type(layer) is Convolutional:
         return Convolution(**wiring, block=block)
     if type(layer) is Maxpool:
-        return Pool(**wiring, size=layer.size, stride=layer.stride, padding=layer.padding)
+        return MaxPool(**wiring, size=layer.size, stride=layer.stride, padding=layer.padding)
     if type(layer) is Upsample and layer.stride > 0 and layer.scale == 1:
         return Repeat(**wiring, side=layer.stride)
     if type(layer) is Shortcut and layer.inputs == (layer.shape, layer.shape):

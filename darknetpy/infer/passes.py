@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from darknetpy.infer.graph import Add, Convolution, Graph, Join, Node, Pool
+from darknetpy.infer.graph import Add, Convolution, Graph, Join, MaxPool, Node
 
 
 def optimise(graph: Graph) -> Graph:
@@ -57,10 +57,10 @@ def fuse_shortcuts(graph: Graph) -> Graph:
 
 def chain_pools(graph: Graph) -> Graph:
     """SPP's pools of 5, 9 and 13 become three of 5, each reading the one before."""
-    widest: dict[int, Pool] = {}  # by source
+    widest: dict[int, MaxPool] = {}  # by source
     nodes = []
     for node in graph.nodes:
-        if isinstance(node, Pool) and _is_centred(node):
+        if isinstance(node, MaxPool) and _is_centred(node):
             before = widest.get(node.sources[0])
             if before is None or before.size < node.size:
                 widest[node.sources[0]] = node
@@ -71,5 +71,5 @@ def chain_pools(graph: Graph) -> Graph:
     return graph._replace(nodes=tuple(nodes))
 
 
-def _is_centred(pool: Pool) -> bool:
+def _is_centred(pool: MaxPool) -> bool:
     return pool.stride == (1, 1) and pool.size % 2 == 1 and pool.padding == pool.size - 1

@@ -20,8 +20,8 @@ from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.stored import split_weights
 
 
-class Lesson(NamedTuple):
-    """What the layer with a cost makes of a mini-batch."""
+class HeadLoss(NamedTuple):
+    """A head's loss on a mini-batch, as Darknet's delta and the sums behind the printed cost."""
 
     x: Tensor  # its input
     delta: Tensor  # minus the gradient for that input
@@ -77,13 +77,15 @@ class Network(nn.Module):
         For a detector, `truths` is (images, boxes, 5): centre x, centre y, width, height as
         fractions, then the class, padded with zero rows.
         """
-        lessons = self.lessons(images, truths, self._context())
+        head_losses = self.head_losses(images, truths, self._context())
         costs = [
-            objective.cost(lesson.statistics)
-            for objective, lesson in zip(self.spec.objectives, lessons, strict=True)
+            objective.cost(head_loss.statistics)
+            for objective, head_loss in zip(self.spec.objectives, head_losses, strict=True)
         ]
         # The deltas are not the cost's derivative, so the value and the slope are joined by hand.
-        slope = torch.stack([-(lesson.x * lesson.delta).sum() for lesson in lessons]).sum()
+        slope = torch.stack(
+            [-(head_loss.x * head_loss.delta).sum() for head_loss in head_losses]
+        ).sum()
         return (torch.stack(costs).mean() + (slope - slope.detach())) / len(images)
 
     def for_inference(self) -> Callable[[Tensor], list[Tensor]]:
@@ -130,21 +132,21 @@ class Network(nn.Module):
                     outputs.pop(source, None)
         return [outputs[index] for index in wanted]
 
-    def lessons(self, images: Tensor, truths: Tensor, context: Context) -> list[Lesson]:
-        """A forward pass, and a lesson from each of `spec.objectives`."""
+    def head_losses(self, images: Tensor, truths: Tensor, context: Context) -> list[HeadLoss]:
+        """A forward pass, and the loss of each of `spec.objectives`."""
         objectives = self.spec.objectives
         context = context._replace(input_size=(images.shape[3], images.shape[2]))
         inputs = self.run(images, [objective.sources[0] for objective in objectives], context)
         learns_from = self._first_learning_layer(context.iteration)
-        lessons = []
+        head_losses = []
         for objective, x in zip(objectives, inputs, strict=True):
             delta, statistics = objective.loss(self.layers[objective.index], context, x, truths)
             if objective.control.onlyforward:
                 x, statistics = x.detach(), torch.zeros_like(statistics)
-            lessons.append(
-                Lesson(x.detach() if objective.index < learns_from else x, delta, statistics)
+            head_losses.append(
+                HeadLoss(x.detach() if objective.index < learns_from else x, delta, statistics)
             )
-        return lessons
+        return head_losses
 
     def _context(self) -> Context:
         return Context(iteration=self.seen // self.spec.net.batch, seen=self.seen)

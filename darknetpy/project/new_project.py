@@ -32,7 +32,7 @@ _MOST_UNNAMED_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InitOptions:
     model: str = "yolov4-tiny"
     names: str | None = None  # the file; by default it is looked for
     valid_share: float = 0.2
@@ -49,19 +49,19 @@ class Project(NamedTuple):
     anchor_fit: float | None = None  # the mean IoU of the boxes and their best anchors
 
 
-def plan_project(folder: Path, wishes: Wishes) -> Project:
+def plan_project(folder: Path, options: InitOptions) -> Project:
     """Reads the folder, and writes nothing."""
     if not folder.is_dir():
         raise DarknetError("this is no folder. Name the one that holds the images.", folder)
-    net = _net_of(wishes)
+    net = _net_of(options)
     folder = Path(os.path.abspath(folder))
     # A list has a path on each line, so it cannot name a file with a line end in its name.
     images = [image for image in images_in(folder) if len(str(image).splitlines()) == 1]
-    plan = _plan_detector if MODELS[wishes.model].anchors else _plan_classifier
-    return plan(folder, images, wishes, net)
+    plan = _plan_detector if MODELS[options.model].anchors else _plan_classifier
+    return plan(folder, images, options, net)
 
 
-def _plan_detector(folder: Path, images: list[Path], wishes: Wishes, net: Net) -> Project:
+def _plan_detector(folder: Path, images: list[Path], options: InitOptions, net: Net) -> Project:
     labelled = [image for image in images if find_label(image)]
     if not labelled:
         raise DarknetError(
@@ -75,7 +75,7 @@ def _plan_detector(folder: Path, images: list[Path], wishes: Wishes, net: Net) -
             "background, give it an empty label file."
         )
         logger.warning("%s", located(message, folder))
-    names_path = wishes.names or find_names(folder)
+    names_path = options.names or find_names(folder)
     names = read_class_names(names_path) if names_path else []
     if names_path:
         logger.info("The class names are those of %s.", names_path)
@@ -94,15 +94,15 @@ def _plan_detector(folder: Path, images: list[Path], wishes: Wishes, net: Net) -
     # A malformed row would falsify the score.
     malformed = {os.fspath(fault.path or "") for fault in scan.bad_rows}
     unfit = {image for image in usable.images if malformed and find_label(image) in malformed}
-    train, valid = split(usable.images, folder, wishes.valid_share, wishes.seed, unfit)
+    train, valid = split(usable.images, folder, options.valid_share, options.seed, unfit)
     if unfit.intersection(valid):
         validation_set(_scan(folder, valid, classes), report=False)  # raises, naming the rows
 
     sizes = _box_sizes(usable, train, net)
-    anchors = find_anchors(sizes, len(MODELS[wishes.model].anchors), wishes.seed).round().clip(1)
+    anchors = find_anchors(sizes, len(MODELS[options.model].anchors), options.seed).round().clip(1)
     # The advice of Darknet's README.
     iterations = max(2000 * len(names), 6000, len(train))
-    text, iterations = _cfg(wishes, net, len(names), iterations, anchors.astype(int).tolist())
+    text, iterations = _cfg(options, net, len(names), iterations, anchors.astype(int).tolist())
     return Project(
         names, train, valid, text, iterations, float(best_overlaps(sizes, anchors).mean())
     )
@@ -124,7 +124,7 @@ def _box_sizes(dataset: DetectionSet, train: list[Path], net: Net) -> np.ndarray
     return dataset.boxes[chosen, 2:4] * pixels
 
 
-def _plan_classifier(folder: Path, images: list[Path], wishes: Wishes, net: Net) -> Project:
+def _plan_classifier(folder: Path, images: list[Path], options: InitOptions, net: Net) -> Project:
     """An image's class is the name of its folder."""
     images = [
         one for one in images if one.parent != folder and not split_of(one, one.parent.parent)
@@ -132,43 +132,43 @@ def _plan_classifier(folder: Path, images: list[Path], wishes: Wishes, net: Net)
     names = sorted({image.parent.name for image in images})
     if len(names) < 2:
         raise DarknetError(
-            f"{wishes.model} is a classifier: it needs a folder of images for each of two classes "
+            f"{options.model} is a classifier: it needs a folder of images for each of two classes "
             "or more. For boxes, choose a YOLO model.",
             folder,
         )
-    train, valid = split(images, folder, wishes.valid_share, wishes.seed)
+    train, valid = split(images, folder, options.valid_share, options.seed)
     hundred_epochs = 100 * len(train) // net.batch
-    return Project(names, train, valid, *_cfg(wishes, net, len(names), max(hundred_epochs, 1000)))
+    return Project(names, train, valid, *_cfg(options, net, len(names), max(hundred_epochs, 1000)))
 
 
 def _cfg(
-    wishes: Wishes,
+    options: InitOptions,
     net: Net,
     classes: int,
     iterations: int,
     anchors: list[list[int]] | None = None,
 ) -> tuple[str, int]:
     """Its text and its max_batches."""
-    if "max_batches" in wishes.net:
+    if "max_batches" in options.net:
         iterations = net.schedule.max_batches
     text = cfg_text(
-        wishes.model,
+        options.model,
         classes=classes,
         anchors=tuple((width, height) for width, height in anchors) if anchors else None,
         size=(net.shape.width, net.shape.height),
         max_batches=iterations,
-        net={"burn_in": min(iterations // 6, 1000), **wishes.net},
+        net={"burn_in": min(iterations // 6, 1000), **options.net},
     )
     return text, iterations
 
 
-def _net_of(wishes: Wishes) -> Net:
-    """The model's [net] with the wishes in it; an error if the network cannot be built so."""
-    text = cfg_text(wishes.model)
+def _net_of(options: InitOptions) -> Net:
+    """The model's [net] with the options in it; an error if the network cannot be built so."""
+    text = cfg_text(options.model)
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, "net.cfg")).write_text(text)
         try:
-            return read_spec(path, wishes.net).net
+            return read_spec(path, options.net).net
         except DarknetError as error:
-            message = f"{wishes.model} does not work with these settings: {error.message}"
+            message = f"{options.model} does not work with these settings: {error.message}"
             raise DarknetError(message) from None

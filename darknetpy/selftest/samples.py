@@ -13,7 +13,7 @@ from torch import Tensor
 from darknetpy.ops import batch_norm, resize, suppress, update
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.cuda import convolution
-from darknetpy.ops.cuda.convolution import TILES, Window
+from darknetpy.ops.cuda.convolution import TILES, Geometry
 from darknetpy.ops.heads import dispatch
 from darknetpy.ops.heads.boxes import MSE
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
@@ -202,10 +202,10 @@ def _finishings(source: Source) -> Iterator[Sample]:
 
 # A window, images, channels, filters, splits, and the margin of the output.
 _CONVOLUTIONS = (
-    (Window(7, 10, 3, 1, 1, 1, 1), 2, 24, 40, 1, 8),
-    (Window(1, 1, 1, 1, 1, 0, 1), 1, 8, 1, 1, 0),
-    (Window(9, 6, 3, 2, 1, 2, 2), 1, 8, 135, 2, 0),
-    (Window(4, 5, 1, 1, 2, 0, 1), 1, 136, 12, 4, 3),
+    (Geometry(7, 10, 3, 1, 1, 1, 1), 2, 24, 40, 1, 8),
+    (Geometry(1, 1, 1, 1, 1, 0, 1), 1, 8, 1, 1, 0),
+    (Geometry(9, 6, 3, 2, 1, 2, 2), 1, 8, 135, 2, 0),
+    (Geometry(4, 5, 1, 1, 2, 0, 1), 1, 136, 12, 4, 3),
 )
 
 

@@ -70,7 +70,7 @@ class Checkpoints:
         self.backup, self.numbered, self.last = backup, numbered, last
         self.network, self.optimiser, self.replicas = step.network, step.optimiser, step.replicas
         self.record, self.emit = record, emit
-        self._own_momentum = not step.division.exact
+        self._own_momentum = not step.split.exact
         self._unrated_best = False
 
     def respect_earlier_best(self) -> None:

@@ -62,7 +62,7 @@ class Loop:
 
     def _make_replicas_equal(self, clock: Clock) -> None:
         flat = self.step.flat
-        if not self.step.division.exact:
+        if not self.step.split.exact:
             self.step.replicas.average(flat.values[flat.changing])
         # One sum finds any NaN or infinity, and every replica finds the same.
         if not flat.values[flat.changing].sum().isfinite():

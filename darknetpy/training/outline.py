@@ -7,7 +7,7 @@ import torch
 from darknetpy.layers.net import Net
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.batch_split import Division
+from darknetpy.training.parallel.batch_split import BatchSplit
 from darknetpy.training.parallel.replicas import Replicas
 from darknetpy.training.scoring import Scoring
 
@@ -26,29 +26,29 @@ def devices(replicas: Replicas, kernels: str, loader_threads: int) -> str:
     )
 
 
-def step(division: Division, clock: Clock, images: int) -> str:
-    net = division.net
+def step(split: BatchSplit, clock: Clock, images: int) -> str:
+    net = split.net
     line = (
         f"Steps: {clock.steps_left} of {clock.stride * clock.batch} images per step "
         f"({_count(clock.stride, 'iteration')} of batch={net.batch}, "
         f"subdivisions={net.subdivisions}) from a list of {images}, "
         f"up to iteration {clock.max_batches}"
     )
-    if division.replicas == 1:
+    if split.replicas == 1:
         return line
-    if not division.exact:
+    if not split.exact:
         return f"{line}; weights are averaged every {_count(clock.sync_every, 'step')}"
-    split = ", and each mini-batch is split" if division.splits_mini_batches else ""
-    return f"{line}; gradients are summed every step{split}"
+    detail = ", and each mini-batch is split" if split.splits_mini_batches else ""
+    return f"{line}; gradients are summed every step{detail}"
 
 
-def short_run_advice(division: Division, clock: Clock) -> list[str]:
+def short_run_advice(split: BatchSplit, clock: Clock) -> list[str]:
     """Averaging replicas take fewer steps, and what a short run learns depends on their number."""
     steps = -(-clock.max_batches // clock.stride)
     if clock.stride == 1 or steps >= _FEW_STEPS:
         return []
     return [
-        f"Note: with {division.replicas} replicas this run has only {steps} steps, and may learn "
+        f"Note: with {split.replicas} replicas this run has only {steps} steps, and may learn "
         "less than on one device. -sync exact gives one device's result"
     ]
 

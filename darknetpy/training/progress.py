@@ -14,8 +14,8 @@ from darknetpy.formats.training_state import Record
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.clock import Clock
 from darknetpy.training.events import Stepped
-from darknetpy.training.launcher.link import Tether
-from darknetpy.training.parallel.batch_split import Division
+from darknetpy.training.launcher.link import LauncherLink
+from darknetpy.training.parallel.batch_split import BatchSplit
 from darknetpy.training.parallel.replicas import Replicas
 
 _RECENT_STEPS = 50
@@ -26,13 +26,13 @@ class Progress:
     def __init__(
         self,
         spec: NetworkSpec,
-        division: Division,
+        split: BatchSplit,
         replicas: Replicas,
         record: Record,
-        tether: Tether,
+        link: LauncherLink,
     ) -> None:
-        self.objectives, self.division, self.replicas = spec.objectives, division, replicas
-        self.record, self.tether = record, tether
+        self.objectives, self.split, self.replicas = spec.objectives, split, replicas
+        self.record, self.link = record, link
         self.stop_agreed = False
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_STEPS)
         self._began = self._loaded = time.perf_counter()
@@ -54,7 +54,7 @@ class Progress:
         """Every replica must call this. It raises on all of them if the loss is not finite."""
         waits = torch.zeros(self.replicas.count)
         waits[self.replicas.rank] = self._loaded - self._began
-        stop = torch.tensor([float(self.tether.stop_requested)])
+        stop = torch.tensor([float(self.link.stop_requested)])
         news = self.replicas.add_up(torch.cat([stop, waits, statistics.cpu().flatten()]))
         self.stop_agreed = bool(news[0])
         waited = float(news[1 : 1 + len(waits)].max())
@@ -71,13 +71,13 @@ class Progress:
         seconds = time.perf_counter() - self._began
         self._recent.append((seconds, min(waited, seconds)))
         spent, spent_waiting = map(sum, zip(*self._recent, strict=True))
-        net = self.division.net
+        net = self.split.net
         reports = [
             objective.report(sums, net.mini_batch)
             for mini_batch in statistics[: net.subdivisions]
             for objective, sums in zip(self.objectives, mini_batch, strict=True)
         ]
-        self.tether.emit(
+        self.link.emit(
             Stepped(
                 iteration=clock.iteration,
                 images=clock.seen,
@@ -97,7 +97,7 @@ class Progress:
 
     def diverged(self, what: str, clock: Clock) -> DarknetError:
         advice = "lower learning_rate, or raise burn_in"
-        if self.division.stride > 1:
+        if self.split.stride > 1:
             advice = f"try -lr_scale 1 or -sync exact, or {advice}"
         return DarknetError(
             f"training diverged: the {what} became NaN or infinite at iteration {clock.iteration}. "

@@ -13,7 +13,7 @@ import cv2
 import torch
 
 from darknetpy.data.randomness import Purpose, generator
-from darknetpy.data.stream import Order, stream_batches
+from darknetpy.data.stream import BatchRequest, stream_batches
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import is_out_of_memory
 from darknetpy.layers.net import Net
@@ -25,13 +25,13 @@ from darknetpy.training.checkpoints import Backup, Checkpoints
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import DevicesChosen, Ended, Planned
 from darknetpy.training.inputs import read_inputs
-from darknetpy.training.launcher.link import Tether
+from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.loop import Loop
 from darknetpy.training.memory.budget import Budget
-from darknetpy.training.memory.probe import Rehearsal
+from darknetpy.training.memory.probe import MemoryProbe
 from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.batch_split import Division
-from darknetpy.training.parallel.replicas import Replicas, Seat
+from darknetpy.training.parallel.batch_split import BatchSplit
+from darknetpy.training.parallel.replicas import RankInfo, Replicas
 from darknetpy.training.progress import Progress
 from darknetpy.training.scoring import BackgroundScoring, Scoring
 from darknetpy.training.start import find_start
@@ -49,34 +49,34 @@ _MAX_LOADER_THREADS = 16  # more only queue for the interpreter lock
 
 
 class Run:
-    def __init__(self, options: TrainOptions, seat: Seat, tether: Tether) -> None:
-        self.options, self.tether = options, tether
-        self.replicas = Replicas(seat)
-        self._take_device(seat)
+    def __init__(self, options: TrainOptions, rank_info: RankInfo, link: LauncherLink) -> None:
+        self.options, self.link = options, link
+        self.replicas = Replicas(rank_info)
+        self._take_device(rank_info)
         self._open_inputs()
-        tether.beat()  # builds and data checks are over, so the watchdog may start
+        link.beat()  # builds and data checks are over, so the watchdog may start
         self._build_network()
-        rehearsal = Rehearsal(self.spec, self.samples, self.budget, self.replicas)
-        self.step = self._fit_step(rehearsal)
+        probe = MemoryProbe(self.spec, self.samples, self.budget, self.replicas)
+        self.step = self._fit_step(probe)
         self.clock = self._set_clock()
         self.checkpoints = self._plan_checkpoints()
-        self.scoring = self._plan_scoring(rehearsal) if options.scores else None
+        self.scoring = self._plan_scoring(probe) if options.scores else None
 
     def train(self) -> None:
-        division, clock, leads = self.step.division, self.clock, self.replicas.leads
+        split, clock, leads = self.step.split, self.clock, self.replicas.leads
         if leads:
-            self.tether.emit(self._plan())
+            self.link.emit(self._plan())
         batches = stream_batches(
             ShownSamples(self.samples) if self.options.show_imgs else self.samples,
-            self._orders(),
+            self._requests(),
             channels=self.spec.net.shape.channels,
-            batch_images=len(division.indices(0)),
+            batch_images=len(split.indices(0)),
             threads=self.loader_threads,
             pinned=self.device.type == "cuda",
         )
         if self.device.type == "cuda":
             batches = upload_ahead(batches, self.device)
-        progress = Progress(self.spec, division, self.replicas, self.record, self.tether)
+        progress = Progress(self.spec, split, self.replicas, self.record, self.link)
         loop = Loop(batches, self._rate, self.step, progress, self.checkpoints, self.scoring)
         self.budget.enforce(threads=2 * self.loader_threads + 2)
         try:
@@ -89,26 +89,28 @@ class Run:
                 f"training no longer fits in {self.budget.describe()}: free some, or raise "
                 f"subdivisions, and resume from {self.backup.path('last')}"
             ) from error
-        self.replicas.any(False)  # no replica leaves before the leader has saved
+        self.replicas.barrier()  # no replica leaves before the leader has saved
         weights = self.backup.path("final" if clock.finished else "last")
-        self.tether.emit(Ended(clock.iteration, clock.finished, os.fspath(weights)))
+        self.link.emit(Ended(clock.iteration, clock.finished, os.fspath(weights)))
 
-    def _take_device(self, seat: Seat) -> None:
-        self.device, why = choose_device(seat.device)
+    def _take_device(self, rank_info: RankInfo) -> None:
+        self.device, why = choose_device(rank_info.device)
         if self.device.type == "cuda":
-            if seat.device is None and "LOCAL_RANK" in os.environ:
+            if rank_info.device is None and "LOCAL_RANK" in os.environ:
                 self.device, why = choose_device(os.environ["LOCAL_RANK"])
             torch.cuda.set_device(self.device)
         devices = self.replicas.exchange(why)
         if self.replicas.leads:
-            self.tether.emit(DevicesChosen(devices))
+            self.link.emit(DevicesChosen(devices))
         self.replicas.connect_devices(self.device)
         if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(torch.get_num_threads() // seat.local_count, 1))
+            torch.set_num_threads(max(torch.get_num_threads() // rank_info.local_count, 1))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.loader_threads = min(max((cores or 1) // seat.local_count, 1), _MAX_LOADER_THREADS)
+        self.loader_threads = min(
+            max((cores or 1) // rank_info.local_count, 1), _MAX_LOADER_THREADS
+        )
         cv2.setNumThreads(0)  # the loader's threads have an image each
-        self.budget = Budget(self.device, self.options.memory_budget, seat.local_count)
+        self.budget = Budget(self.device, self.options.memory_budget, rank_info.local_count)
 
     def _open_inputs(self) -> None:
         options, leads = self.options, self.replicas.leads
@@ -158,22 +160,22 @@ class Run:
         self.optimiser.restore(self.start.buffers)
         self.start.buffers = {}
 
-    def _fit_step(self, rehearsal: Rehearsal) -> Step:
+    def _fit_step(self, probe: MemoryProbe) -> Step:
         replicas, record = self.replicas, self.record
 
         def make_step(net: Net) -> Step:
-            division = Division(net, replicas.rank, replicas.count, self.options.sync == "exact")
-            shared = division, replicas, record.seed, self.tether.beat, self.precision
+            split = BatchSplit(net, replicas.rank, replicas.count, self.options.sync == "exact")
+            shared = split, replicas, record.seed, self.link.beat, self.precision
             return Step(self.network, self.optimiser, *shared)
 
         # A resumed run tries its earlier choice first, to stay the same run.
         fewest = record.subdivisions if self.options.auto_subdivisions else None
-        step = rehearsal.fitting_step(make_step, fewest and min(fewest, self.spec.net.batch))
-        record.subdivisions = step.division.net.subdivisions
+        step = probe.fitting_step(make_step, fewest and min(fewest, self.spec.net.batch))
+        record.subdivisions = step.split.net.subdivisions
         return step
 
     def _set_clock(self) -> Clock:
-        net, stride = self.spec.net, self.step.division.stride
+        net, stride = self.spec.net, self.step.split.stride
         darknets = 4 // math.gcd(4, stride)
         sync_every = 1 if stride == 1 else self.options.sync_every or darknets
         return Clock(self.network.seen, net.batch, net.schedule.max_batches, stride, sync_every)
@@ -184,21 +186,21 @@ class Run:
         intervals = [self.options.save_weights or usual, self.data.integer("savelast", 100, low=1)]
         numbered, last = (Milestones(n, n, end) for n in self.replicas.exchange(intervals)[0])
         checkpoints = Checkpoints(
-            self.backup, numbered, last, self.step, self.record, self.tether.emit
+            self.backup, numbered, last, self.step, self.record, self.link.emit
         )
         if self.clock.iteration:
             checkpoints.respect_earlier_best()
         return checkpoints
 
-    def _plan_scoring(self, rehearsal: Rehearsal) -> Scoring:
+    def _plan_scoring(self, probe: MemoryProbe) -> Scoring:
         every = self.options.map_every or self.task.score_interval()
         first = self.options.map_every or max(every, self.spec.net.schedule.burn_in)
         due = Milestones(first, every, self.clock.max_batches)
         kind = BackgroundScoring if self.options.map_device else Scoring
-        scoring = kind(self.task, due, self.step, self.checkpoints, self.tether)
+        scoring = kind(self.task, due, self.step, self.checkpoints, self.link)
         if isinstance(scoring, BackgroundScoring) and self.replicas.leads and self.map_device:
             scoring.use_device(self.map_device)
-        if not rehearsal.fits(scoring.rehearse):
+        if not probe.fits(scoring.probe_memory):
             raise DarknetError(
                 f"scoring one image does not fit in {self.budget.describe()}: "
                 "allow more memory, or score elsewhere with -map_device"
@@ -215,22 +217,22 @@ class Run:
         chance = generator(self.record.seed, Purpose.RATE, iteration).random() if draws else 0.0
         return self.rate_scale * schedule.rate(iteration, chance)
 
-    def _orders(self) -> Iterator[Order]:
+    def _requests(self) -> Iterator[BatchRequest]:
         clock = self.clock
         while not clock.finished:
-            yield Order(
-                self.step.division.indices(clock.seen), self.samples.size_at(clock.iteration)
+            yield BatchRequest(
+                self.step.split.indices(clock.seen), self.samples.size_at(clock.iteration)
             )
             clock = clock.advance()
 
     def _plan(self) -> Planned:
-        division, clock = self.step.division, self.clock
+        split, clock = self.step.split, self.clock
         plan = [
             self.start.story,
             outline.devices(self.replicas, self.kernels, self.loader_threads),
-            outline.step(division, clock, self.task.training_images),
-            *outline.short_run_advice(division, clock),
-            outline.rate(division.net, self.rate_scale),
+            outline.step(split, clock, self.task.training_images),
+            *outline.short_run_advice(split, clock),
+            outline.rate(split.net, self.rate_scale),
             outline.saves(self.checkpoints, clock),
             *([outline.scores(self.scoring, self.options.map_device)] if self.scoring else []),
         ]
@@ -243,7 +245,7 @@ class Run:
             iteration=clock.iteration,
             max_batches=clock.max_batches,
             max_chart_loss=(
-                division.net.max_chart_loss if "max_chart_loss" in self.spec.net_section else None
+                split.net.max_chart_loss if "max_chart_loss" in self.spec.net_section else None
             ),
             training_images=self.task.training_images,
             score_name=self.task.score_name,

@@ -15,7 +15,7 @@ from darknetpy.model.network import Network
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import Scored
-from darknetpy.training.launcher.link import Tether
+from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.memory.budget import release_cached
 from darknetpy.training.parallel.replicas import Arrays
 from darknetpy.training.step.step import Step
@@ -37,10 +37,10 @@ class Scoring:
         due: Milestones,
         step: Step,
         checkpoints: Checkpoints,
-        tether: Tether,
+        link: LauncherLink,
     ) -> None:
         self.task, self.due, self.network = task, due, step.network
-        self.replicas, self.checkpoints, self.tether = step.replicas, checkpoints, tether
+        self.replicas, self.checkpoints, self.link = step.replicas, checkpoints, link
         self._release_graph = step.learner.replayer.release
         self._mini_batch = max((part.images for part in step.parts), default=1)
         self.record = checkpoints.record
@@ -54,21 +54,21 @@ class Scoring:
     def next_iteration(self) -> int:
         return self.due.next_after(self._started_up_to)
 
-    def rehearse(self) -> None:
+    def probe_memory(self) -> None:
         """Measure one batch. Unlike in `score`, a fault here is raised."""
-        self._measure(self.network, self._first_batch(self.network), self.tether.beat)
+        self._measure(self.network, self._first_batch(self.network), self.link.beat)
 
     def score(self, clock: Clock) -> bool:
         """Every replica must call this. Returns whether the run was asked to stop meanwhile."""
         self._started_up_to = clock.iteration
-        self.replicas.any(False)  # a crash here must not cut the leader's save short
+        self.replicas.barrier()  # a crash here must not cut the leader's save short
         self._release_graph()  # scoring takes the place of its activations
         share, trouble = self._attempt(self.network, self.replicas.share_of(self._images))
         troubles = [one for one in self.replicas.exchange(trouble) if one]
         shares = [] if troubles else self.replicas.gather(share)
         if self.replicas.leads:
             self._conclude(self.network, shares, troubles)
-        return self.replicas.any(self.tether.stop_requested)
+        return self.replicas.any(self.link.stop_requested)
 
     def collect(self, until_done: bool = False) -> None:
         """Report a score that was made in the background. Every replica must call this."""
@@ -103,8 +103,8 @@ class Scoring:
             return {}, _summary(error)
 
     def _on_image(self) -> None:
-        self.tether.beat()
-        if self.tether.stop_requested:
+        self.link.beat()
+        if self.link.stop_requested:
             raise _Stopped
 
     def _conclude(self, network: Network, shares: list[Arrays], troubles: list[str]) -> None:
@@ -113,20 +113,20 @@ class Scoring:
         record, iteration = self.record, network.seen // network.spec.net.batch
         record.scored_up_to = iteration
         try:
-            verdict = None if troubles else self.task.judge(shares)
+            result = None if troubles else self.task.judge(shares)
         except Exception as error:
-            verdict, troubles = None, [_summary(error)]
-        if verdict is None:
+            result, troubles = None, [_summary(error)]
+        if result is None:
             logger.warning(
                 "The %s of iteration %d failed (%s). Training goes on.",
                 self.task.score_name, iteration, troubles[0],
             )  # fmt: skip
             return
         # As in Darknet, a tie goes to the newer weights.
-        best = record.best_score = max(verdict.score, record.best_score or 0.0)
-        record.scores.append([iteration, verdict.score, verdict.loss])
-        score, loss, lines, details = verdict
-        self.tether.emit(Scored(iteration, score, loss, best, score >= best, lines, details))
+        best = record.best_score = max(result.score, record.best_score or 0.0)
+        record.scores.append([iteration, result.score, result.loss])
+        score, loss, lines, details = result
+        self.link.emit(Scored(iteration, score, loss, best, score >= best, lines, details))
         if score >= best:
             self.checkpoints.save_best(network)
 
@@ -142,10 +142,10 @@ class BackgroundScoring(Scoring):
         """On the leader."""
         self._snapshot = Network(self.network.spec).to(device).eval()
 
-    def rehearse(self) -> None:
+    def probe_memory(self) -> None:
         if self.replicas.leads:
             self._take_snapshot()
-            self._measure(self._snapshot, self._first_batch(self._snapshot), self.tether.beat)
+            self._measure(self._snapshot, self._first_batch(self._snapshot), self.link.beat)
 
     def score(self, clock: Clock) -> bool:
         self.collect(until_done=True)
@@ -158,7 +158,7 @@ class BackgroundScoring(Scoring):
                 pending.set_result(self._attempt(self._snapshot, range(self._images)))
 
             threading.Thread(target=work, name="scorer", daemon=True).start()
-        return self.replicas.any(self.tether.stop_requested)
+        return self.replicas.any(self.link.stop_requested)
 
     def collect(self, until_done: bool = False) -> None:
         if until_done:
@@ -177,11 +177,11 @@ class BackgroundScoring(Scoring):
                 return
             if done > done_before:
                 done_before = done
-                self.tether.beat()
+                self.link.beat()
 
     def _on_image(self) -> None:
         self._images_done += 1  # no beat: that would hide a stalled training loop
-        if self.tether.stop_requested:
+        if self.link.stop_requested:
             raise _Stopped
 
     def _take_snapshot(self) -> None:

@@ -7,7 +7,7 @@ import torch
 
 from darknetpy.ops import batch_norm, suppress
 from darknetpy.ops.cuda import convolution
-from darknetpy.ops.cuda.convolution import Window
+from darknetpy.ops.cuda.convolution import Geometry
 from darknetpy.ops.runtime.registry import OPS
 from darknetpy.selftest import checks
 from darknetpy.selftest.checks import CPU, difference, outcome
@@ -136,7 +136,7 @@ def test_float32_is_rounded_to_tf32_and_not_cut_off(emulator):
     source, op = Source(ALL_TYPES), convolution.tensor_core_convolution
     x, weights, y = source.uniform(16, 512), source.uniform(8, 512), torch.empty(16, 8)
     emulator.run(op)(
-        x, weights, list(Window(4, 4, 1, 1, 1, 0, 1)), 0, 1, torch.zeros(8), 0, None, 0, y
+        x, weights, list(Geometry(4, 4, 1, 1, 1, 0, 1)), 0, 1, torch.zeros(8), 0, None, 0, y
     )
     # Cutting would shrink every sum by about 7e-4.
     assert 0 < (y / (x @ weights.T) - 1).abs().max() < 1e-4

@@ -13,9 +13,9 @@ from darknetpy.errors import DarknetError
 from darknetpy.ops.cuda import graph as cuda_graph
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import cudnn_settings, settle_precision
-from darknetpy.training.launcher.link import Tether
+from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.replicas import Seat
+from darknetpy.training.parallel.replicas import RankInfo
 from darknetpy.training.run import Run
 from darknetpy.training.step import learner
 from darknetpy.training.step.uploads import upload_ahead
@@ -129,7 +129,7 @@ def test_a_released_graph_is_recorded_again(gpu, tmp_path):
 def test_a_run_that_scores_gives_its_graph_up_meanwhile(gpu, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tiny_project(tmp_path))
     options = TrainOptions("obj.data", "net.cfg", seed=1, map_every=4)
-    run = Run(options, Seat(device=str(gpu)), Tether(io.StringIO()))
+    run = Run(options, RankInfo(device=str(gpu)), LauncherLink(io.StringIO()))
     replayer, measure, held = run.step.learner.replayer, run.task.measure, []
     run.task.measure = lambda *given: held.append(replayer._recording) or measure(*given)
     run.train()

@@ -6,7 +6,7 @@ from benchmarks.shapes import HEAD, convolution
 from darknetpy.data.augment import effects
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import load_training_set
-from darknetpy.data.stream import Order, stream_batches
+from darknetpy.data.stream import BatchRequest, stream_batches
 from darknetpy.errors import DarknetError
 from darknetpy.model.spec import read_spec
 from project import tiny_cfg
@@ -90,8 +90,8 @@ def test_a_seed_gives_the_same_batches_on_any_number_of_threads(tmp_path):
     def batches(seed, threads):
         net = {"mosaic": 1, "blur": 9, "gaussian_noise": 20, "hue": 0.1, "exposure": 1.5}
         samples = samples_of(tmp_path, seed=seed, **net)
-        orders = [Order(range(start, start + 8), SIZE) for start in (0, 8, 16)]
-        stream = stream_batches(samples, orders, channels=3, batch_images=8, threads=threads)
+        requests = [BatchRequest(range(start, start + 8), SIZE) for start in (0, 8, 16)]
+        stream = stream_batches(samples, requests, channels=3, batch_images=8, threads=threads)
         return [tensor.numpy().tobytes() for batch in stream for tensor in batch]
 
     assert len(batches(1, 1)) == 6

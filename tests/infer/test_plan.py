@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import darknetpy
 from darknetpy.errors import DarknetError
-from darknetpy.infer.graph import Add, Pool, lower
+from darknetpy.infer.graph import Add, MaxPool, lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.plan import staged_plan
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
@@ -181,7 +181,7 @@ def test_one_plan_takes_any_size_and_batch(build, instruction_set):
 def test_passes_fuse_the_shortcut_and_chain_the_pools(build):
     nodes = optimise(lower(build(DETECTOR))).nodes
     assert not any(isinstance(node, Add) for node in nodes)
-    assert [node.size for node in nodes if isinstance(node, Pool)] == [2, 5, 5]
+    assert [node.size for node in nodes if isinstance(node, MaxPool)] == [2, 5, 5]
 
 
 def test_layers_without_a_native_step_run_in_torch(build):

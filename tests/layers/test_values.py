@@ -185,13 +185,13 @@ def test_dropblock_clears_squares_that_grow_with_the_iterations(block_of):
 def test_a_cost_after_a_softmax_doubles_its_delta(tmp_path):
     network = network_of(tmp_path, "softmax | cost", (3, 1, 1))
     p, truths = torch.tensor([[0.2, 0.3, 0.5]]), torch.tensor([[0.0, 1, 0]])
-    lessons = network.lessons(p.log().view(1, 3, 1, 1), truths, Context())
-    for lesson in lessons:
-        assert_close(lesson.x.flatten(1), p.log())
-        assert_close(lesson.delta.flatten(1), truths - p)
+    head_losses = network.head_losses(p.log().view(1, 3, 1, 1), truths, Context())
+    for head_loss in head_losses:
+        assert_close(head_loss.x.flatten(1), p.log())
+        assert_close(head_loss.delta.flatten(1), truths - p)
     costs = [
-        one.cost(lesson.statistics)
-        for one, lesson in zip(network.spec.objectives, lessons, strict=True)
+        one.cost(head_loss.statistics)
+        for one, head_loss in zip(network.spec.objectives, head_losses, strict=True)
     ]
     assert costs == pytest.approx([-math.log(0.3), 0.04 + 0.49 + 0.25])
 

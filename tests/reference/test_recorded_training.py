@@ -9,8 +9,8 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.batch_split import Division
-from darknetpy.training.parallel.replicas import Replicas, Seat
+from darknetpy.training.parallel.batch_split import BatchSplit
+from darknetpy.training.parallel.replicas import RankInfo, Replicas
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.step import Step
@@ -30,7 +30,9 @@ def train(case):
     """Yields the network, loss and rate after each recorded batch."""
     spec = read_spec(case / "model.cfg")
     network, net = Network(spec, read_weights(case / "start.weights")).train(), spec.net
-    step = Step(network, Optimiser(FlatWeights(network), net), Division(net), Replicas(Seat()), 0)
+    step = Step(
+        network, Optimiser(FlatWeights(network), net), BatchSplit(net), Replicas(RankInfo()), 0
+    )
     clock = Clock(network.seen, net.batch, net.schedule.max_batches)
     recorded = np.load(case / "batches.npz")
     for images, truths in zip(recorded["images"], recorded["truth"], strict=True):

@@ -13,7 +13,7 @@ from darknetpy.formats.training_state import read_state, write_checkpoint
 from darknetpy.formats.weights import read_weights
 from darknetpy.model.spec import read_spec
 from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.replicas import Replicas, Seat
+from darknetpy.training.parallel.replicas import RankInfo, Replicas
 from darknetpy.training.start import find_start
 from project import TRAIN, run, step_lines, tiny_project
 
@@ -184,5 +184,5 @@ def test_an_unwritable_backup_is_refused_before_the_first_step(tmp_path):
 
 def test_freezing_layers_that_got_no_weights_is_warned_of(tmp_path, caplog):
     tiny_project(tmp_path, convolution(8, stride=2) * 2 + "stopbackward=1\n" + HEAD)
-    find_start(TrainOptions("", ""), read_spec(tmp_path / "net.cfg"), Replicas(Seat()))
+    find_start(TrainOptions("", ""), read_spec(tmp_path / "net.cfg"), Replicas(RankInfo()))
     assert "freezes layers that got no weights" in caplog.text

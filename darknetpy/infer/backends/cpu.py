@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from darknetpy.infer.backends.cpu_memory import Place, View, joined_parts, lay_out, nest
+from darknetpy.infer.backends.cpu_memory import ChannelSlot, View, joined_parts, lay_out, nest
 from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing, TorchStage
-from darknetpy.infer.graph import Add, Convolution, Graph, Join, Node, Pool, Repeat
+from darknetpy.infer.graph import Add, Convolution, Graph, Join, MaxPool, Node, Repeat
 from darknetpy.layers.base import INPUT, Shape
 from darknetpy.layers.context import Context
 from darknetpy.model.spec import NetworkSpec
@@ -40,7 +40,7 @@ def _is_native(node: Node) -> bool:
         layer = node.layer
         geometry = Geometry(layer.stride, layer.padding, layer.dilation, layer.groups)
         return has_native_kernel(layer.weight_shape, geometry)
-    if isinstance(node, Pool):
+    if isinstance(node, MaxPool):
         return node.padding <= 2 * (node.size - 1)  # else a window may hold no pixel
     return isinstance(node, Add | Join | Repeat)
 
@@ -102,7 +102,7 @@ class _Compiler:
         library: Any,
         spec: NetworkSpec,
         nodes: Sequence[Node],
-        places: dict[int, Place],
+        places: dict[int, ChannelSlot],
         tensors: Sequence[int],
     ) -> None:
         self.library, self.spec, self.nodes = library, spec, nodes
@@ -137,7 +137,7 @@ class _Compiler:
             activations = map(FUSED_ACTIVATIONS.index, (layer.activation, node.after))
             residual = others[0] if others else None
             program.convolve(x, out, *axes, self.filters[node.result], residual, *activations)
-        elif isinstance(node, Pool):
+        elif isinstance(node, MaxPool):
             axes = [(node.size, stride, node.padding // 2, 1) for stride in node.stride]
             program.pool(x, out, *axes)
         elif isinstance(node, Repeat):

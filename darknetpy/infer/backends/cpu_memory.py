@@ -12,7 +12,7 @@ ARENA = -1  # as a buffer's number; the tensors that come in and go out count fr
 _LINE = 16  # floats in a cache line
 
 
-class Place(NamedTuple):
+class ChannelSlot(NamedTuple):
     """A value is some of the channels of its holder, which may be itself."""
 
     holder: int
@@ -42,29 +42,29 @@ def joined_parts(join: Join) -> Iterator[tuple[int, range, int]]:
         first += len(part)
 
 
-def nest(nodes: Sequence[Node], sources: Sequence[int]) -> dict[int, Place]:
+def nest(nodes: Sequence[Node], sources: Sequence[int]) -> dict[int, ChannelSlot]:
     """Lay each value inside the first route that takes it whole, so that joining is free."""
     channels = {node.result: node.layer.shape.channels for node in nodes}
-    inside: dict[int, Place] = {}
+    inside: dict[int, ChannelSlot] = {}
     for node in nodes:
         if isinstance(node, Join) and len(node.parts) == 1:
-            inside[node.result] = Place(node.sources[0], node.parts[0].start)
+            inside[node.result] = ChannelSlot(node.sources[0], node.parts[0].start)
         elif isinstance(node, Join):
             for source, part, first in joined_parts(node):
                 if source not in inside and len(part) == channels.get(source):
-                    inside[source] = Place(node.result, first)
+                    inside[source] = ChannelSlot(node.result, first)
     places = {}
     for value in (*sources, *channels):
-        place = Place(value, 0)
+        place = ChannelSlot(value, 0)
         while outer := inside.get(place.holder):
-            place = Place(outer.holder, outer.channel + place.channel)
+            place = ChannelSlot(outer.holder, outer.channel + place.channel)
         places[value] = place
     return places
 
 
 def lay_out(
     nodes: Sequence[Node],
-    places: Mapping[int, Place],
+    places: Mapping[int, ChannelSlot],
     shapes: Mapping[int, Shape],
     tensors: Sequence[int],
 ) -> tuple[dict[int, View], int]:

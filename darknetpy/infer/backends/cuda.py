@@ -13,7 +13,7 @@ from darknetpy.infer.graph import Convolution, Graph, Node, Opaque
 from darknetpy.layers.context import Context
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.batch_norm import as_rows, from_rows
-from darknetpy.ops.cuda.convolution import TILES, Window, tensor_core_convolution
+from darknetpy.ops.cuda.convolution import TILES, Geometry, tensor_core_convolution
 from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
@@ -33,7 +33,7 @@ class ConvolutionStage:
     ) -> list[Tensor]:
         layer, began = self._layer, time.perf_counter()
         images, _, height, width = inputs[0].shape
-        window = Window(height, width, layer.size, *layer.stride, layer.padding, layer.dilation)
+        window = Geometry(height, width, layer.size, *layer.stride, layer.padding, layer.dilation)
         down, across = window.positions()
         x, *added = (as_rows(one.to(self._weights.dtype)) for one in inputs)
         epilogue = self._bias, self._first, added[0] if added else None, self._last

@@ -13,14 +13,14 @@ from torch import Tensor
 from darknetpy.ops.cuda.convolution import (
     PACK_BYTES,
     TILES,
-    Window,
+    Geometry,
     finish_convolution,
     has_tensor_cores,
     tensor_core_convolution,
     torch_convolution,
 )
 from darknetpy.ops.runtime import native
-from darknetpy.ops.runtime.cuda_library import CardMemory
+from darknetpy.ops.runtime.cuda_library import DeviceCache
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Job(NamedTuple):
 
     x: Tensor
     weights: Tensor
-    window: Window
+    window: Geometry
     groups: int
     bias: Tensor
     first: int
@@ -131,9 +131,9 @@ def _fault(job: Job, tiling: Tiling, expected: Tensor, allowed: float) -> str:
     return "" if error <= allowed else f"off by {error:.3g}"
 
 
-def _memory_of(device: torch.device) -> CardMemory | None:
+def _memory_of(device: torch.device) -> DeviceCache | None:
     library = native.library("cuda") if device.type == "cuda" else None
-    return library and CardMemory("convolutions", library.path, device)
+    return library and DeviceCache("convolutions", library.path, device)
 
 
 def device_seconds(work: Callable[[], object]) -> float:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from darknetpy.ops.heads import twin
 from darknetpy.ops.heads.boxes import MSE, BoxPair, iou_delta
-from darknetpy.ops.heads.twin import Truths
+from darknetpy.ops.heads.twin import UsableTruths
 from darknetpy.ops.heads.yolo import YoloTwin, yolo_output
 
 _SIGMA_FLOOR = 0.3
@@ -64,7 +64,7 @@ class GaussianYoloTwin:
         return torch.where(rows[..., 4:5] > threshold, rows, 0)
 
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
-        truths = Truths(truth_rows, len(class_weights))
+        truths = UsableTruths(truth_rows, len(class_weights))
         delta = self._background(truths, class_weights)
         matched = self.raw.new_zeros(6)
         for placed in truths.in_turns(self.raw, self.corner):
@@ -83,7 +83,7 @@ class GaussianYoloTwin:
         squares = delta[..., 8:].square(), delta[..., :4].square(), delta[..., 4:8].square()
         return delta, twin.pack_statistics(*matched, *(x.sum() for x in (*overall, *squares)))
 
-    def _background(self, truths: Truths, class_weights: Tensor) -> Tensor:
+    def _background(self, truths: UsableTruths, class_weights: Tensor) -> Tensor:
         options, smooth = self.options, bool(self.options.objectness_smooth)
         overlap, nearest, nearest_class = truths.nearest(self.boxes)
         spared = (overlap > max(options.ignore_thresh, 0)) & (self.scores.amax(-1) > 0.25)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from darknetpy.ops.heads import twin
 from darknetpy.ops.heads.boxes import BoxPair
-from darknetpy.ops.heads.twin import Truths, centred
+from darknetpy.ops.heads.twin import UsableTruths, centred
 
 
 class RegionOptions(NamedTuple):
@@ -69,7 +69,7 @@ class RegionTwin:
 
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
         options, objectness = self.options, self.objectness
-        truths = Truths(truth_rows, len(class_weights))
+        truths = UsableTruths(truth_rows, len(class_weights))
         gate = objectness * (1 - objectness)
         delta = torch.zeros_like(self.raw)
         matches, iou, recalled, found, class_targets, class_score = self.raw.new_zeros(6)

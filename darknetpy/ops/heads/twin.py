@@ -51,7 +51,7 @@ class Placed(NamedTuple):
     class_ids: Tensor
 
 
-class Truths:
+class UsableTruths:
     """The usable rows of padded (images, capacity, 5) truths."""
 
     def __init__(self, rows: Tensor, classes: int) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from darknetpy.ops.heads import twin
 from darknetpy.ops.heads.boxes import GIOU, MSE, BoxPair, iou_delta
-from darknetpy.ops.heads.twin import Placed, Truths, centred
+from darknetpy.ops.heads.twin import Placed, UsableTruths, centred
 
 
 class YoloOptions(NamedTuple):
@@ -69,7 +69,7 @@ class YoloTwin:
 
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
         options = self.options
-        truths = Truths(truth_rows, len(class_weights))
+        truths = UsableTruths(truth_rows, len(class_weights))
         delta = self._background(truths, class_weights)
         matches, iou, iou_loss = self.raw.new_zeros(3)
         for placed in truths.in_turns(self.raw):
@@ -97,7 +97,7 @@ class YoloTwin:
         at = (*(index[which] for index in placed.cells), anchors)
         return at, placed.boxes[which], placed.class_ids[which]
 
-    def _background(self, truths: Truths, class_weights: Tensor) -> Tensor:
+    def _background(self, truths: UsableTruths, class_weights: Tensor) -> Tensor:
         options, objectness = self.options, self.output[..., 4]
         overlap, nearest, nearest_class = truths.nearest(self.boxes)
         spared = (overlap > options.ignore_thresh) & (self.output[..., 5:].amax(-1) > 0.25)

@@ -25,20 +25,20 @@ from darknetpy.paths import cache_folder, module_command
 
 logger = logging.getLogger(__name__)
 
-MEMORY_VERSION = 1
+CACHE_VERSION = 1
 CHECK_SECONDS = 240  # far more than a cold start and all the samples take
 
 # For each op, what went wrong, or "" if it passed.
 Verdicts = dict[str, str]
 
 
-class CardMemory:
+class DeviceCache:
     """What has been found out about one card with one build. Losing it only costs time."""
 
     def __init__(self, topic: str, library: Path, device: torch.device) -> None:
         card = torch.cuda.get_device_properties(device)
         cudnn = torch.backends.cudnn.version()
-        identity = (MEMORY_VERSION, library.name, torch.__version__, cudnn, str(card.uuid))
+        identity = (CACHE_VERSION, library.name, torch.__version__, cudnn, str(card.uuid))
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
         self.path = cache_folder() / f"{topic}-{digest}.json"
 
@@ -75,10 +75,10 @@ class CudaLibrary:
     def remember(self, device: torch.device, verdicts: Verdicts) -> None:
         # Failures are tried again by the next run: the cause may have been a full card.
         passed = not any(verdicts.values())
-        CardMemory("selftest", self.path, device).add({"passed": list(verdicts) if passed else []})
+        DeviceCache("selftest", self.path, device).add({"passed": list(verdicts) if passed else []})
 
     def _judge(self, device: torch.device) -> frozenset[str]:
-        if passed := CardMemory("selftest", self.path, device).read().get("passed"):
+        if passed := DeviceCache("selftest", self.path, device).read().get("passed"):
             return frozenset(passed)
         logger.info("Checking the CUDA kernels on GPU %d, once.", device.index)
         try:

@@ -29,9 +29,11 @@ _SETTINGS = {
 
 
 class Child:
-    def __init__(self, options: TrainOptions, seat: dict[str, Any]) -> None:
-        self.rank: int = seat["rank"]
-        self.name = f"replica {self.rank}" + (f" (device {d})" if (d := seat["device"]) else "")
+    def __init__(self, options: TrainOptions, rank_info: dict[str, Any]) -> None:
+        self.rank: int = rank_info["rank"]
+        self.name = f"replica {self.rank}" + (
+            f" (device {d})" if (d := rank_info["device"]) else ""
+        )
         self.failure: Failed | None = None
         self.reading: list[str] | None = None
         self._unread = b""
@@ -52,7 +54,7 @@ class Child:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             os.close(far_end)
-        job = {"options": asdict(options), "seat": seat}
+        job = {"options": asdict(options), "rank_info": rank_info}
         self.order(json.dumps({**job, "events": far_end, "stacks": self._stacks.fileno()}))
 
     def fileno(self) -> int:

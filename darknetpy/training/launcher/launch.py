@@ -55,15 +55,15 @@ def launch(options: TrainOptions, sinks: Sequence[Emit]) -> Ended:
             os.environ
         ):
             die_with_parent()
-            seats = [_torchrun_seat(options.gpus)]
+            rank_infos = [_torchrun_rank(options.gpus)]
         else:
             with warnings_left_to_ranks():
                 read_inputs(options)
-            seats = _local_seats(options.gpus, stack)
-        supervisor = _Supervisor(sinks, options.stall_timeout, seats[0]["rank"] == 0)
+            rank_infos = _local_ranks(options.gpus, stack)
+        supervisor = _Supervisor(sinks, options.stall_timeout, rank_infos[0]["rank"] == 0)
         stack.enter_context(_handling_signals(supervisor.on_signal))
-        for seat in seats:
-            supervisor.children.append(child := Child(options, seat))
+        for rank_info in rank_infos:
+            supervisor.children.append(child := Child(options, rank_info))
             stack.callback(child.end)
         stack.callback(supervisor.kill_all)
         return supervisor.watch()
@@ -80,7 +80,7 @@ def warnings_left_to_ranks() -> Iterator[None]:
         logging.disable(before)
 
 
-def _local_seats(gpus: list[str], stack: ExitStack) -> list[dict[str, Any]]:
+def _local_ranks(gpus: list[str], stack: ExitStack) -> list[dict[str, Any]]:
     devices: Sequence[str | None] = gpus or (None,)
     store = None
     if (count := len(devices)) > 1:  # they meet in a private folder, so that no port is opened
@@ -92,7 +92,7 @@ def _local_seats(gpus: list[str], stack: ExitStack) -> list[dict[str, Any]]:
     ]
 
 
-def _torchrun_seat(gpus: list[str]) -> dict[str, Any]:
+def _torchrun_rank(gpus: list[str]) -> dict[str, Any]:
     rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     gpus = gpus * local_count if gpus == ["cpu"] else gpus

@@ -27,7 +27,7 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
-class Tether(logging.Handler):
+class LauncherLink(logging.Handler):
     """It also passes the rank's log records on, since only the launcher prints."""
 
     def __init__(self, events: TextIO) -> None:

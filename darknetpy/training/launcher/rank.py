@@ -14,7 +14,7 @@ from typing import Any
 
 from darknetpy.errors import DarknetError
 from darknetpy.training.events import Failed
-from darknetpy.training.launcher.link import Tether, die_with_parent
+from darknetpy.training.launcher.link import LauncherLink, die_with_parent
 from darknetpy.training.options import TrainOptions
 
 
@@ -23,36 +23,36 @@ def main() -> None:
     if not (line := sys.stdin.readline()):
         return
     job = json.loads(line)
-    tether = Tether(os.fdopen(job["events"], "w", encoding="ascii"))
-    threading.Thread(target=tether.obey, args=[sys.stdin], name="tether", daemon=True).start()
+    link = LauncherLink(os.fdopen(job["events"], "w", encoding="ascii"))
+    threading.Thread(target=link.obey, args=[sys.stdin], name="link", daemon=True).start()
     # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, tether.request_stop)
+    signal.signal(signal.SIGTERM, link.request_stop)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # The stacks come from C, so they do even while the interpreter is stuck.
     faulthandler.register(signal.SIGUSR1, job["stacks"])
     faulthandler.enable(job["stacks"])
     package_logger = logging.getLogger("darknetpy")
-    package_logger.addHandler(tether)
+    package_logger.addHandler(link)
     package_logger.setLevel(logging.INFO)
 
-    failure = _run(job, tether)
+    failure = _run(job, link)
     if failure:
-        tether.emit(failure)
+        link.emit(failure)
     os._exit(1 if failure else 0)  # an orderly exit could wait for ever on a peer or a loader
 
 
-def _run(job: dict[str, Any], tether: Tether) -> Failed | None:
+def _run(job: dict[str, Any], link: LauncherLink) -> Failed | None:
     try:
         from darknetpy.data.prefetch import files_being_read
-        from darknetpy.training.parallel.replicas import PeerLost, Seat
+        from darknetpy.training.parallel.replicas import PeerLost, RankInfo
         from darknetpy.training.run import Run
     except Exception as error:
         return Failed("user", f"a library does not load ({error}): install darknetpy again")
-    tether.files_being_read = files_being_read
+    link.files_being_read = files_being_read
     try:
-        Run(TrainOptions(**job["options"]), Seat(**job["seat"]), tether).train()
+        Run(TrainOptions(**job["options"]), RankInfo(**job["rank_info"]), link).train()
     except DarknetError as error:
         return Failed("user", str(error))
     except PeerLost as error:

@@ -15,8 +15,8 @@ import torch
 
 from darknetpy.ops.runtime.precision import GPU_LOCK
 
-# A rehearsal must leave this much of the room unused, for fragmentation and decoded images.
-_REHEARSAL_MARGIN = 0.1
+# A probe must leave this much of the room unused, for fragmentation and decoded images.
+_PROBE_MARGIN = 0.1
 _THREAD_STACK = 8 << 20  # counts against the cap on the CPU, though it is hardly touched
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -36,10 +36,10 @@ class Budget:
         return f"the free memory of {place}"
 
     @contextmanager
-    def rehearsing(self) -> Iterator[None]:
+    def probing(self) -> Iterator[None]:
         gc.collect()
         release_cached(self.device)
-        self._cap(self._room(), 1 - _REHEARSAL_MARGIN)
+        self._cap(self._room(), 1 - _PROBE_MARGIN)
         try:
             yield
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from darknetpy.data.stream import BATCHES_AHEAD, Order, Samples, blank_batch
+from darknetpy.data.stream import BATCHES_AHEAD, BatchRequest, Samples, blank_batch
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import is_out_of_memory
 from darknetpy.layers.net import Net
@@ -19,7 +19,7 @@ def with_subdivisions(net: Net, subdivisions: int) -> Net:
     return replace(net, subdivisions=subdivisions, mini_batch=net.batch // subdivisions)
 
 
-class Rehearsal:
+class MemoryProbe:
     def __init__(
         self, spec: NetworkSpec, samples: Samples, budget: Budget, replicas: Replicas
     ) -> None:
@@ -53,7 +53,7 @@ class Rehearsal:
         """Whether it does on every replica."""
         short = False
         try:
-            with self.budget.rehearsing():
+            with self.budget.probing():
                 work()
         except Exception as error:
             if not (short := is_out_of_memory(error)):
@@ -61,13 +61,13 @@ class Rehearsal:
         return not self.replicas.any(short)
 
     def _train(self, step: Step) -> None:
-        order = Order(range(max(len(step.division.indices(0)), 1)), self.size)
+        request = BatchRequest(range(max(len(step.split.indices(0)), 1)), self.size)
         channels = self.spec.net.shape.channels
         # The loader will hold as many.
-        batches = [blank_batch(self.samples, order, channels) for _ in range(BATCHES_AHEAD + 2)]
+        batches = [blank_batch(self.samples, request, channels) for _ in range(BATCHES_AHEAD + 2)]
         batches[0].images.random_()
         batches[0].truths.zero_()
-        step.rehearse(batches[0])
+        step.probe_memory(batches[0])
         step.beat()
 
     def _shortage(self, subject: str, remedy: str) -> DarknetError:

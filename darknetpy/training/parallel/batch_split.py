@@ -17,7 +17,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Division:
+class BatchSplit:
     net: Net
     rank: int = 0
     replicas: int = 1

@@ -33,7 +33,7 @@ class PeerLost(Exception):
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankInfo:
     """One process's place in a run."""
 
     rank: int = 0
@@ -44,18 +44,26 @@ class Seat:
 
 
 class Replicas:
-    def __init__(self, seat: Seat) -> None:
-        self.rank, self.count, self.local_count = seat.rank, seat.count, seat.local_count
-        self.leads = seat.rank == 0
+    def __init__(self, rank_info: RankInfo) -> None:
+        self.rank, self.count, self.local_count = (
+            rank_info.rank,
+            rank_info.count,
+            rank_info.local_count,
+        )
+        self.leads = rank_info.rank == 0
         self.backend = "Gloo"
         self._gpu_group: Any = None
         if self.count == 1:
             return
-        _choose_interface(seat)
-        store = dist.FileStore(seat.store, seat.count) if seat.store else None
+        _choose_interface(rank_info)
+        store = dist.FileStore(rank_info.store, rank_info.count) if rank_info.store else None
         with _talking():
             dist.init_process_group(
-                "gloo", store=store, rank=seat.rank, world_size=seat.count, timeout=_JOIN_TIMEOUT
+                "gloo",
+                store=store,
+                rank=rank_info.rank,
+                world_size=rank_info.count,
+                timeout=_JOIN_TIMEOUT,
             )
             self._group: Any = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
 
@@ -87,6 +95,10 @@ class Replicas:
 
     def any(self, flag: bool) -> bool:
         return bool(self.add_up(torch.tensor([int(flag)])))
+
+    def barrier(self) -> None:
+        """Wait until every replica has come here."""
+        self.any(False)
 
     def exchange(self, value: Any) -> list[Any]:
         """Every replica's value, which must suit JSON, on every replica."""
@@ -156,9 +168,9 @@ def _from_json(arrays: Arrays) -> Any:
     return json.loads(arrays["json"].tobytes())
 
 
-def _choose_interface(seat: Seat) -> None:
+def _choose_interface(rank_info: RankInfo) -> None:
     """Left alone, Gloo listens on whatever the host's name resolves to."""
-    if seat.local_count == seat.count:
+    if rank_info.local_count == rank_info.count:
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
         return

@@ -70,11 +70,15 @@ class Learner:
         with precision.both_passes():
             # The CPU's own convolution keeps less by itself.
             with precision.forward_pass(), nullcontext() if images.is_cpu else keeping_less():
-                lessons = self.network.lessons(images.permute(0, 3, 1, 2) / 255, truths, context)
-            if taught := [lesson for lesson in lessons if lesson.x.requires_grad]:
-                gradients = [precision.gradient(lesson.delta, lesson.x.dtype) for lesson in taught]
-                torch.autograd.backward([lesson.x for lesson in taught], gradients)
-        return torch.stack([lesson.statistics for lesson in lessons])
+                head_losses = self.network.head_losses(
+                    images.permute(0, 3, 1, 2) / 255, truths, context
+                )
+            if taught := [head_loss for head_loss in head_losses if head_loss.x.requires_grad]:
+                gradients = [
+                    precision.gradient(head_loss.delta, head_loss.x.dtype) for head_loss in taught
+                ]
+                torch.autograd.backward([head_loss.x for head_loss in taught], gradients)
+        return torch.stack([head_loss.statistics for head_loss in head_losses])
 
     def _steering(self, context: Context) -> Hashable:
         """All that the pass takes from the context, and that a graph would therefore freeze."""

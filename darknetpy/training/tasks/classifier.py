@@ -17,7 +17,7 @@ from darknetpy.model.network import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays
-from darknetpy.training.tasks.score import Verdict
+from darknetpy.training.tasks.score import Score
 
 _USUAL_TOP = 5
 
@@ -59,8 +59,8 @@ class ClassifierTask:
             on_image()
         return {"counts": np.array(counts)}
 
-    def judge(self, shares: Iterable[Arrays]) -> Verdict:
+    def judge(self, shares: Iterable[Arrays]) -> Score:
         total = Accuracy(self.top, *np.sum([share["counts"] for share in shares], 0).tolist())
         lines = [total.line(), f" accuracy {self.score_name} = {total.top_k:f} "]
         details = {"top": self.top, "top_1": total.top_1, "top_k": total.top_k}
-        return Verdict(total.top_k, None, lines, details)
+        return Score(total.top_k, None, lines, details)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 
-class Verdict(NamedTuple):
+class Score(NamedTuple):
     score: float  # higher is better
     loss: float | None
     lines: list[str]

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from typing import Protocol
 
-from darknetpy.data.augment.detection_samples import DetectionSamples
-from darknetpy.data.sets.dataset import load_training_set, load_validation_set
 from darknetpy.data.stream import Samples
-from darknetpy.evaluation.detector import DetectorScore, load_difficult
-from darknetpy.evaluation.evaluation import summarise
-from darknetpy.evaluation.report import map_lines
 from darknetpy.formats.datafile import DataFile
-from darknetpy.formats.names import read_names
-from darknetpy.infer.predict import Predictor
 from darknetpy.model.network import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays
 from darknetpy.training.tasks.classifier import ClassifierTask
-from darknetpy.training.tasks.score import Verdict
+from darknetpy.training.tasks.detector import DetectorTask
+from darknetpy.training.tasks.score import Score
 
 
 class Task(Protocol):
@@ -40,63 +33,8 @@ class Task(Protocol):
     ) -> Arrays:
         """Run a network in evaluation mode on these validation images."""
 
-    def judge(self, shares: Iterable[Arrays]) -> Verdict:
+    def judge(self, shares: Iterable[Arrays]) -> Score:
         """From what `measure` gave for consecutive runs of the validation images."""
-
-
-class DetectorTask:
-    score_name = "mAP"
-
-    def __init__(
-        self, options: TrainOptions, data: DataFile, spec: NetworkSpec, report: bool
-    ) -> None:
-        self.options, self.spec = options, spec
-        head = spec.last_head
-        self.validation_images = 0
-        self.difficult = None
-        if options.scores:
-            self.names = read_names(data.file("names", "data/names.list"), head.classes)
-            self.validation = load_validation_set(data.valid_list(), head.classes, report)
-            self.validation_images = len(self.validation)
-            self.difficult = load_difficult(data, self.validation, head.classes)
-        train_list = data.file("train", "data/train.txt")
-        self.training = load_training_set(train_list, head.classes, head.max_boxes, report)
-        self.training_images = len(self.training)
-
-    def samples(self, seed: int) -> Samples:
-        return DetectionSamples(self.training, self.spec, seed, self.options.rotate)
-
-    def score_interval(self) -> int:
-        return max(self.options.map_epochs * self.training_images // self.spec.net.batch, 100)
-
-    def measure(
-        self, network: Network, indices: range, batch: int, on_image: Callable[[], None]
-    ) -> Arrays:
-        score = self._blank_score()
-        score.measure(
-            Predictor(network),
-            self.validation,
-            indices,
-            batch,
-            self.difficult,
-            lambda *_: on_image(),
-        )
-        return score.arrays()
-
-    def judge(self, shares: Iterable[Arrays]) -> Verdict:
-        score = self._blank_score()
-        for share in shares:
-            score.absorb(share)
-        result = score.result()
-        lines = [
-            *map_lines(result, self.names),
-            "",
-            f" mean_average_precision (mAP@{result.iou_thresh:.2f}) = {result.map:f} ",
-        ]
-        return Verdict(result.map, result.loss, lines, asdict(summarise(result, self.names)))
-
-    def _blank_score(self) -> DetectorScore:
-        return DetectorScore(self.spec, self.options.iou_thresh, self.options.thresh)
 
 
 TASKS: dict[str, Callable[[TrainOptions, DataFile, NetworkSpec, bool], Task]] = {

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock, Milestones
-from darknetpy.training.parallel.batch_split import Division
+from darknetpy.training.parallel.batch_split import BatchSplit
 from project import tiny_cfg
 
 
@@ -38,9 +38,9 @@ def test_replicas_take_each_sample_once_and_have_equal_work(
     net, size, subdivisions, replicas, exact
 ):
     net = replace(net, mini_batch=size, subdivisions=subdivisions)
-    divisions = [Division(net, rank, replicas, exact) for rank in range(replicas)]
-    shares = [division.indices(1000) for division in divisions]
-    wanted = range(1000, 1000 + divisions[0].stride * net.batch)
+    splits = [BatchSplit(net, rank, replicas, exact) for rank in range(replicas)]
+    shares = [split.indices(1000) for split in splits]
+    wanted = range(1000, 1000 + splits[0].stride * net.batch)
     assert sorted(index for share in shares for index in share) == list(wanted)
     spread = max(map(len, shares)) - min(map(len, shares))
     assert spread <= (0 if not exact else 1 if size >= replicas else size)
