@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from darknetpy.data.sets.dataset import load_validation_set
-from darknetpy.errors import DarknetError
 from darknetpy.evaluation.evaluation import Evaluation, summarise
+from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.names import read_names
@@ -46,7 +45,7 @@ class Assessment:
         difficult = load_difficult(self.data, validation, classes)
         score = DetectorScore(self.spec, iou_thresh, thresh)
         coco_tally = CocoTally(classes) if coco else None
-        folder = _made_folder(plots) if plots else None
+        folder = make_folder(plots) if plots else None
         confusion = Confusion(classes, iou_thresh, thresh) if plots else None
 
         def count(index: int, found: Found, size: tuple[int, int]) -> None:
@@ -65,13 +64,3 @@ class Assessment:
             plot_curves(folder / "precision_recall.png", score.tally, evaluation)
             plot_confusion(folder / "confusion_matrix.png", confusion.counts, evaluation)
         return result, evaluation
-
-
-def _made_folder(path: StrPath) -> Path:
-    try:
-        Path(path).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DarknetError(
-            f"this folder for the plots cannot be made ({error.strerror}): give another", path
-        ) from error
-    return Path(path)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from darknetpy.data.sets.coco_classes import COCO_CATEGORY_IDS
 from darknetpy.evaluation.batches import default_batch, in_shrinking_batches, read_ahead
-from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.printable import printable
 from darknetpy.infer.predict import Fitted, Predictor
 
@@ -192,8 +192,7 @@ class ResultFiles:
 
     def kitti(self, results: Iterable[ImageResults]) -> Path:
         ids, names = self._image_names(), ["_".join(name.split()) for name in self.names]
-        folder = self.folder / (self.stem or "kitti_results") / "data"
-        folder.mkdir(parents=True, exist_ok=True)
+        folder = make_folder(self.folder / (self.stem or "kitti_results") / "data")
         unknown = "-1 -1 -1 -1000 -1000 -1000 -10"  # KITTI's fields for three dimensions
         for one in results:
             lines = (

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Writing results: making their folder, and replacing a file so that a crash leaves it whole."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,18 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.files import IMAGE_START, StrPath
 
 _TEMPORARY = re.compile(r"\.(.*)\.tmp([0-9]{1,9})-[0-9a-f]{8}", re.DOTALL)
+
+
+def make_folder(path: StrPath, remedy: str = "Name another folder.") -> Path:
+    """Create an output folder and try writing in it, so that a fault shows before the work."""
+    folder = Path(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "a file has its name" if isinstance(error, FileExistsError) else error.strerror
+        raise DarknetError(f"cannot write in this folder: {cause}. {remedy}", path) from error
+    return folder
 
 
 @contextmanager

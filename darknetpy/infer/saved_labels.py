@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from darknetpy.errors import DarknetError, located
-from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import label_path
 
@@ -31,7 +31,7 @@ def save_labels(image: StrPath, found: Found) -> None:
         if (old := path.read_bytes()) == content.encode():
             return
         logger.info("%s", located(f"the earlier labels are kept in {_back_up(path, old)}", path))
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     with atomic_write(path) as file:
         file.write(content.encode())
 

@@ -15,12 +15,13 @@ import numpy as np
 
 from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument
 from darknetpy.cli.output import messages
-from darknetpy.cli.output.destinations import make_folder, refuse_overwriting, same_file
+from darknetpy.cli.output.destinations import refuse_overwriting, same_file
 from darknetpy.cli.output.json_frames import json_frames
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.data.media.images import Pixels, write_image
 from darknetpy.data.media.video import VideoSource, video_writer
+from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable

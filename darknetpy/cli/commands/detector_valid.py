@@ -9,10 +9,10 @@ from tqdm import tqdm
 
 from darknetpy.cli.networks import open_network, open_predictor, print_heads, read_cfg_argument
 from darknetpy.cli.output import messages
-from darknetpy.cli.output.destinations import make_folder
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.sets.dataset import load_validation_set
 from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.lists import read_list
 from darknetpy.formats.names import read_names

@@ -6,8 +6,8 @@ import os
 import shlex
 from pathlib import Path
 
-from darknetpy.cli.output.destinations import make_folder
 from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.printable import counted, excerpt, printable
 from darknetpy.project.new_project import InitOptions, plan_project
 from darknetpy.project.project_files import write_project

@@ -3,23 +3,11 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import refuse_overwriting_image
 from darknetpy.formats.files import StrPath
-
-
-def make_folder(folder: Path) -> None:
-    """Create it and try it, so that a fault shows before the work and not after."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        cause = "a file has its name" if isinstance(error, FileExistsError) else error.strerror
-        raise DarknetError(f"cannot write in this folder: {cause}", folder) from error
 
 
 def same_file(first: StrPath, second: StrPath) -> bool:

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from darknetpy.cli.image_inputs import ImageInputs
-from darknetpy.cli.output.destinations import make_folder, same_file
+from darknetpy.cli.output.destinations import same_file
 from darknetpy.data.media.images import Pixels, write_image
-from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.printable import printable
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Pictures:
         if self.folder:
             below = Path(image).parent.relative_to(self.source) if self.source else ""
             wanted = self.folder / below / f"{Path(image).stem}_{wanted}"
-            wanted.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(wanted.parent)
         others = (wanted.with_stem(f"{wanted.stem}_{number}") for number in itertools.count(2))
         path = next(
             one
