@@ -1,21 +1,38 @@
-"""`darknetpy.train`. It goes through the command line's parser, so the two cannot differ."""
+"""`darknetpy.train`"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import difflib
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from darknetpy.cli.commands.train import train_options
-from darknetpy.cli.parsing.arguments import parse
+from darknetpy import values
+from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.model.spec import read_spec
 from darknetpy.training.events import Event, Planned, Scored
 from darknetpy.training.launcher.launch import launch, warnings_left_to_ranks
+from darknetpy.training.options import CHECKS, TrainOptions
 from darknetpy.training.sinks.opening import open_sinks
 from darknetpy.training.sinks.records import RecordSink
+
+logger = logging.getLogger(__name__)
+
+# Keywords are matched like flags, whatever their case and underscores.
+_OPTIONS = {name.replace("_", ""): name for name in CHECKS if name != "task"}
+_OPTIONS |= {"threshold": "thresh"}
+# Darknet's flags that do nothing in training. Scripts may still pass them.
+_QUIETLY_IDLE = "chart color colour dontshow nocolor nocolour noshow showdetails trace verbose"
+_IDLE = (
+    "avg avgframes benchmark benchmarklayers c camera checkmistakes coco cudadebugsync "
+    "dontdrawbbox dontuseopencv extoutput fp16 fps fullscreen half heatmap heatmaps height hier "
+    "httpposthost jsonfileoutput jsonport letterbox log mjpegport model names nms nmsthresh "
+    "numofclusters out outfilename outfolder plots points prefix random s savelabels show "
+    "skipclasses t timelimitsec validshare width"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,8 @@ def train(
     map: bool = False,
     clear: bool = False,
     seed: int | None = None,
+    recipe: str | None = None,
+    resume: bool = False,
     overrides: Mapping[str, object] | None = None,
     quiet: bool = False,
     callback: Callable[[dict[str, Any]], object] | None = None,
@@ -43,17 +62,18 @@ def train(
     """Run `detector train`, or `classifier train` if the cfg has no detection head.
 
     `overrides` replaces keys of the cfg's [net], as `-set` does. Any other flag is a keyword:
-    `rotate=10`, `sync="exact"`, `auto_subdivisions=True`. `callback` gets each record of the log
-    as it is written. Ctrl-C saves `_last.weights` and then raises KeyboardInterrupt.
+    `rotate=10`, `sync="exact"`, `memory_budget=8 * 2**30`. `callback` gets each record of the log
+    as it is written. Ctrl-C, or an exception from `callback`, saves `_last.weights` and is then
+    raised here.
     """
-    changes = {key: _listed(value) for key, value in (overrides or {}).items()}
+    if callback is not None and not callable(callback):
+        raise DarknetError(f"callback takes a function, not {callback!r}")
+    named = {"gpus": gpus, "map": map, "clear": clear, "seed": seed, "recipe": recipe}
+    given = {**flags, **named, "resume": resume, "weights": weights, "overrides": overrides}
+    options = TrainOptions(data, cfg, **_as_options(given))  # type: ignore[arg-type]
     with warnings_left_to_ranks():
-        task = "detector" if read_spec(cfg, changes).heads else "classifier"
-    flags |= {"gpus": None if gpus is None else _listed(gpus), "clear": clear, "seed": seed}
-    flags.setdefault("map" if task == "detector" else "topk", map)
-    words = [*_flag_words(flags), *(f"-set={key}={value}" for key, value in changes.items())]
-    files = [os.fspath(path) for path in (data, cfg, weights) if path is not None]
-    options = train_options(parse([task, "train", *words, "--", *files]))
+        if not read_spec(options.cfg, options.overrides).heads:
+            options = replace(options, task="classifier")
 
     scores: list[float] = []
 
@@ -64,8 +84,7 @@ def train(
             scores.append(event.best)
 
     with open_sinks(options, console=not quiet) as sinks:
-        listeners = [RecordSink(callback)] if callback else []
-        ended = launch(options, [*sinks, note_scores, *listeners])
+        ended = launch(options, [*sinks, note_scores], RecordSink(callback) if callback else None)
     final = Path(ended.weights).absolute()
     best = final.with_name(f"{final.name.removesuffix('final.weights')}best.weights")
     return TrainingResult(
@@ -73,15 +92,28 @@ def train(
     )
 
 
-def _listed(value: object) -> str:
-    return (
-        ",".join(str(one) for one in value)
-        if isinstance(value, list | tuple | range)
-        else str(value)
-    )
-
-
-def _flag_words(flags: Mapping[str, object]) -> Iterator[str]:
-    for name, value in flags.items():
-        if value is not None and value is not False:
-            yield f"-{name}" if value is True else f"-{name}={value}"
+def _as_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keywords that were given, under the names of TrainOptions' fields."""
+    options, others = {}, {}
+    for keyword, value in keywords.items():
+        plain = keyword.replace("_", "").replace("-", "").lower()
+        if value is None or value is False or plain in _QUIETLY_IDLE.split():
+            continue
+        if plain in _OPTIONS:
+            options[_OPTIONS[plain]] = value
+        elif plain in ("i", "nogpu", "set"):
+            others[plain] = value
+        elif plain in _IDLE.split():
+            logger.warning("%s has no effect on `train`.", keyword)
+        else:
+            nearest = difflib.get_close_matches(plain, _OPTIONS, n=1, cutoff=0.75)
+            hint = f" Did you mean {_OPTIONS[nearest[0]]}?" if nearest else ""
+            raise DarknetError(f"{keyword} is no keyword of `train`.{hint}")
+    if "i" in others:
+        options.setdefault("gpus", others["i"])
+    if others.get("nogpu"):
+        options["gpus"] = "cpu"
+    if "set" in others:
+        key, text = values.checked("set", others["set"], values.assignment)
+        options["overrides"] = {key: text, **options.get("overrides", {})}
+    return options

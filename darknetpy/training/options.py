@@ -2,44 +2,81 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
 
-SYNC_MODES = ("weights", "exact")
+from darknetpy import values
+from darknetpy.errors import DarknetError
+from darknetpy.ops.runtime.precision import PRECISIONS
+
+
+def _cache_size(value: Any) -> str | int:
+    if str(value).lower() in ("auto", "off"):
+        return str(value).lower()
+    try:
+        return values.byte_size(value)
+    except ValueError as error:
+        raise ValueError(f"auto, off or {error}") from None
+
+
+def _option(check: Callable[[Any], Any], default: Any = None) -> Any:
+    return field(default=default, metadata={"check": check})
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """The fields are named after the flags of `detector train`."""
+    """The fields are named after the flags of `detector train`, and are checked here."""
 
-    data: str
-    cfg: str
-    weights: str | None = None
-    task: str = "detector"
-    overrides: dict[str, str] = field(default_factory=dict)
-    clear: bool = False
-    seed: int | None = None
-    save_weights: int | None = None
-    rotate: float = 0.0  # degrees
-    show_imgs: bool = False
-    tensorboard: str | None = None
+    data: str = field(metadata={"check": values.path})
+    cfg: str = field(metadata={"check": values.path})
+    weights: str | None = _option(values.path)
+    task: str = _option(values.choice("detector", "classifier"), "detector")
+    overrides: dict[str, str] = field(default_factory=dict, metadata={"check": values.cfg_keys})
 
-    gpus: list[str] = field(default_factory=list)
-    sync: str = "weights"
-    sync_every: int | None = None
-    lr_scale: float | None = None
-    stall_timeout: float = 300.0
-    memory_budget: int | None = None  # bytes
-    auto_subdivisions: bool = False
-    precision: str | None = None  # by default tf32 on a GPU that has it, else fp32
+    clear: bool = _option(values.switch, False)
+    resume: bool = _option(values.switch, False)
+    # By default that of the run being resumed, else darknet.
+    recipe: str | None = _option(values.choice("darknet", "fast"))
+    objectness_bias: float = _option(values.number(-20, 20), -4.5)
+    source_names: str | None = _option(values.path)
+    seed: int | None = _option(values.integer(0))
+    save_weights: int | None = _option(values.integer(1))
+    rotate: float = _option(values.number(0, 180), 0.0)  # degrees
+    show_imgs: bool = _option(values.switch, False)
+    tensorboard: str | None = _option(values.path)
 
-    map: bool = False
-    topk: bool = False  # the classifier's -map
-    map_epochs: int = 4
-    map_every: int | None = None
-    map_device: str | None = None
-    thresh: float = 0.25
-    iou_thresh: float = 0.5
+    gpus: list[str] = field(default_factory=list, metadata={"check": values.devices})
+    sync: str = _option(values.choice("weights", "exact"), "weights")
+    sync_every: int | None = _option(values.integer(1))
+    lr_scale: float | None = _option(values.number(0))
+    stall_timeout: float = _option(values.number(0), 300.0)
+    memory_budget: int | None = _option(values.byte_size)
+    cache: str | int = _option(_cache_size, "auto")  # auto, off or bytes
+    auto_subdivisions: bool = _option(values.switch, False)
+    # By default tf32 on a GPU that has it, else fp32.
+    precision: str | None = _option(values.choice(*PRECISIONS))
+
+    map: bool = _option(values.switch, False)
+    topk: bool = _option(values.switch, False)  # the classifier's -map
+    map_epochs: int = _option(values.integer(1), 4)
+    map_every: int | None = _option(values.integer(1))
+    map_device: str | None = _option(values.device)
+    thresh: float = _option(values.fraction, 0.25)
+    iou_thresh: float = _option(values.fraction, 0.5)
+
+    def __post_init__(self) -> None:
+        for one in fields(self):
+            if (value := getattr(self, one.name)) is not None or one.default is not None:
+                vars(self)[one.name] = values.checked(one.name, value, CHECKS[one.name])
+        if self.sync == "exact" and self.sync_every:
+            raise DarknetError("sync exact exchanges gradients at every step: leave out sync_every")
 
     @property
     def scores(self) -> bool:
         return self.map or self.topk or self.map_every is not None or self.map_device is not None
+
+
+CHECKS: dict[str, Callable[[Any], Any]] = {
+    one.name: one.metadata["check"] for one in fields(TrainOptions)
+}

@@ -88,10 +88,10 @@ def test_a_run_and_its_resumption_from_python(figures, tmp_path, capsys):
     assert [one.step for one in board.Scalars("valid/mAP")] == [3, 6, 9, 12]
 
 
-def test_python_gets_the_command_lines_errors(model):
-    with pytest.raises(darknetpy.DarknetError, match="Did you mean -rotate"):
+def test_a_wrong_keyword_is_named_as_a_keyword(model):
+    with pytest.raises(darknetpy.DarknetError, match="Did you mean rotate"):
         darknetpy.train("obj.data", "net.cfg", rotat=10)
-    with pytest.raises(darknetpy.DarknetError, match="-sync takes weights or exact"):
+    with pytest.raises(darknetpy.DarknetError, match="^sync takes weights or exact"):
         darknetpy.train("obj.data", "net.cfg", sync="never")
 
 

@@ -8,11 +8,11 @@ import time
 from darknetpy.cli.networks import open_network, read_cfg_argument
 from darknetpy.cli.output.destinations import refuse_overwriting
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
-from darknetpy.cli.parsing.flags import integer
 from darknetpy.formats.printable import printable
 from darknetpy.layers.base import Layer
 from darknetpy.layers.connected import Connected
 from darknetpy.layers.convolutional import Convolutional
+from darknetpy.values import integer
 
 
 def partial(arguments: Arguments) -> None:

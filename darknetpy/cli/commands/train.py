@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import fields
+import re
 
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.errors import DarknetError
 from darknetpy.training.launcher.launch import launch
-from darknetpy.training.options import TrainOptions
+from darknetpy.training.options import CHECKS, TrainOptions
 from darknetpy.training.sinks.opening import open_sinks
 
 logger = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ def train_options(arguments: Arguments) -> TrainOptions:
         gpus=arguments.devices,
         overrides=arguments.overrides,
     )
-    if given.get("sync") == "exact" and "sync_every" in given:
-        raise UsageError("-sync exact exchanges gradients at every step: leave out -sync_every")
-    return TrainOptions(**{f.name: given[f.name] for f in fields(TrainOptions) if f.name in given})
+    try:
+        return TrainOptions(**{name: given[name] for name in CHECKS if name in given})
+    except DarknetError as error:  # options that exclude each other, named here as flags
+        raise UsageError(re.sub(rf"\b({'|'.join(CHECKS)})\b", r"-\1", error.message)) from None

@@ -23,7 +23,7 @@ COMMON_FLAGS = "i nogpu gpus precision set dont_show verbose"
 
 TRAINING_FLAGS = (
     "clear seed show_imgs save_weights sync sync_every lr_scale stall_timeout memory_budget "
-    "auto_subdivisions map_every map_device tensorboard chart"
+    "resume recipe source_names cache auto_subdivisions map_every map_device tensorboard chart"
 )
 
 _TEST_FLAGS = "thresh hier ext_output out out_folder save_labels letter_box skip_classes"
@@ -34,7 +34,8 @@ COMMANDS = (
         "detector train",
         "data cfg [weights]",
         "Train a detector, from scratch, a backbone or a checkpoint",
-        f"map mAP_epochs thresh iou_thresh rotate benchmark_layers {TRAINING_FLAGS}",
+        "map mAP_epochs thresh iou_thresh rotate objectness_bias benchmark_layers "
+        + TRAINING_FLAGS,
         "train:train",
     ),
     Command(

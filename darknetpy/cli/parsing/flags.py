@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from typing import Any
 
 from darknetpy.formats.limits import MAX_SIDE
 from darknetpy.ops.runtime.precision import PRECISIONS
-from darknetpy.training.options import SYNC_MODES
+from darknetpy.training.options import CHECKS
+from darknetpy.values import assignment, choice, device, devices, fraction, integer, number
 
 
 @dataclass(frozen=True)
@@ -24,66 +24,6 @@ class Flag:
     idle: bool = False  # no command reads it; `help` is the warning, after the flag's name
 
 
-def number(low: float, high: float = math.inf) -> Callable[[str], float]:
-    def convert(text: str) -> float:
-        try:
-            value = float(text.replace(",", "."))
-        except ValueError:
-            value = math.nan
-        if not (math.isfinite(value) and low <= value <= high):
-            span = f"of {low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
-            raise ValueError(f"a number {span}")
-        return value
-
-    return convert
-
-
-def integer(low: int, high: int = 2**63 - 1) -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        if not re.fullmatch(r"[+-]?[0-9]{1,19}", text) or not low <= int(text) <= high:
-            span = f"of {low} or more" if high == 2**63 - 1 else f"from {low} to {high}"
-            raise ValueError(f"a whole number {span}")
-        return int(text)
-
-    return convert
-
-
-def choice(*words: str) -> Callable[[str], str]:
-    def convert(text: str) -> str:
-        if text.lower() not in words:
-            raise ValueError(" or ".join(words))
-        return text.lower()
-
-    return convert
-
-
-def device(text: str) -> str:
-    if not re.fullmatch(r"cpu|-1|[0-9]{1,4}", name := text.strip().lower()):
-        raise ValueError("a GPU's number, or cpu")
-    return "cpu" if name == "-1" else name
-
-
-def devices(text: str) -> list[str]:
-    try:
-        return [device(one) for one in text.split(",")]
-    except ValueError:
-        raise ValueError("GPU numbers or cpu with commas between, such as 0,1") from None
-
-
-def byte_size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([mgt])(?:i?b)?", text.lower())
-    if not match or not float(match[1]):
-        raise ValueError("a size with its unit, such as 8G or 500M")
-    return int(float(match[1]) * 1024 ** (2 + "mgt".index(match[2])))
-
-
-def assignment(text: str) -> tuple[str, str]:
-    key, _, value = (part.strip() for part in text.partition("="))
-    if not key or not value:
-        raise ValueError("key=value, such as batch=64")
-    return key, value
-
-
 def class_spans(text: str) -> tuple[range, ...]:
     spans = [re.fullmatch(r" *([0-9]{1,9})(?:-([0-9]{1,9}))? *", one) for one in text.split(",")]
     ranges = tuple(range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span)
@@ -92,7 +32,11 @@ def class_spans(text: str) -> tuple[range, ...]:
     return ranges
 
 
-_FRACTION = number(0, 1)
+def _training(name: str, help: str, value: str) -> Flag:
+    """Return the flag for a field of TrainOptions, which has the check of its value."""
+    return Flag(name, help, value, CHECKS[name.lower()])
+
+
 _NO_NETWORK = "does nothing yet: darknetpy serves and posts nothing"
 
 FLAGS = (
@@ -118,52 +62,37 @@ FLAGS = (
         "thresh",
         "the lowest score that counts as a detection (default .25)",
         "X",
-        _FRACTION,
+        fraction,
         aliases="threshold",
     ),
-    Flag("iou_thresh", "the IoU above which a detection is right (default .5)", "X", _FRACTION),
+    Flag("iou_thresh", "the IoU above which a detection is right (default .5)", "X", fraction),
     Flag("letter_box", "keep the image's aspect ratio instead of stretching it"),
     # Training
     Flag("map", "score the validation list while training, and keep _best.weights"),
-    Flag(
-        "mAP_epochs",
-        "epochs between scores (default 4, and 100 iterations at least)",
-        "N",
-        integer(1),
-    ),
-    Flag("map_every", "iterations between scores; implies -map", "N", integer(1)),
-    Flag("map_device", "score a snapshot there while training goes on; implies -map", "N", device),
+    _training("mAP_epochs", "epochs between scores (default 4, and 100 iterations at least)", "N"),
+    _training("map_every", "iterations between scores; implies -map", "N"),
+    _training("map_device", "score a snapshot there while training goes on; implies -map", "N"),
     Flag("topk", "score a classifier's validation list while training, and keep _best.weights"),
     Flag("show_imgs", "save the first 1000 augmented samples as aug_*.jpg"),
     Flag("clear", "count iterations from 0, whatever the weights have seen"),
-    Flag("seed", "the seed of all random choices, to repeat a run", "N", integer(0)),
-    Flag("save_weights", "iterations between numbered weights files", "N", integer(1)),
-    Flag(
-        "sync",
-        "weights (Darknet's, default) or exact (one device's result)",
-        "MODE",
-        choice(*SYNC_MODES),
+    Flag("resume", "go on from this cfg's _last.weights if there is one, else start as told"),
+    _training("recipe", "darknet (the cfg's, default) or fast (a better model, sooner)", "NAME"),
+    _training("objectness_bias", "a new head's objectness bias (default -4.5; Darknet's: 0)", "X"),
+    _training("source_names", "the class names of the weights that are fine-tuned", "FILE"),
+    _training("cache", "memory for decoded images: auto (default), off, or such as 4G", "SIZE"),
+    _training("seed", "the seed of all random choices, to repeat a run", "N"),
+    _training("save_weights", "iterations between numbered weights files", "N"),
+    _training("sync", "weights (Darknet's, default) or exact (one device's result)", "MODE"),
+    _training(
+        "sync_every", "steps between averages of the weights (default 4 / gcd(4, devices))", "K"
     ),
-    Flag(
-        "sync_every",
-        "steps between averages of the weights (default 4 / gcd(4, devices))",
-        "K",
-        integer(1),
+    _training("lr_scale", "multiply the rate by this instead of by the number of devices", "X"),
+    _training(
+        "stall_timeout", "end a run after this long without progress (default 300; 0: never)", "S"
     ),
-    Flag(
-        "lr_scale", "multiply the rate by this instead of by the number of devices", "X", number(0)
-    ),
-    Flag(
-        "stall_timeout",
-        "end a run after this long without progress (default 300; 0: never)",
-        "S",
-        number(0),
-    ),
-    Flag(
-        "memory_budget", "the most memory that each device may use, such as 8G", "SIZE", byte_size
-    ),
+    _training("memory_budget", "the most memory that each device may use, such as 8G", "SIZE"),
     Flag("auto_subdivisions", "use the fewest subdivisions that fit in the memory"),
-    Flag("rotate", "turn each image by up to this angle, either way", "DEGREES", number(0, 180)),
+    _training("rotate", "turn each image by up to this angle, either way", "DEGREES"),
     Flag("tensorboard", "also log the run to this folder, for TensorBoard", "DIR"),
     Flag("chart", "accepted for Darknet's scripts; a resumed run's chart is whole anyway", "PNG"),
     # Scoring and detecting
@@ -175,7 +104,7 @@ FLAGS = (
     Flag("benchmark_layers", "first time the forward pass, layer by layer"),
     Flag("ext_output", "print each box's position and size"),
     Flag("out", "write the results to this file", "FILE"),
-    Flag("hier", "the threshold in a class tree (default .5)", "X", _FRACTION),
+    Flag("hier", "the threshold in a class tree (default .5)", "X", fraction),
     Flag("out_folder", "write a picture for each image there", "DIR"),
     Flag("save_labels", "write the detections as the image's label file, keeping the old one"),
     Flag("skip_classes", "leave out these classes, such as 2,5-8", "LIST", class_spans),
@@ -197,11 +126,11 @@ FLAGS = (
         aliases="half",
     ),
     Flag("nms", "put NMS in the graph, whose output is then `detections`"),
-    Flag("nms_thresh", "the IoU above which that NMS drops a box (default .45)", "X", _FRACTION),
+    Flag("nms_thresh", "the IoU above which that NMS drops a box (default .45)", "X", fraction),
     # New projects and anchors
     Flag("model", "a shipped model, such as yolov4 or darknet19 (default yolov4-tiny)", "NAME"),
     Flag("names", "the file of class names (default: one found near the other files)", "FILE"),
-    Flag("valid_share", "the share of images kept for scoring (default .2)", "X", _FRACTION),
+    Flag("valid_share", "the share of images kept for scoring (default .2)", "X", fraction),
     Flag("num_of_clusters", "how many anchors (default 5)", "N", integer(1, 1000)),
     Flag("width", "the network's width (default: the model's, or 416)", "N", integer(1, MAX_SIDE)),
     Flag(

@@ -48,7 +48,7 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = 128 + number
 
 
-def launch(options: TrainOptions, sinks: Sequence[Emit]) -> Ended:
+def launch(options: TrainOptions, sinks: Sequence[Emit], callback: Emit | None = None) -> Ended:
     """Train to the end, passing each event to the sinks. Any other outcome raises."""
     with ExitStack() as stack:
         if "TORCHELASTIC_RUN_ID" in os.environ or {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(
@@ -60,7 +60,9 @@ def launch(options: TrainOptions, sinks: Sequence[Emit]) -> Ended:
             with warnings_left_to_ranks():
                 read_inputs(options)
             rank_infos = _local_ranks(options.gpus, stack)
-        supervisor = _Supervisor(sinks, options.stall_timeout, rank_infos[0]["rank"] == 0)
+        supervisor = _Supervisor(
+            [*sinks, *filter(None, [callback])], options.stall_timeout, rank_infos[0]["rank"] == 0
+        )
         stack.enter_context(_handling_signals(supervisor.on_signal))
         for rank_info in rank_infos:
             supervisor.children.append(child := Child(options, rank_info))
