@@ -91,7 +91,7 @@ def test_a_run_and_its_resumption_from_python(figures, tmp_path, capsys):
 def test_a_wrong_keyword_is_named_as_a_keyword(model):
     with pytest.raises(darknetpy.DarknetError, match="Did you mean rotate"):
         darknetpy.train("obj.data", "net.cfg", rotat=10)
-    with pytest.raises(darknetpy.DarknetError, match="^sync takes weights or exact"):
+    with pytest.raises(darknetpy.DarknetError, match=r"^sync takes weights or exact"):
         darknetpy.train("obj.data", "net.cfg", sync="never")
 
 
