@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from darknetpy.errors import DarknetError
+from darknetpy.export.check import YOLOV8_OUTPUT
 from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
 from darknetpy.export.onnx_trace import Traced, trace
 from darknetpy.infer.graph import lower
@@ -36,8 +37,9 @@ class Suppression(NamedTuple):
 
 @native.twins_only()
 def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.ModelProto:
-    """With `boxes` and `scores`, or a classifier's `scores`. `sample` is a batch of one image.
+    """Return a model whose outputs are `boxes` and `scores`, or a classifier's `scores`.
 
+    `sample` is a batch of one image.
     With `half` the layers are in float16, but not the input, the heads or the outputs.
     """
     spec, graph = network.spec, GraphBuilder()
@@ -93,10 +95,30 @@ def _add_layer(
     try:
         return trace(graph, function, inputs)
     except Unexportable as need:
-        remedy = "leave out -fp16" if "float16" in str(need) else "run it with darknetpy instead"
-        raise layer.section.error(
-            None, f"[{layer.section.name}] cannot be exported: it needs {need}; {remedy}"
-        ) from None
+        raise refusal(layer, need, "run it with darknetpy instead") from None
+
+
+def refusal(layer: Layer, need: Unexportable, remedy: str) -> DarknetError:
+    """Return the error that names a layer which cannot be exported, with its line in the cfg."""
+    remedy = "leave out -fp16" if "float16" in str(need) else remedy
+    return layer.section.error(
+        None, f"[{layer.section.name}] cannot be exported: it needs {need}; {remedy}"
+    )
+
+
+def use_yolov8_layout(model: onnx.ModelProto) -> None:
+    """Replace `boxes` and `scores` by one output of (batch, 4 + classes, M), in pixels."""
+    (_, _, height, width), (_, rows, classes) = (
+        [axis.dim_value for axis in one.type.tensor_type.shape.dim]
+        for one in (model.graph.input[0], model.graph.output[1])
+    )
+    graph = GraphBuilder()
+    graph.scope = "layout"
+    pixels = graph.add("Mul", Value("boxes"), np.array([width, height] * 2, np.float32))
+    joined = graph.add("Concat", pixels, Value("scores"), axis=2)
+    output = graph.add("Transpose", joined, perm=[0, 2, 1]), ("batch", 4 + classes, rows)
+    del model.graph.output[:]
+    model.graph.MergeFrom(graph.model(model.graph.name, {}, {YOLOV8_OUTPUT: output}).graph)
 
 
 def add_suppression(model: onnx.ModelProto, nms: Suppression) -> None:
@@ -127,7 +149,7 @@ def add_suppression(model: onnx.ModelProto, nms: Suppression) -> None:
 
 
 def describe(model: onnx.ModelProto, network: Network, names: Sequence[str] | None) -> None:
-    """Each value of the metadata is JSON."""
+    """Set the model's metadata, each value of which is JSON."""
     spec = network.spec
     facts: dict[str, Any] = {
         "darknetpy_format": VERSION,
@@ -135,4 +157,6 @@ def describe(model: onnx.ModelProto, network: Network, names: Sequence[str] | No
         "letter_box": bool(spec.heads and spec.net.letter_box),
         **({"names": list(names)} if names else {}),
     }
+    if model.graph.output[0].name == YOLOV8_OUTPUT:
+        facts["layout"] = "yolov8"
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})

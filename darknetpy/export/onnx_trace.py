@@ -1,6 +1,10 @@
 """Writes ONNX by watching a layer's own torch code run, so that no layer is written twice.
 
 The code runs on one image. Whatever does not depend on that image becomes a constant.
+
+`torch.onnx.export` (torch 2.14, onnxscript 0.7) was tried on yolov4-tiny, and does not serve.
+Asked for opset 13 it fails to convert and writes opset 18; OpenCV 4.14 refuses that file; and it
+takes 12 s of CPU time. Nor could it name the cfg's line at which an export fails.
 """
 
 from __future__ import annotations
@@ -10,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode  # the path that torch's manual gives
 
 from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
 from darknetpy.export.onnx_rules import RULES
@@ -43,13 +47,20 @@ class _Recorder(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # else torch imports its compiler, which takes seconds
+        """Spare the seconds of importing torch's compiler. Results do not depend on this hook."""
+        return False
 
     def operand(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):
             return [self.operand(one) for one in argument]
         known = self._known.get(id(argument))
         return known.value if known else argument
+
+    def _has_alias(self, tensor: Tensor) -> bool:
+        """Say whether writing to this tensor would also change another value of the graph."""
+        memory = tensor.untyped_storage().data_ptr()
+        others = (one.sample for one in self._known.values() if one.sample is not tensor)
+        return any(other.untyped_storage().data_ptr() == memory for other in others)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
@@ -62,7 +73,7 @@ class _Recorder(TorchDispatchMode):
         flat = [one for own in operands for one in (own if isinstance(own, list) else [own])]
         if not any(isinstance(one, Value) for one in flat):
             return result
-        if op._schema.is_mutable and args[0]._is_view():
+        if name.endswith("_") and self._has_alias(args[0]):
             raise Unexportable("an assignment to part of a tensor")
         if not rule:
             raise Unexportable(f"torch's `{name}`, which has no ONNX form here")

@@ -11,7 +11,8 @@ import torch
 import darknetpy
 from benchmarks import shapes
 from darknetpy.cli.main import main
-from darknetpy.export import onnx_export, onnx_rules
+from darknetpy.export import ncnn_export, ncnn_rules, onnx_export, onnx_rules
+from darknetpy.export.check import own_results
 from darknetpy.ops.activations import ACTIVATIONS
 from project import save_lively_weights, tiny_cfg
 from support import ROOT, SHARED, needs_shared, reference_cases
@@ -52,26 +53,39 @@ def in_opencv(path, images):
     return dict(zip(keys, net.forward(keys), strict=True))
 
 
-def assert_runs_everywhere(cfg, weights, folder, batch=3):
+def in_ncnn(path, keys, images):
+    files = path.read_bytes(), path.with_suffix(".bin").read_bytes()
+    return ncnn_export.run_files(*files, keys, images)
+
+
+def assert_runs_everywhere(cfg, weights, folder, batch=3, ncnn=True):
     """On other images and another batch size than the export's own check had."""
     network = darknetpy.load(cfg, weights, "cpu")
     model, _ = onnx_export.export(network, folder / "net.onnx")
     onnx.checker.check_model(model, full_check=True)
     images = torch.rand(batch, *network.spec.net.shape, generator=torch.manual_seed(1))
-    expected = onnx_export.own_results(network, images)
-    runs = [onnx_export.run_model(model, images)]
-    if int(cv2.__version__.split(".")[0]) >= 5:
-        runs.append(in_opencv(folder / "net.onnx", images))
-    for results in runs:
+    expected = own_results(network, images)
+
+    def assert_right(results):
         assert results.keys() == expected.keys()
         for key, values in results.items():
             np.testing.assert_allclose(values, expected[key], rtol=1e-3, atol=1e-4, strict=True)
+
+    assert_right(onnx_export.run_model(model, images))
+    if ncnn:
+        ncnn_export.export(network, folder / "net.param")
+        assert_right(in_ncnn(folder / "net.param", expected, images))
+    else:
+        with pytest.raises(darknetpy.DarknetError, match="export it to ONNX instead"):
+            ncnn_export.export(network, folder / "net.param")
+    assert_right(in_opencv(folder / "net.onnx", images))
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name, tmp_path):
     (cfg := tmp_path / "net.cfg").write_text(tiny_cfg(STEM + LAYERS[name], width=24, height=16))
-    assert_runs_everywhere(cfg, save_lively_weights(cfg, tmp_path / "net.weights"), tmp_path)
+    weights = save_lively_weights(cfg, tmp_path / "net.weights")
+    assert_runs_everywhere(cfg, weights, tmp_path, ncnn=name != "xnor")
 
 
 @pytest.mark.parametrize("case", reference_cases("layers"))
@@ -79,7 +93,8 @@ def test_recorded_layers(case, tmp_path):
     # That case has a reverse reorg whose values run on into the batch's next image.
     refused = pytest.raises(darknetpy.DarknetError, match=r"\[reorg3d\] cannot be exported")
     with refused if case.name == "reorg" else nullcontext():
-        assert_runs_everywhere(case / "model.cfg", case / "model.weights", tmp_path)
+        files = case / "model.cfg", case / "model.weights"
+        assert_runs_everywhere(*files, tmp_path, ncnn=case.name != "binary_xnor")
 
 
 @pytest.mark.parametrize(
@@ -120,6 +135,56 @@ def test_the_command_writes_the_promised_interface(model, tmp_path):
     }  # fmt: skip
     facts = {one.key: json.loads(one.value) for one in written.metadata_props}
     assert (facts["names"], facts["darknetpy_format"]) == (["disc", "square", "triangle"], 1)
+
+
+@pytest.mark.parametrize("target", ["net.onnx", "net.param"])
+def test_the_yolov8_layout_read_as_its_consumers_do_gives_the_detectors_boxes(
+    model, tmp_path, target
+):
+    path = tmp_path / target
+    assert main(["export", "net.cfg", "net.weights", str(path), "-layout", "yolov8"]) == 0
+    bgr = cv2.resize(cv2.imread("images/train0.jpg"), (48, 32))
+    images = torch.from_numpy(cv2.dnn.blobFromImage(bgr, 1 / 255, swapRB=True))
+    if target == "net.onnx":
+        (output,) = in_opencv(path, images).values()
+    else:
+        output = in_ncnn(path, ["output0"], images)["output0"]
+    assert output.shape == (1, 4 + 3, 288)
+    class_ids, columns = (output[0, 4:] > 0.25).nonzero()
+    scores, (centres, sizes) = (
+        output[0, 4 + class_ids, columns],
+        np.split(output[0, :4, columns].T, 2),
+    )
+    theirs = np.vstack([centres - sizes / 2, centres + sizes / 2, scores, class_ids]).T
+    found = darknetpy.Detector("net.cfg", "net.weights").detect(bgr, nms=0)
+    ours = np.column_stack([found.boxes, found.scores, found.class_ids])
+    assert len(ours) == len(theirs) > 10
+    assert abs(ours[:, None] - theirs).max(2).min(1).max() < 1e-3
+
+
+def test_ncnn_gets_fused_layers_and_float16_halves_its_weights(model, tmp_path):
+    for name, flags in (("whole", []), ("half", ["-fp16"])):
+        assert main(["export", "net.cfg", "net.weights", f"{tmp_path}/{name}.param", *flags]) == 0
+    kinds = [line.split()[0] for line in (tmp_path / "whole.param").read_text().splitlines()]
+    assert kinds[2:6] == ["Input", "Convolution", "Convolution", "Convolution"]
+    kernels = sum(x.numel() for x in darknetpy.load("net.cfg").parameters() if x.ndim == 4)
+    saved = (tmp_path / "whole.bin").stat().st_size - (tmp_path / "half.bin").stat().st_size
+    assert saved == 2 * kernels
+
+
+def test_wrong_ncnn_files_are_not_written(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(ncnn_rules.RULES, "Sigmoid", ncnn_rules.RULES["Tanh"])
+    assert main(["export", "net.cfg", "net.weights", str(tmp_path / "net.param")]) == 1
+    assert "failed its check" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "words", ["net.param -nms", "net.onnx -layout yolov8 -thresh .3", "net.onnx -fp16 -fp32"]
+)
+def test_flags_that_contradict_each_other_are_refused(model, words):
+    assert main(["export", "net.cfg", "net.weights", *words.split()]) == 2
+    assert not Path(words.split()[0]).exists()
 
 
 def test_nms_in_the_graph_finds_what_the_detector_finds(model, tmp_path):
@@ -184,7 +249,10 @@ def test_what_float16_cannot_hold_is_refused(model, tmp_path, capsys):
     assert "too large for float16; leave out -fp16" in capsys.readouterr().err
 
 
-def test_the_weights_cannot_be_overwritten_by_mistake(model):
+def test_the_weights_cannot_be_overwritten_by_mistake(model, tmp_path):
     before = Path("net.weights").read_bytes()
     assert main(["export", "net.cfg", "net.weights", "net.weights"]) == 2
     assert Path("net.weights").read_bytes() == before
+    (weights := tmp_path / "net.bin").write_bytes(before)
+    assert main(["export", "net.cfg", str(weights), str(tmp_path / "net.param")]) == 1
+    assert weights.read_bytes() == before

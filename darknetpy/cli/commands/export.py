@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from darknetpy.cli.networks import read_cfg_argument
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
@@ -17,33 +18,79 @@ from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.optional import require
 
+if TYPE_CHECKING:
+    from darknetpy.model.network import Network
+
 logger = logging.getLogger(__name__)
 
 
 def export(arguments: Arguments) -> None:
-    path, half = arguments["onnx"], arguments.get("fp16", False)
-    if not path.lower().endswith(".onnx"):
-        raise UsageError(f"the file to write must end in .onnx, unlike `{path}`")
-    require("export", "onnx", "onnxruntime")
+    path = Path(arguments["output"])
+    if path.suffix.lower() not in (".onnx", ".param"):
+        raise UsageError(
+            f"the file to write must end in .onnx, or .param for ncnn, unlike `{path}`"
+        )
+    if arguments.get("fp16") and arguments.get("fp32"):
+        raise UsageError("-fp16 and -fp32 contradict each other: give one")
+    to_onnx = path.suffix.lower() == ".onnx"
+    if _suppresses(arguments) and (_wants_yolov8(arguments) or not to_onnx):
+        kind = "-layout yolov8" if to_onnx else "an export to ncnn"
+        raise UsageError(f"{kind} leaves NMS to its reader: leave out -nms and its thresholds")
+    require("export", "onnx", "onnxruntime" if to_onnx else "ncnn")
     spec, weights = read_cfg_argument(arguments), read_weights(arguments["weights"])
-    suppresses = any(flag in arguments.values for flag in ("nms", "nms_thresh", "thresh"))
-    if suppresses and spec.last_head.nms_exponent != PLAIN_NMS:
+    if _wants_yolov8(arguments) and not spec.heads:
+        raise DarknetError("-layout yolov8 is for detectors, and this is a classifier", spec.path)
+    if _suppresses(arguments) and spec.last_head.nms_exponent != PLAIN_NMS:
         logger.warning(
             "ONNX's NMS uses plain IoU, unlike nms_kind in the cfg: it keeps fewer boxes."
         )
 
+    from darknetpy.model.network import Network
+
+    (_write_onnx if to_onnx else _write_ncnn)(arguments, Network(spec, weights).eval(), path)
+
+
+def _suppresses(arguments: Arguments) -> bool:
+    return any(flag in arguments.values for flag in ("nms", "nms_thresh", "thresh"))
+
+
+def _wants_yolov8(arguments: Arguments) -> bool:
+    return arguments.get("layout") == "yolov8"
+
+
+def _write_onnx(arguments: Arguments, network: Network, path: Path) -> None:
     from darknetpy.export import onnx_export
     from darknetpy.export.onnx_model import Suppression
     from darknetpy.infer.predict import NMS_LIMIT
-    from darknetpy.model.network import Network
 
-    network, names = Network(spec, weights).eval(), _names(arguments.get("names"), spec)
-    nms = Suppression(arguments.get("thresh", 0.25), arguments.get("nms_thresh", NMS_LIMIT))
-    model, difference = onnx_export.export(network, path, names, half, nms if suppresses else None)
-    print(f"Wrote {printable(path)} ({model.ByteSize() / 1e6:.1f} MB{', float16' * half}).")
+    names, half = _names(arguments.get("names"), network.spec), arguments.get("fp16", False)
+    limits = arguments.get("thresh", 0.25), arguments.get("nms_thresh", NMS_LIMIT)
+    nms = Suppression(*limits) if _suppresses(arguments) else None
+    model, difference = onnx_export.export(
+        network, path, names, half, nms, _wants_yolov8(arguments)
+    )
+    print(f"Wrote {printable(str(path))} ({model.ByteSize() / 1e6:.1f} MB{', float16' * half}).")
     for role, tensors in (("input", model.graph.input), ("output", model.graph.output)):
         print(*(f"  {role:6s}  {one.name} {_shape(one)}" for one in tensors), sep="\n")
     print(f"Checked in ONNX Runtime: its results are within {difference:.3%} of darknetpy's.")
+    if nms:
+        print("OpenCV 4 cannot load a file with NMS in it. For that, leave out -nms.")
+
+
+def _write_ncnn(arguments: Arguments, network: Network, path: Path) -> None:
+    from darknetpy.export import ncnn_export
+
+    bin_path, half = path.with_suffix(".bin"), arguments.get("fp16", False)
+    if bin_path.exists() and os.path.samefile(bin_path, arguments["weights"]):
+        raise DarknetError("ncnn's weights would replace this file: name another output", bin_path)
+    if "names" in arguments.values:
+        logger.warning("-names has no effect: ncnn's files hold no class names.")
+    outputs, difference = ncnn_export.export(network, path, half, _wants_yolov8(arguments))
+    size = f"{bin_path.stat().st_size / 1e6:.1f} MB{', float16' * half}"
+    print(f"Wrote {printable(str(path))} and {printable(str(bin_path))} ({size}).")
+    print(f"  input   images {tuple(network.spec.net.shape)}")
+    print(*(f"  output  {name} {shape}" for name, shape in outputs.items()), sep="\n")
+    print(f"Checked in ncnn: its results are within {difference:.3%} of darknetpy's.")
 
 
 def _names(given: str | None, spec: NetworkSpec) -> list[str] | None:

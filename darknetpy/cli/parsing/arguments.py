@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,7 +93,7 @@ def _suggest(typed: str, known: Iterable[str], prefix: str = "") -> str:
 def _split(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     words: list[str] = []
     flags: dict[str, Any] = {}
-    rest = iter(argv)
+    rest = _with_nms_spelt_out(argv)
     for word in rest:
         if word == "--":
             words.extend(rest)
@@ -110,6 +110,17 @@ def _split(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         else:
             words.append(word)
     return words, flags
+
+
+def _with_nms_spelt_out(argv: Sequence[str]) -> Iterator[str]:
+    """With a number, `-nms` is hank-ai's name for `-nms_thresh`. Alone it is `export`'s switch."""
+    for index, word in enumerate(argv):
+        name, equals, text = word.partition("=")
+        if re.fullmatch("--?nms", name, re.IGNORECASE) and "--" not in argv[:index]:
+            following = "".join(argv[index + 1 : index + 2])
+            if equals or re.fullmatch(r"[0-9]*[.,]?[0-9]+", following):
+                word = f"-nms_thresh{equals}{text}"
+        yield word
 
 
 def _convert(flag: Flag, text: str | None) -> Any:

@@ -147,9 +147,9 @@ COMMANDS = (
     ),
     Command(
         "export",
-        "cfg weights onnx",
-        "Write a detector or classifier as an ONNX file, and check it",
-        "names fp16 nms nms_thresh thresh",
+        "cfg weights output",
+        "Write a detector or classifier for ONNX (.onnx) or ncnn (.param), and check it",
+        "names layout fp16 fp32 nms nms_thresh thresh",
         "export:export",
     ),
     Command(
