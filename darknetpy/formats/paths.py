@@ -15,6 +15,8 @@ from darknetpy.formats.text import CODE_PAGES, unquoted
 _COMMENT = re.compile(r"\s[#;]")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 _LONGEST_PATH = 4096
+# Central European, Turkish, Greek, Hebrew, Arabic, Thai; then two that `dir > list.txt` writes.
+_RARER_CODE_PAGES = ("cp1250", "cp1254", "cp1253", "cp1255", "cp1256", "cp874", "cp850", "cp866")
 
 
 def plain_spelling(written: str) -> str:
@@ -120,6 +122,6 @@ def _in_other_code_pages(written: str, guessed: str | None) -> Iterator[str]:
     stored = written.encode(guessed or "utf-8", errors="replace")
     yield plain_spelling(os.fsdecode(stored))
     # Some Chinese words are, by chance, valid UTF-8 too.
-    for code_page in CODE_PAGES if guessed else ["gbk"]:
+    for code_page in CODE_PAGES + _RARER_CODE_PAGES if guessed else ["gbk"]:
         with suppress(UnicodeDecodeError):
             yield plain_spelling(stored.decode(code_page))

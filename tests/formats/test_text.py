@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from darknetpy.errors import DarknetError
+from darknetpy.formats.cfg import read_cfg
+from darknetpy.formats.lists import read_list
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.formats.text import read_lines
@@ -25,6 +27,7 @@ def test_encodings_and_line_ends(put, encoding, mark, end):
     [
         ("cp1252", ["vélo", "Füße", "maçã"]),
         ("cp1252", ["été", "bébé"]),
+        ("cp1252", ["Löffel", "Auto"]),
         ("cp1251", ["Человек", "машина"]),
         ("gbk", ["人", "汽车", "自行车"]),
         ("gbk", ["猫", "狗"]),
@@ -35,12 +38,28 @@ def test_encodings_and_line_ends(put, encoding, mark, end):
 )
 def test_names_in_a_code_page(put, caplog, page, names):
     assert read_names(put("a", "\r\n".join(names).encode(page)), len(names)) == names
-    assert f"read as {page}" in caplog.text
+    assert "not UTF-8, so read as" in caplog.text
 
 
-def test_files_joined_from_different_editors(put):
-    content = "\ufeffgrün\n\ufeff青\n".encode() + "vélo\r\n\x1a".encode("cp1252")
-    assert read_lines(put("a", content), "x") == ["grün", "青", "vélo"]
+def test_files_joined_by_cat_or_copy(put):
+    assert read_lines(put("a", "\ufeffgrün\n\ufeff青\n\x1a"), "x") == ["grün", "青"]
+    assert read_lines(put("a", "vélo\r\n\x1a".encode("cp1252")), "x") == ["vélo"]
+
+
+def test_files_with_lines_in_two_encodings(put, caplog):
+    def mixed(first, second):
+        return f"\ufeff{first}\n".encode() + f"{second}\r\n".encode("cp1252")
+
+    assert read_cfg(put("a", mixed("[net] # grün", "batch=2 # vélo")))[0].integer("batch", 1) == 2
+    images = [put("grün.jpg"), put("vélo.jpg")]
+    assert read_list(put("a", mixed(*images))) == images
+    read_names(put("a", mixed("grün", "vélo")), 2)
+    assert "If names look wrong, save it as UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize("lines", [["BMW", "Škoda"], ["x" * 99] * 9000 + ["é"]], ids=range(2))
+def test_utf8_is_not_judged_by_its_start(put, lines):
+    assert read_lines(put("a", "\n".join(lines)), "x") == lines
 
 
 @pytest.mark.parametrize(
@@ -102,7 +121,7 @@ def test_printable_disarms_controls_only():
 def test_text_readers_import_nothing_heavy():
     code = (
         "import sys; from darknetpy.formats import cfg, datafile, labels, lists, names;"
-        "assert not {'numpy', 'cv2', 'torch'} & set(sys.modules);"
+        "assert not {'chardet', 'numpy', 'cv2', 'torch'} & set(sys.modules);"
         "import darknetpy.cli.commands.check; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
