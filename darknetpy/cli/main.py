@@ -6,6 +6,7 @@ import importlib
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from darknetpy.cli.output import messages
@@ -18,19 +19,13 @@ _HELP = {"-h", "-help", "--help"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    if not words or _HELP.intersection(words) or words[0] == "help":
-        print(help_text([word for word in words if word != "help"]))
-        return 0
-    if words in (["version"], ["--version"], ["-version"]):
-        from importlib.metadata import version
-
-        print(f"darknetpy {version('darknetpy-torch')}")
-        return 0
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name must not crash a narrow terminal
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        with messages.on_stderr():
+        with messages.on_stderr(), warnings.catch_warnings():
+            # Pillow only reads headers for us, so its worries about decoding do not apply.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
             return _run(words)
     except DarknetError as error:
         messages.say(f"error: {error}")
@@ -54,6 +49,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
+    if not words or _HELP.intersection(words) or words[0] == "help":
+        print(help_text([word for word in words if word != "help"]))
+        return 0
+    if words in (["version"], ["--version"], ["-version"]):
+        from importlib.metadata import version
+
+        print(f"darknetpy {version('darknetpy-torch')}")
+        return 0
     arguments = parse(words)
     module, function = arguments.command.handler.split(":")
     handler = getattr(importlib.import_module(f"darknetpy.cli.commands.{module}"), function)

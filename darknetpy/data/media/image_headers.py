@@ -1,10 +1,14 @@
-"""What an image file's first and last bytes tell, without decoding it."""
+"""What an image file's first and last bytes tell, without decoding it.
+
+Pillow reads the headers of the rarer formats. JPEG and PNG are read here: importing Pillow takes
+30 ms, which one photo from the shell would pay, and it takes 36 us a JPEG against 6. It also
+refuses images below our limit on pixels, and does not tell where a JPEG's picture data begin.
+"""
 
 from __future__ import annotations
 
 import io
 import struct
-import warnings
 from typing import BinaryIO, NamedTuple
 
 from darknetpy.errors import DarknetError
@@ -17,10 +21,6 @@ _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN_MARKER = 0xDA
 _MOST_SEGMENTS = 100_000
 _ORIENTATION_TAG = 0x112
-
-# Pillow only reads headers here, so its worries about decoding do not apply. A filter for the
-# duration of each call would not be safe among threads.
-warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)$")
 
 
 class Header(NamedTuple):

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.data.media import decoder_messages
 from darknetpy.data.media.image_headers import JPEG_END, read_header
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
@@ -63,19 +64,23 @@ def probe_image(path: StrPath) -> None:
     read_image(path)
 
 
-def _decode(content: bytes, mode: int, path: StrPath) -> Pixels:
+def _decode(content: bytes, mode: int, path: StrPath, quiet: bool = False) -> Pixels:
     try:
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
+        with decoder_messages.listening() as heard:
+            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
     except cv2.error as error:
         if error.code == cv2.Error.StsNoMem:
             raise DarknetError("the image does not fit in memory. Scale it down.", path) from None
         pixels = None
     if pixels is None:
+        cause = f" {decoder_messages.quoted(heard)}" if heard else ""
         raise DarknetError(
             "cannot decode the image: it is truncated, damaged or in a format that OpenCV does "
-            "not read. Copy it again, or convert it to JPEG or PNG.",
+            f"not read.{cause} Copy it again, or convert it to JPEG or PNG.",
             path,
         )
+    if heard and not quiet:
+        decoder_messages.warn_once(heard, path)
     return np.asarray(pixels, np.uint8)
 
 
@@ -83,8 +88,11 @@ def _decode_unended_jpeg(content: bytes, mode: int, path: StrPath) -> Pixels:
     """Some cameras leave out the end mark. The picture is whole if what follows cannot alter it."""
     if content.endswith(bytes(64)):  # A download that stopped leaves the rest of its file zero.
         content = content.rstrip(b"\0")
-    pixels = _decode(content + JPEG_END, mode, path)
-    if not np.array_equal(pixels, _decode(content + b"\xa5\x5a" * 64 + JPEG_END, mode, path)):
+    pixels, padded = (
+        _decode(content + padding + JPEG_END, mode, path, quiet=True)
+        for padding in (b"", b"\xa5\x5a" * 64)
+    )
+    if not np.array_equal(pixels, padded):
         raise DarknetError("the image is truncated. Copy it again.", path)
     return pixels
 
