@@ -7,12 +7,11 @@ import torch
 from darknetpy.layers.context import Context
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
-from support import SHARED, needs_shared
+from support import recordings
 
 
-@needs_shared
 def test_every_recorded_loss(gpu_with_kernels):
-    cases = sorted((SHARED / "reference/loss").iterdir())
+    cases = sorted(recordings("loss").iterdir())
     assert cases
     for case in cases:
         with np.load(case / "io.npz") as file:

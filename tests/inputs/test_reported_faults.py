@@ -1,7 +1,4 @@
-"""Faults that Darknet's users have reported, through the command line.
-
-A test's name begins with the numbers of the reports in ../shared/user-reports.md that it covers.
-"""
+"""Faults that Darknet's users have reported, through the command line."""
 
 import io
 import json
@@ -64,20 +61,20 @@ def move_images(new_image, new_label):
         ("\n", "\n\n", "utf-8"),
     ],
 )
-def test_1_2_3_4_11_line_ends_marks_spaces_and_blank_lines(unchanged, end, last, encoding):
+def test_line_ends_marks_spaces_and_blank_lines_change_nothing(unchanged, end, last, encoding):
     for path in map(Path, TEXTS):
         path.write_bytes((end.join(path.read_text().splitlines()) + last).encode(encoding))
     assert "warning" not in unchanged()
 
 
-def test_5_9_28_a_backup_folder_with_spaces_and_a_cfg_with_dots(darknetpy, edit):
+def test_a_backup_folder_with_spaces_and_a_cfg_with_dots(darknetpy, edit):
     edit("obj.data", "backup = backup", "backup = My Drive/b")
     os.rename("net.cfg", "v1.1.cfg")
     darknetpy(TRAIN.replace("net.cfg", "v1.1.cfg"))
     assert Path("My Drive/b/v1.1_final.weights").is_file()
 
 
-def test_9_an_impossible_backup_folder_is_found_before_the_first_step(darknetpy, edit):
+def test_an_impossible_backup_folder_is_found_before_the_first_step(darknetpy, edit):
     edit("obj.data", "backup = backup", "backup = obj.names/b")
     output = darknetpy(TRAIN, status=1)
     assert "obj.names/b" in output and not step_lines(output)
@@ -92,23 +89,23 @@ def test_9_an_impossible_backup_folder_is_found_before_the_first_step(darknetpy,
         ("{}.tif", "{}.txt"),
     ],
 )
-def test_6_7_8_layouts(unchanged, image, label):
+def test_labels_are_found_in_each_usual_layout(unchanged, image, label):
     move_images(image, label)
     assert ("labels folder" in unchanged()) == ("labels" in label)
 
 
-def test_7_no_labels_at_all(darknetpy):
+def test_a_list_without_any_label_file_is_refused(darknetpy):
     move_images("d/images/{}.jpg", "d/other/{}.txt")
     assert "no image has a label file" in darknetpy(MAP, status=1)
 
 
-def test_10_from_another_folder(unchanged):
+def test_a_project_is_read_from_another_folder(unchanged):
     os.chdir("..")
     unchanged(re.sub(r"(obj|net)\.", r"project/\1.", MAP))
 
 
 @pytest.mark.parametrize(("old", "new"), [(" ", ", "), (r"\.", ","), (r"(?m)^(\d) ", r"\1.0 ")])
-def test_12_13_separators_and_float_classes(unchanged, old, new):
+def test_other_separators_and_float_classes_are_read(unchanged, old, new):
     for label in Path("images").glob("*.txt"):
         label.write_text(re.sub(old, new, label.read_text()))
     unchanged()
@@ -122,12 +119,12 @@ def test_12_13_separators_and_float_classes(unchanged, old, new):
         ("0 1.2 .5 .1 .1", "outside"),
     ],
 )
-def test_13_14_15_a_bad_row_stops_scoring(darknetpy, edit, row, cause):
+def test_a_bad_row_stops_scoring(darknetpy, edit, row, cause):
     edit("images/valid1.txt", "", row)
     assert re.search(f"valid1.txt:1: .*{cause}", darknetpy(MAP, status=1))
 
 
-def test_14_15_training_skips_a_bad_row_unless_it_is_scored(darknetpy, edit):
+def test_training_skips_a_bad_row_unless_it_is_scored(darknetpy, edit):
     edit("images/valid1.txt", "", "3 .5 .5 .4 .4")
     edit("images/train1.txt", "", "3 .5 .5 .4 .4\n0 1.0 1.0 .5 .5")
     output = darknetpy(f"{TRAIN} -map", status=1)
@@ -136,13 +133,13 @@ def test_14_15_training_skips_a_bad_row_unless_it_is_scored(darknetpy, edit):
     assert "train1.txt:1: " in Path("bad_label.list").read_text()
 
 
-def test_16_labelimgs_classes_file_is_no_label(darknetpy, unchanged):
+def test_labelimgs_classes_file_is_no_label(darknetpy, unchanged):
     Path("images/classes.txt").write_text("disc\n")
     assert "warning" not in unchanged()
     assert re.search(r"(?m)^ +2( +\d+){4}  triangle$", darknetpy("check obj.data"))
 
 
-def test_17_phone_photos(unchanged):
+def test_phone_photos_are_turned_upright(unchanged):
     exif = Image.Exif()
     exif[0x112] = 6
     for path in Path("images").glob("valid*.jpg"):
@@ -151,7 +148,7 @@ def test_17_phone_photos(unchanged):
     unchanged()
 
 
-def test_18_damaged_images_are_named_once(darknetpy):
+def test_damaged_images_are_named_once(darknetpy):
     for split in ("train", "valid"):
         os.truncate(f"images/{split}0.jpg", 0)
         os.truncate(f"images/{split}2.jpg", 900)
@@ -160,18 +157,18 @@ def test_18_damaged_images_are_named_once(darknetpy):
     assert "unique_truth_count = 20" in output
 
 
-def test_19_a_colour_backbone_for_a_grey_network(darknetpy):
+def test_a_colour_backbone_for_a_grey_network_is_refused(darknetpy):
     os.truncate("net.weights", 20 + 4 * read_spec("net.cfg").stored_values()[0])
     assert "a backbone of 1 layer" in darknetpy("check obj.data net.cfg net.weights")
     assert "channels" in darknetpy(f"{TRAIN} net.weights -set channels=1", status=1)
 
 
-def test_20_comments_and_duplicate_keys(unchanged, edit):
+def test_the_first_of_duplicate_keys_wins(unchanged, edit):
     edit("net.cfg", "filters=24", "filters=24 #x\nfilters=255")
     assert "duplicate key filters" in unchanged()
 
 
-def test_21_a_decimal_comma_in_the_rate(darknetpy, edit):
+def test_a_decimal_comma_in_the_rate_is_read(darknetpy, edit):
     edit("net.cfg", "learning_rate=0.002", "learning_rate = 0,00065")
     edit("net.cfg", "steps=600,720", "steps=4800.0,5400.0")
     output = darknetpy(f"{TRAIN} -set burn_in=0")
@@ -185,13 +182,13 @@ def test_21_a_decimal_comma_in_the_rate(darknetpy, edit):
         ("num=3", "num=4", r"net.cfg:\d+: .*anchors"),
     ],
 )
-def test_22_one_head_of_two_is_edited(darknetpy, edit, old, new, message):
+def test_a_half_edited_head_is_refused(darknetpy, edit, old, new, message):
     edit("net.cfg", "", "[route]\nlayers=0\n" + TINY_LAYERS)
     edit("net.cfg", old, new)
     assert re.search(message, darknetpy(TRAIN, status=1))
 
 
-def test_23_finished_weights_overwrite_nothing(darknetpy):
+def test_finished_weights_overwrite_nothing(darknetpy):
     write_weights("net.weights", 10**7, [read_weights("net.weights").values])
     os.mkdir("backup")
     Path("backup/net_final.weights").write_text("precious")
@@ -200,14 +197,14 @@ def test_23_finished_weights_overwrite_nothing(darknetpy):
 
 
 @pytest.mark.parametrize(("size", "cause"), [(0, "empty"), (500, "truncated"), (None, "HTML")])
-def test_24_bad_downloads(darknetpy, size, cause):
+def test_bad_downloads_are_named_for_what_they_are(darknetpy, size, cause):
     content = Path("net.weights").read_bytes()[:size] if size is not None else b"<html>\n" * 99
     Path("net.weights").write_bytes(content)
     for line in (MAP, f"{TEST} images/valid0.jpg"):
         assert re.search(f"net.weights: .*{cause}", darknetpy(line, status=1))
 
 
-def test_25_the_short_header_is_read_and_the_long_one_written(darknetpy, unchanged):
+def test_the_short_header_is_read_and_the_long_one_written(darknetpy, unchanged):
     path = Path("net.weights")
     path.write_bytes(struct.pack("<4i", 0, 1, 0, 4) + path.read_bytes()[20:])
     unchanged()
@@ -220,7 +217,7 @@ def detections(darknetpy, image="images/valid0.jpg"):
     return json.loads(Path("out.json").read_text())[0]
 
 
-def test_26_the_cfgs_mask_is_obeyed(darknetpy, edit):
+def test_the_cfgs_mask_is_obeyed(darknetpy, edit):
     def widths():
         objects = detections(darknetpy)["objects"]
         return min(one["relative_coordinates"]["width"] for one in objects)
@@ -231,7 +228,7 @@ def test_26_the_cfgs_mask_is_obeyed(darknetpy, edit):
     assert widths() == pytest.approx(2 * before, rel=0.3)
 
 
-def test_27_scaled_yolo_keys_are_read_and_others_are_warned_of(darknetpy, edit):
+def test_scaled_yolo_keys_are_read_and_others_are_warned_of(darknetpy, edit):
     before = detections(darknetpy)
     edit("net.cfg", "activation=linear", "activation=logistic")
     edit("net.cfg", "", "new_coords=1\nobj_pw=1\n")
@@ -239,7 +236,7 @@ def test_27_scaled_yolo_keys_are_read_and_others_are_warned_of(darknetpy, edit):
     assert re.findall(r"unknown key (\w+)", darknetpy(MAP)) == ["obj_pw"]
 
 
-def test_39_json_with_backslashes_and_quotes(darknetpy, edit):
+def test_backslashes_and_quotes_survive_in_json(darknetpy, edit):
     edit("obj.names", "disc", 'a "b"\\n é')
     found = detections(darknetpy, shutil.copy("images/valid0.jpg", 'new\\t"x".jpg'))
     assert found["filename"] == 'new\\t"x".jpg'

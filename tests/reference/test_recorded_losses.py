@@ -26,7 +26,7 @@ def test_delta_cost_and_console_line(case, kernels):
     np.testing.assert_allclose(delta, recorded["delta"], rtol=1e-4, atol=1e-5)
     assert float(head.cost(statistics)) == pytest.approx(float(recorded["cost"]), rel=1e-4)
     output = block(x) if recorded["output"].ndim == 4 else block(x).permute(0, 2, 3, 1)
-    np.testing.assert_allclose(output.flatten(), recorded["output"].ravel(), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(output[0].flatten(), recorded["output"].ravel(), rtol=0, atol=1e-5)
     line, darknets = head.report(statistics, len(x)).strip(), str(recorded["log"])
     assert re.sub(NUMBER, "#", line) == re.sub(NUMBER, "#", darknets)
     ours, theirs = (np.array(re.findall(NUMBER, text), float) for text in (line, darknets))
