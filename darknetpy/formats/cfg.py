@@ -11,11 +11,22 @@ from darknetpy.formats.printable import excerpt
 from darknetpy.formats.section import Section, is_comment
 from darknetpy.formats.text import read_lines
 
-__all__ = ["Section", "read_cfg"]
+__all__ = ["HEAD_SECTIONS", "Section", "overridden_sections", "read_cfg"]
+
+HEAD_SECTIONS = ("yolo", "gaussian_yolo", "region", "detection")
+# The heads' keys that one value suits, and that change no layer's shape.
+_HEAD_KEYS = frozenset({
+    "anchors", "beta_nms", "bias_match", "class_scale", "cls_normalizer", "coord_scale",
+    "counters_per_class", "delta_normalizer", "focal_loss", "ignore_thresh", "iou_loss",
+    "iou_normalizer", "iou_thresh", "iou_thresh_kind", "jitter", "label_smooth_eps", "max",
+    "max_delta", "nms_kind", "noobject_scale", "obj_normalizer", "object_scale",
+    "objectness_smooth", "random", "rescore", "resize", "scale_x_y", "show_details", "thresh",
+    "truth_thresh", "uc_normalizer",
+})  # fmt: skip
 
 
 def read_cfg(path: StrPath, overrides: Mapping[str, str] | None = None) -> list[Section]:
-    """Read a cfg: `[net]` first, with `overrides` in place of its keys, then the layers."""
+    """Read a cfg: `[net]` first, then the layers. `overrides` replace keys of [net] or heads."""
     sections: list[Section] = []
     for number, line in enumerate(read_lines(path, "cfg file"), 1):
         line = line.strip()
@@ -38,8 +49,15 @@ def read_cfg(path: StrPath, overrides: Mapping[str, str] | None = None) -> list[
     if not sections:
         raise DarknetError("the cfg is empty: it needs a [net] section and layers.", path)
     for key, value in (overrides or {}).items():
-        sections[0].override(key, value)
+        for section in overridden_sections(sections, key):
+            section.override(key, value)
     return sections
+
+
+def overridden_sections(sections: list[Section], key: str) -> list[Section]:
+    """Return the sections that `-set key=...` changes: every head for a head's key, else [net]."""
+    heads = [section for section in sections if section.name in HEAD_SECTIONS]
+    return heads if heads and key.strip().lower() in _HEAD_KEYS else sections[:1]
 
 
 def _section_name(line: str, path: StrPath, number: int) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
@@ -25,10 +25,18 @@ _HEADER = re.compile(
     re.IGNORECASE,
 )
 _QUOTED_DECIMAL = re.compile(r'"(-?[0-9]+),([0-9eE+-]+)"')
+DARKNET_SUFFIXES = frozenset(
+    spelling
+    for suffix in (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tiff")
+    for spelling in (suffix, suffix.upper())
+)
 _DARKNET_FOLDERS = re.compile(r"/(?:JPEGImages(?=/)|images(?=/(?:train|val)201[47]/))")
 # A box may reach well outside its image, but a larger figure than this is in pixels or per cent.
 _LARGEST_FRACTION = 2.0
 _LONGEST_ROW = 100
+
+# What to take a row of more than 6 columns for.
+LongRows = Literal["faults", "polygons", "keypoints"]
 
 
 class Box(NamedTuple):
@@ -46,10 +54,12 @@ class Labels:
 
     boxes: list[Box] = field(default_factory=list)
     faults: list[DarknetError] = field(default_factory=list)
+    polygons: int = 0  # Of the boxes, those that were written as a polygon,
+    skeletons: int = 0  # and those that were followed by keypoints.
 
 
 def label_path(image: StrPath) -> Path:
-    """Where an image's label file is or, if there is none, where Darknet would look for it."""
+    """Return an image's label file or, if there is none, where Darknet would look for it."""
     return Path(find_label(image) or next(_label_places(os.fspath(image))))
 
 
@@ -58,6 +68,15 @@ def find_label(image: StrPath) -> str | None:
         if os.path.isfile(place):
             return place
     return None
+
+
+def darknet_finds(image: StrPath, label: str) -> bool:
+    """Return whether `label` is the one place where Darknet itself looks for this image's."""
+    image = os.fspath(image)
+    suffix = os.path.splitext(image)[1]
+    # Darknet replaces the first occurrence of the suffix, and only if that ends the path.
+    replaced = suffix in DARKNET_SUFFIXES and image.count(suffix) == 1
+    return replaced and label == next(_label_places(image))
 
 
 def _label_places(image: str) -> Iterator[str]:
@@ -75,7 +94,9 @@ def _label_places(image: str) -> Iterator[str]:
     yield f"{stem}.TXT"
 
 
-def read_labels(path: StrPath, classes: int | None = None) -> Labels:
+def read_labels(
+    path: StrPath, classes: int | None = None, long_rows: LongRows = "faults"
+) -> Labels:
     """Read a label file. Only a fault of the whole file is raised."""
     rows, words = [], 0
     for number, line in enumerate(read_lines(path, "label file"), 1):
@@ -93,7 +114,14 @@ def read_labels(path: StrPath, classes: int | None = None) -> Labels:
     _check_count(len(rows), path)
     for number, fields in rows:
         try:
-            labels.boxes.append(_box(fields, number, classes))
+            if len(fields) <= 6 or long_rows == "faults":
+                labels.boxes.append(_box(fields, number, classes))
+            elif long_rows == "keypoints" or _has_keypoints(fields):
+                labels.boxes.append(_box(fields[:5], number, classes))
+                labels.skeletons += 1
+            else:
+                labels.boxes.append(_box(_around_polygon(fields), number, classes))
+                labels.polygons += 1
         except ValueError as fault:
             labels.faults.append(DarknetError(str(fault), path, number))
     return labels
@@ -131,6 +159,27 @@ def _regrouped(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]
     return [(lines[start], words[start : start + 5]) for start in range(0, len(words), 5)]
 
 
+def _has_keypoints(fields: list[str]) -> bool:
+    """Keypoints follow the box as x, y and a visibility of 0, 1 or 2."""
+    flags = {word.rstrip("0").rstrip(".") or "0" for word in fields[7::3]}
+    fits = len(fields) % 3 == 2 and flags <= {"0", "1", "2"}
+    return fits and ("2" in flags or len(fields) % 2 == 0)  # A polygon may touch the edges.
+
+
+def _around_polygon(fields: list[str]) -> list[str]:
+    """Return the row of the upright box around `class x1 y1 x2 y2 ...`."""
+    if len(fields) % 2 == 0:
+        raise ValueError(
+            f"the row has {len(fields)} columns, but a box has 5 and a polygon has a class and "
+            "pairs of x and y. If one is a confidence or a track id, remove it."
+        )
+    if not all(map(_NUMBER.fullmatch, fields)):
+        raise ValueError(_not_numbers(fields))
+    xs, ys = ([float(word) for word in fields[first::2]] for first in (1, 2))
+    centre = (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2
+    return [fields[0], *map(str, (*centre, max(xs) - min(xs), max(ys) - min(ys)))]
+
+
 def _box(fields: list[str], line: int, classes: int | None) -> Box:
     if len(fields) != 5:
         raise ValueError(_wrong_count(len(fields)))
@@ -149,7 +198,7 @@ def _box(fields: list[str], line: int, classes: int | None) -> Box:
     if max(x, y, w, h) > _LARGEST_FRACTION:
         raise ValueError(
             "the coordinates are outside the range 0 to 1. If they are pixels, divide them by the "
-            "image's width and height."
+            "image's width and height. They are the box's centre and size, not its corners."
         )
     if w < 0 or h < 0:
         raise ValueError("the width or height is negative: coordinates range from 0 to 1.")
@@ -170,5 +219,5 @@ def _wrong_count(count: int) -> str:
     if count == 6:
         return f"{message} If one is a confidence or a track id, remove it."
     if count > 6 and count % 2:
-        return f"{message} Export plain boxes, not polygons, and write decimal points."
+        return f"{message} `darknetpy init` turns polygons into boxes. Write decimal points."
     return message

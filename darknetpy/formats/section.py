@@ -165,6 +165,10 @@ class Section:
                     "change the result. Remove the line to run without it.",
                 )
 
+    def known_keys(self) -> frozenset[str]:
+        """Return the keys that were asked for or accepted so far."""
+        return frozenset(self._asked)
+
     def warn_unread(self) -> None:
         """Warn of each key that nothing has asked for."""
         place = f" in [{excerpt(self.name)}]" if self.name else ""

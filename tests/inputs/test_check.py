@@ -100,3 +100,114 @@ def test_names_stay_text(darknetpy, edit):
     output = darknetpy("check obj.data")
     assert "\\x9b2Jdi\\x07sc" in output and "$(touch hacked)\\x1b[2J.jpg" in output
     assert output.replace("\n", "").isprintable() and not os.path.exists("hacked")
+
+
+def test_corners_are_told_from_large_centred_boxes(darknetpy):
+    only_boxes("0 .5 .5 .8 .8\n1 .45 .52 .7 .6\n2 .5 .5 .6 .9\n")
+    assert darknetpy("check obj.data").endswith("0 errors, 0 warnings.\n")
+    for rows in ("0 .1 .2 .6 .7\n", "0 .62 .64 .7 .7\n"):
+        only_boxes(rows)
+        assert "seem to hold corners" in darknetpy("check obj.data")
+    only_boxes("0 .05 .6 .3 .2\n1 .7 .3 .2 .2\n")
+    assert "top left corner" in darknetpy("check obj.data")
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ("steps=400000,450000", "never drops. Try steps=4800,5400"),
+        ("steps=4800,54000", "does not drop at 54000"),
+        ("steps=5400,4800", "must rise"),
+        ("steps=480,540", "almost no rate"),
+        ("burn_in=6000", "Try burn_in=1000"),
+        ("learning_rate=0", "learns nothing"),
+        ("", "0 warnings"),
+    ],
+)
+def test_schedules_that_waste_a_run(darknetpy, settings, advice):
+    usual = f"max_batches=6000 policy=steps steps=4800,5400 scales=.1,.1 {settings}"
+    flags = " ".join(f"-set {one}" for one in usual.split())
+    output = darknetpy(f"check obj.data net.cfg {flags}")
+    assert advice in output if settings else not re.search("steps|burn_in|learning_rate", output)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("net.cfg", "batch=4", "batch=1", "batch=1 is for detection"),
+        ("net.cfg", "max_batches=2", "", "needs max_batches"),
+        ("net.cfg", "channels=3", "channels=4", "1 or 3 channels"),
+        ("net.cfg", "[net]", "[net]\nadversarial_lr=1", "not supported"),
+        ("obj.data", "", "savelast=0\n", "savelast=0 is too small"),
+        ("obj.data", "train", "backup=obj.names/runs\ntrain", "cannot write"),
+    ],
+)
+def test_what_train_refuses_is_an_error(darknetpy, edit, name, old, new, cause):
+    edit(name, old, new)
+    assert cause in darknetpy("check obj.data net.cfg", status=1)
+
+
+def test_a_size_that_random_would_reach_is_tried(darknetpy):
+    layers = "[conv]\nfilters=4\n[maxpool]\nsize=64\nstride=64\n[upsample]\nstride=64\n"
+    layers += "[route]\nlayers=-1,0\n[conv]\nfilters=8\n[yolo]\nclasses=3\nanchors=20,20\n"
+    Path("net.cfg").write_text(tiny_cfg(layers, width=64, height=64))
+    darknetpy("check obj.data net.cfg")
+    assert "[route]" in darknetpy("check obj.data net.cfg -set random=1", status=1)
+
+
+def test_a_cfg_for_detection_with_its_weights_is_no_error(darknetpy):
+    assert "warning: net.cfg:1: batch=1" in darknetpy(CHECK, "-set", "batch=1")
+
+
+def test_16_bit_images_are_named_only_if_they_lose_their_contrast(darknetpy):
+    ramp = np.linspace(0, 1, 64 * 64).reshape(64, 64)
+    thermal = (7400 + 300 * ramp).astype(np.uint16)
+    thermal[0, 0] = 65535
+    pictures = [
+        (".tiff", thermal),
+        (".png", np.dstack([4095 * ramp] * 3).astype(np.uint16)),
+        (".png", (65535 * ramp).astype(np.uint16)),
+        (".tiff", (10 * ramp).astype(np.uint8)),
+    ]
+    for number, (suffix, pixels) in enumerate(pictures):
+        Path(f"images/train{number}.jpg").write_bytes(cv2.imencode(suffix, pixels)[1])
+    assert "2 images with 16-bit values" in darknetpy("check obj.data")
+
+
+def test_boxes_that_lie_on_each_other(darknetpy):
+    Path("images/train1.txt").write_text("0 .5 .5 .4 .4\n2 .502 .1 .1 .1\n0 .505 .5 .4 .41\n")
+    Path("images/train2.txt").write_text("0 .5 .5 .4 .4\n1 .5 .5 .4 .4\n")
+    Path("images/train3.txt").write_text("0 .5 .5 .4 .4\n0 .5 .55 .4 .4\n1 .5 .5 .3 .3\n")
+    output = darknetpy("check obj.data")
+    assert re.search(r"1 near-duplicate box .*\n  images/train1.txt\n", output)
+    assert re.search(r"1 box with two classes .*\n  images/train2.txt\n", output)
+    assert output.endswith("2 warnings.\n")
+
+
+def test_altered_copies_in_both_lists(darknetpy, edit):
+    photo = cv2.resize(np.random.default_rng(0).integers(0, 256, (9, 9, 3), np.uint8), (320, 240))
+    for name, pixels, x in (
+        ("train1", photo, 0.3),
+        ("valid1", cv2.resize(photo, (160, 120))[:, ::-1], 0.7),
+        ("valid2", photo // 2 * 2, 0.4),  # the same scene, in which the object has moved
+    ):
+        cv2.imwrite(f"images/{name}.jpg", pixels)
+        Path(f"images/{name}.txt").write_text(f"0 {x} .5 .2 .2\n")
+    for key, name in (("train", "a_jpg.rf.0f3c9a11"), ("valid", "a_jpg.rf.77b0e2d4")):
+        for suffix in (".jpg", ".txt"):
+            os.rename(f"images/{key}3{suffix}", f"images/{name}{suffix}")
+        edit(f"{key}.txt", f"{key}3.", f"{name}.")
+    output = darknetpy("check obj.data")
+    assert "in both lists for 2 images" in output
+    assert "valid1.jpg has the same source as images/train1.jpg" in output
+
+
+def test_classes_that_a_mirror_swaps_and_an_anchor_in_no_mask(darknetpy, edit):
+    Path("obj.names").write_text("Left hand\nRight hand\nface\n")
+    only_boxes("0 .5 .5 .25 .25\n")
+    head = "[conv]\nfilters=8\nstride=16\n[yolo]\nmask=1\nanchors=8,8, 10,10\nnum=2\nclasses=3\n"
+    Path("net.cfg").write_text(tiny_cfg(head))
+    output = darknetpy("check obj.data net.cfg")
+    assert "Set flip=0" in output and "40 boxes of 40 would never be learnt" in output
+    output = darknetpy("check obj.data net.cfg -set flip=0 -set iou_thresh=.2")
+    assert "flip" not in output and "never be learnt" not in output

@@ -14,6 +14,7 @@ from darknetpy.cli.output.check_report import Report
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.media.images import write_image
 from darknetpy.data.sets import dataset as sets
+from darknetpy.data.sets.class_set import load_class_set, read_class_labels
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.data.sets.survey import Survey, Surveyor
 from darknetpy.errors import DarknetError
@@ -25,7 +26,9 @@ from darknetpy.formats.printable import counted
 from darknetpy.formats.weights import read_weights
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.model.stored import split_weights
+from darknetpy.model.training_sizes import check_training_inputs
 from darknetpy.training.inputs import check_trainable
+from darknetpy.training.pitfalls import warn_of_mirroring, warn_of_schedule
 
 PICTURE = Path("check_samples.jpg")
 # Where labelImg and Roboflow record the order of the classes, among the images.
@@ -42,35 +45,53 @@ def check(arguments: Arguments) -> int:
 
 
 def _check_network(report: Report, arguments: Arguments) -> NetworkSpec | None:
-    spec = None
+    spec, whole_weights = None, False
     if cfg := arguments.get("cfg"):
         with report.step():
-            read = read_spec(cfg, arguments.overrides)
-            shape, classes = read.net.shape, read.last_head.classes
-            spec = read
+            spec = read_spec(cfg, arguments.overrides)
+            shape = spec.net.shape
             report.fact(
                 "cfg",
                 f"{cfg}: {counted(len(spec.layers), 'layer')}, input {shape.width}x{shape.height}x"
-                f"{shape.channels}, {counted(classes, 'class')}",
+                f"{shape.channels}, {counted(_class_count(spec), 'class')}",
             )
-            try:
-                check_trainable(spec)
-            except DarknetError as error:  # The cfg may be meant for detection only.
-                report.warn(str(error))
     if path := arguments.get("weights"):
         with report.step():
-            _check_weights(report, path, spec)
+            whole_weights = _check_weights(report, path, spec)
+    if spec:
+        with report.step():
+            _check_training(report, spec, detects_only=whole_weights and spec.net.batch == 1)
+        with report.step():
+            check_training_inputs(spec)
     return spec
 
 
-def _check_weights(report: Report, path: str, spec: NetworkSpec | None) -> None:
+def _class_count(spec: NetworkSpec) -> int:
+    return spec.last_head.classes if spec.heads else spec.layers[spec.outputs[0]].shape.values
+
+
+def _check_training(report: Report, spec: NetworkSpec, detects_only: bool) -> None:
+    """What `train` would refuse is an error, unless the files are plainly for detection."""
+    try:
+        check_trainable(spec)
+    except DarknetError as error:
+        if not detects_only:
+            raise
+        report.warn(str(error))
+    finally:
+        if not detects_only:
+            warn_of_schedule(spec)
+
+
+def _check_weights(report: Report, path: str, spec: NetworkSpec | None) -> bool:
+    """Return whether the weights fill the whole network."""
     weights = read_weights(path)
     version = ".".join(map(str, weights.version))
     report.fact(
         "weights", f"{path}: version {version}, trained on {counted(weights.seen, 'image')}"
     )
     if not spec:
-        return
+        return False
     filled = len(split_weights(spec, weights, partial=True))
     if filled < len(spec.layers):
         report.warn(
@@ -78,14 +99,24 @@ def _check_weights(report: Report, path: str, spec: NetworkSpec | None) -> None:
         )
     if spec.net.batch > 1 and 0 < spec.net.schedule.max_batches <= weights.seen // spec.net.batch:
         report.warn(f"{path}: these weights have reached max_batches. To train on, pass -clear.")
+    return filled == len(spec.layers)
 
 
 def _check_data(report: Report, data: DataFile, spec: NetworkSpec | None) -> None:
-    if "labels" in data and "names" not in data:
-        raise data.error("labels", "this is a classifier's .data file; `check` is for detectors.")
-    classes, names = _check_classes(report, data, spec)
     with report.step():
         _check_backup(data)
+    if "labels" in data and not (spec.heads if spec else "names" in data):
+        _check_classifier(report, data, spec)
+        return
+    if spec and not spec.heads:
+        raise DarknetError(
+            f"this is no detector: it has no [yolo] or [region] layer. If it is a classifier, "
+            f"{data.path} needs a line 'labels = PATH'.",
+            spec.path,
+        )
+    classes, names = _check_classes(report, data, spec)
+    if spec:
+        warn_of_mirroring(spec, names)
     surveys = _survey_lists(report, data, classes)
     if not surveys:
         return
@@ -114,6 +145,20 @@ def _check_data(report: Report, data: DataFile, spec: NetworkSpec | None) -> Non
     check_report.describe_classes(report, names, datasets)
 
 
+def _check_classifier(report: Report, data: DataFile, spec: NetworkSpec | None) -> None:
+    if spec and not spec.objectives:
+        raise DarknetError("this network has no loss: end it with a [softmax]", spec.path)
+    if spec:
+        labels = read_class_labels(data, _class_count(spec))
+    else:
+        labels = read_names(data.file("labels"))
+    for key in [key for key in ("train", "valid") if key in data] or ["train"]:
+        with report.step():
+            listed = load_class_set(data.file(key, "data/train.list"), labels, key == "train")
+            found = counted(len({i for ids in listed.class_ids for i in ids}), "class")
+            report.fact(key, f"{listed.list_path}: {counted(len(listed), 'image')} of {found}")
+
+
 def _check_classes(
     report: Report, data: DataFile, spec: NetworkSpec | None
 ) -> tuple[int | None, list[str]]:
@@ -135,16 +180,22 @@ def _check_classes(
 
 
 def _check_backup(data: DataFile) -> None:
+    for key in ("saveweights", "savelast"):
+        data.integer(key, 1, low=1)
     folder = data.folder("backup", "backup").absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        data.warn("backup", f"training cannot write to {folder}. Name another backup folder.")
+        raise data.error(
+            "backup", f"training cannot write to {folder}. Name another backup folder."
+        )
 
 
 def _survey_lists(report: Report, data: DataFile, classes: int | None) -> dict[str, Survey]:
     surveyor, surveys = Surveyor(), {}
     if "valid" not in data:
         report.warn(f"{data.path}: there is no 'valid' key, so scores come from the training list.")
+    elif "train" not in data:
+        report.warn(f"{data.path}: there is no 'train' key, so this project can only be scored.")
     for key in [key for key in ("train", "valid") if key in data] or ["train"]:
         with report.step():
             path = data.file(key, "data/train.txt")

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from darknetpy.data.sets import findings
+from darknetpy.data.sets.box_faults import SAME_OBJECT_IOU
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.data.sets.survey import Survey
 from darknetpy.errors import DarknetError
+from darknetpy.formats.labels import label_path
 from darknetpy.formats.printable import counted, excerpt, printable
 from darknetpy.model.spec import NetworkSpec
 
@@ -74,9 +76,10 @@ def describe_list(report: Report, key: str, dataset: DetectionSet, survey: Surve
         report.fact("", f"image sizes: {' to '.join(extremes)}")
     if survey.scan.labels_elsewhere:
         report.fact("", f"{counted(survey.scan.labels_elsewhere, 'label file')} in a labels folder")
-    if turned := [
-        x for x, one in zip(dataset.images, survey.facts, strict=True) if one and one.turned
-    ]:
+    measured = [(x, one) for x, one in zip(dataset.images, survey.facts, strict=True) if one]
+    if flat := [image for image, facts in measured if facts.loses_contrast]:
+        report.warn(f"{path}: {counted(len(flat), 'image')} {findings.LOST_CONTRAST}", flat)
+    if turned := [image for image, facts in measured if facts.orientation != 1]:
         report.warn(
             f"{path}: {counted(len(turned), 'image')} turned by EXIF rotation, as in Darknet. "
             "Make sure that the labelling tool showed them upright.",
@@ -84,11 +87,30 @@ def describe_list(report: Report, key: str, dataset: DetectionSet, survey: Surve
         )
     if copies:
         report.warn(f"{path}: {counted(len(copies), 'duplicate image')}.", _pairs(copies))
-    if repeats := findings.repeated_boxes(dataset):
-        report.warn(
-            f"{path}: {counted(len(repeats), 'duplicate box')} (one row written twice).",
-            list(dict.fromkeys(repeats)),
-        )
+    _describe_doubled_boxes(report, dataset)
+
+
+def _describe_doubled_boxes(report: Report, dataset: DetectionSet) -> None:
+    found = findings.images_with_doubled_boxes(dataset)
+    overlap = f"IoU over {SAME_OBJECT_IOU:g}"
+    for images, noun, advice in (
+        (found.repeated, "duplicate box", "(one row written twice)."),
+        (
+            found.nearly_repeated,
+            "near-duplicate box",
+            f"(same class, {overlap}). NMS keeps one, so the other counts as missed: delete it.",
+        ),
+        (
+            found.two_classes,
+            "box",
+            f"with two classes (two rows, {overlap}). Unless both are true, delete one.",
+        ),
+    ):
+        if images:
+            report.warn(
+                f"{dataset.list_path}: {counted(len(images), noun)} {advice}",
+                [label_path(dataset.images[index]) for index in sorted(set(images))[:_EXAMPLES]],
+            )
 
 
 def describe_overlap(report: Report, validation: Survey, training: Survey) -> None:
@@ -100,12 +122,20 @@ def describe_overlap(report: Report, validation: Survey, training: Survey) -> No
             "makes the score too high. Remove them from one.",
             _pairs(shared),
         )
+    if copies := findings.copies_in_both(validation, training):
+        report.fact("", f"{counted(len(copies), 'validation image')} with a copy in training")
+        report.warn(
+            f"{validation.scan.list_path}: copies of the same photo are in both lists for "
+            f"{counted(len(copies), 'image')}, which makes the score too high. Keep all copies "
+            "on one side, as `darknetpy init` does.",
+            [f"{image} has the same source as {other}" for image, other in copies[:_EXAMPLES]],
+        )
 
 
 def describe_fit(
     report: Report, key: str, dataset: DetectionSet, survey: Survey, spec: NetworkSpec
 ) -> None:
-    sizes, images = findings.sizes_in_network(dataset, survey, spec)
+    sizes, images = findings.sizes_in_network(dataset, survey.facts, spec)
     shorter = sizes.min(axis=1)
     lost, small = images[shorter < 1], int((shorter < 4).sum())
     report.fact(
@@ -126,8 +156,13 @@ def describe_fit(
         f"anchor fit: mean IoU {fit.mean_iou:.1%}; {counted(fit.poor_boxes, 'box')} under "
         f"{findings.POOR_FIT:.0%}; {fit.idle_anchors} of {counted(fit.anchors, 'anchor')} unused",
     )
-    if key == "train" and (fit.mean_iou < 0.5 or fit.poor_boxes > 0.1 * len(sizes)):
+    if key == "train" and fit.is_poor:
         report.warn(f"{spec.path}: the anchors fit the boxes poorly. Try `detector calc_anchors`.")
+    if key == "train" and fit.wastes_boxes:
+        report.warn(
+            f"{spec.path}: {counted(fit.unlearnt_boxes, 'box')} of {fit.boxes:,} would never be "
+            "learnt, because their best anchor is in no head's mask. Add it to a mask."
+        )
 
 
 def describe_classes(

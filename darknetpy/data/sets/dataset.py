@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.data.sets.box_faults import wrong_convention
 from darknetpy.data.sets.scan import Scan, scan_entries, scan_list
 from darknetpy.errors import DarknetError, located
 from darknetpy.formats.atomic import atomic_write
@@ -66,7 +67,7 @@ def load_validation_set(list_path: StrPath, classes: int, report: bool = True) -
 def load_difficult_set(
     list_path: StrPath, validation: DetectionSet, classes: int | None
 ) -> DetectionSet:
-    """Boxes that may be found or missed, line for line with `validation`.
+    """Load the boxes that may be found or missed, line for line with `validation`.
 
     The list's images need not exist: they only lead to the label files.
     """
@@ -117,14 +118,14 @@ def validation_set(scan: Scan, report: bool) -> DetectionSet:
 
 
 def as_set(scan: Scan) -> DetectionSet:
-    """Every listed image, with every well-formed row."""
+    """Return every listed image, with every well-formed row."""
     boxes = np.array(scan.values, np.float32).reshape(-1, 5)
     offsets = np.array(scan.offsets, np.int64)
     return DetectionSet(scan.list_path, scan.images, boxes, offsets, set(scan.unusable))
 
 
 def _usable_part(whole: DetectionSet) -> DetectionSet:
-    """Without unreadable images and boxes of no area."""
+    """Return the set without its unreadable images and its boxes of no area."""
     usable = np.ones(len(whole), bool)
     usable[list(whole.unreadable)] = False
     kept = (whole.boxes[:, 2:4] > 0).all(axis=1) & np.repeat(usable, np.diff(whole.offsets))
@@ -184,6 +185,8 @@ def _warn_of(scan: Scan, faults: Sequence[DarknetError], noun: str, outcome: str
 
 
 def _report_labels(scan: Scan) -> None:
+    if suspicion := wrong_convention(np.asarray(scan.values).reshape(-1, 5)):
+        log.warning("%s", located(suspicion, scan.list_path))
     _warn_of(scan, scan.missing_labels, "image", "without a label file, taken as background")
     if scan.labels_elsewhere:
         message = f"{counted(scan.labels_elsewhere, 'label file')} read from a labels folder."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.sets.anchors import Sizes, best_overlaps
-from darknetpy.data.sets.dataset import DetectionSet
-from darknetpy.data.sets.survey import Survey
+from darknetpy.data.sets.box_faults import DoubledBoxes, doubled_boxes
+from darknetpy.data.sets.copies import photo_numbers
+from darknetpy.data.sets.dataset import DetectionSet, as_set
+from darknetpy.data.sets.survey import ImageFacts, Survey
 from darknetpy.layers.head import AnchorHead
 from darknetpy.layers.region import Region
+from darknetpy.layers.yolo import Yolo
 from darknetpy.model.spec import NetworkSpec
 
 POOR_FIT = 0.3  # The IoU of sizes under which no anchor is a fair start for a box.
+LOST_CONTRAST = (
+    "with 16-bit values in a narrow range. Reading keeps only the upper 8 bits, as in Darknet, so "
+    "the network sees an almost flat picture. Rescale them to 0-255, for detection too."
+)
 
 
 class AnchorFit(NamedTuple):
@@ -24,10 +31,20 @@ class AnchorFit(NamedTuple):
     poor_boxes: int
     idle_anchors: int  # Those that are the best for no box.
     anchors: int
+    boxes: int
+    unlearnt_boxes: int  # Those whose best anchor is in no head's mask.
+
+    @property
+    def is_poor(self) -> bool:
+        return self.mean_iou < 0.5 or self.poor_boxes > 0.1 * self.boxes
+
+    @property
+    def wastes_boxes(self) -> bool:
+        return self.unlearnt_boxes > 0.02 * self.boxes
 
 
 def class_counts(dataset: DetectionSet, classes: int) -> tuple[list[int], list[int]]:
-    """For each class, its boxes and the images that have any."""
+    """Count, for each class, its boxes and the images that have any."""
     ids = dataset.boxes[:, 4].astype(np.int64)
     pairs = np.unique(_image_of_box(dataset) * classes + ids)
     boxes, images = (np.bincount(x, minlength=classes) for x in (ids, pairs % max(classes, 1)))
@@ -39,16 +56,21 @@ def count_backgrounds(dataset: DetectionSet) -> int:
     return len(set(empty.tolist()) - dataset.unreadable)
 
 
-def repeated_boxes(dataset: DetectionSet) -> list[Path]:
-    """The image of each row that repeats an earlier row of its label file."""
-    rows = np.column_stack([_image_of_box(dataset), dataset.boxes])
-    rows = rows[np.lexsort(rows.T[::-1])]
-    repeats = rows[1:][(rows[1:] == rows[:-1]).all(axis=1)]
-    return [dataset.images[int(index)] for index in repeats[:, 0]]
+def images_with_doubled_boxes(dataset: DetectionSet) -> DoubledBoxes:
+    return doubled_boxes(dataset.boxes, _image_of_box(dataset))
+
+
+def mirrored_classes(names: Sequence[str]) -> tuple[str, str] | None:
+    """Return two classes whose names differ only in `left` and `right`, if there are any."""
+    known = {name.lower(): name for name in names}
+    for lower, name in known.items():
+        if "left" in lower and (other := known.get(lower.replace("left", "right"))):
+            return name, other
+    return None
 
 
 def duplicates(survey: Survey) -> list[tuple[Path, Path]]:
-    """Each image whose file has the same content as an earlier one's, with that one."""
+    """Return each image whose file has the same content as an earlier one's, with that one."""
     first: dict[bytes, Path] = {}
     pairs = []
     for digest, image in _fingerprints(survey):
@@ -60,33 +82,59 @@ def duplicates(survey: Survey) -> list[tuple[Path, Path]]:
 
 
 def in_both(validation: Survey, training: Survey) -> list[tuple[Path, Path]]:
-    """Each validation image that is also trained on, under whatever name."""
+    """Return each validation image that is also trained on, under whatever name."""
     trained = dict(_fingerprints(training))
     return [(image, trained[x]) for x, image in _fingerprints(validation) if x in trained]
 
 
+def copies_in_both(validation: Survey, training: Survey) -> list[tuple[Path, Path]]:
+    """Return each validation image that has an altered copy in training, with that copy."""
+    sets = [as_set(survey.scan) for survey in (training, validation)]
+    images, facts = sets[0].images + sets[1].images, training.facts + validation.facts
+    photos = photo_numbers(images, facts, [one.truths(i) for one in sets for i in range(len(one))])
+    trained = dict(zip(photos, sets[0].images, strict=False))
+    identical = {image for image, _ in in_both(validation, training)}
+    scored = zip(photos[len(sets[0]) :], sets[1].images, strict=True)
+    return [(image, trained[x]) for x, image in scored if x in trained and image not in identical]
+
+
 def sizes_in_network(
-    dataset: DetectionSet, survey: Survey, spec: NetworkSpec
+    dataset: DetectionSet, facts: Sequence[ImageFacts | None], spec: NetworkSpec
 ) -> tuple[Sizes, NDArray[np.int64]]:
-    """The width and height in network pixels of each box that has an area, and its image."""
+    """Return the width and height in network pixels of each box that has an area, and its image."""
     frame = np.array([spec.net.shape.width, spec.net.shape.height], np.float32)
     images = _image_of_box(dataset)
     sizes = dataset.boxes[:, 2:4] * frame
     if spec.net.letter_box:
-        pixels = np.array([(x.width, x.height) if x else frame for x in survey.facts]) / frame
+        pixels = np.array([(x.width, x.height) if x else frame for x in facts]) / frame
         sizes *= (pixels / pixels.max(axis=1, keepdims=True))[images]
     has_area = (sizes > 0).all(axis=1)
     return sizes[has_area], images[has_area]
 
 
 def anchor_fit(sizes: Sizes, spec: NetworkSpec) -> AnchorFit | None:
-    """How near each size is to its best anchor, among those that some head uses."""
+    """Measure how near each size is to its best anchor, among those that some head uses."""
     anchors = np.array(sorted(set(_anchors_in_pixels(spec))), np.float32)
     if not len(anchors) or not len(sizes):
         return None
     best = best_overlaps(sizes, anchors)
     idle = sum(not (best_overlaps(sizes, anchor[None]) == best).any() for anchor in anchors)
-    return AnchorFit(float(best.mean()), int((best < POOR_FIT).sum()), idle, len(anchors))
+    poor = int((best < POOR_FIT).sum())
+    return AnchorFit(
+        float(best.mean()), poor, idle, len(anchors), len(sizes), _unlearnt(sizes, spec)
+    )
+
+
+def _unlearnt(sizes: Sizes, spec: NetworkSpec) -> int:
+    """Count the boxes that no [yolo] takes: each takes those whose best anchor is in its mask."""
+    taken = np.zeros(len(sizes), bool)
+    for head in spec.heads:
+        if not isinstance(head, Yolo):
+            return 0
+        anchors = np.array(head.anchors, np.float32)
+        own = best_overlaps(sizes, anchors[list(head.mask)])
+        taken |= (own >= best_overlaps(sizes, anchors)) | (own > head.iou_thresh)
+    return int((~taken).sum())
 
 
 def _anchors_in_pixels(spec: NetworkSpec) -> Iterator[tuple[float, float]]:

@@ -8,15 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from darknetpy.data.media.images import probe_image
+from darknetpy.data.sets.box_faults import EDGE_SLACK
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import Box, find_label, label_path, read_labels
 from darknetpy.formats.lists import read_numbered_list
 
 Entry = tuple[int | None, Path]
-
-# Rounding puts many honest boxes a little past the edge.
-_EDGE_SLACK = 0.01
 
 
 @dataclass
@@ -38,7 +36,7 @@ class Scan:
 
 
 def scan_list(list_path: StrPath, classes: int | None) -> Scan:
-    """The quick check, which reads every label but only the two ends of most images."""
+    """Run the quick check, which reads every label but only the two ends of most images."""
     return scan_entries(list_path, read_numbered_list(list_path), classes, probe_image)
 
 
@@ -79,7 +77,7 @@ def _read_boxes(scan: Scan, image: Path, path: str, classes: int | None) -> list
     for x, y, w, h, _, line in labels.boxes:
         if w == 0 or h == 0:
             scan.empty_boxes.append(DarknetError("the box has zero size.", path, line))
-        elif min(x, y) < -_EDGE_SLACK or max(x, y, w, h) > 1 + _EDGE_SLACK:
+        elif min(x, y) < -EDGE_SLACK or max(x, y, w, h) > 1 + EDGE_SLACK:
             message = "the box's centre or size is outside the range 0 to 1."
             scan.overhanging.append(DarknetError(message, path, line))
     return labels.boxes
