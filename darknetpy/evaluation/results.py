@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from darknetpy.data.sets.coco_classes import COCO_CATEGORY_IDS
 from darknetpy.evaluation.batches import default_batch, in_shrinking_batches, read_ahead
 from darknetpy.formats.atomic import atomic_write, make_folder
+from darknetpy.formats.growing import JsonArray
 from darknetpy.formats.printable import printable
 from darknetpy.infer.predict import Fitted, Predictor
 
@@ -111,10 +112,9 @@ def _write_lines(path: Path, lines: Iterable[str]) -> Path:
 
 def _json_array(elements: Iterable[dict[str, Any]]) -> Iterator[str]:
     """An element on each line, like Darknet's, for scripts that read by line."""
-    yield "["
-    for number, element in enumerate(elements):
-        yield (",\n" if number else "\n") + json.dumps(element, separators=(", ", ":"))
-    yield "\n]\n"
+    array = JsonArray(comma=",")
+    yield from (array.piece(json.dumps(one, separators=(", ", ":"))) for one in elements)
+    yield f"{array.end}\n"
 
 
 def _rounded(*values: float) -> list[float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,7 @@ class Shown:
         scores = found.scores * [not name.startswith("dont_show") for name in names]
         visible = scores.any(1)
         self.boxes, self.scores = found.boxes[visible], scores[visible]
+        self.track_ids: list[int | None] | None = None  # of each box, once a tracker has seen them
 
     def classes_of(self, box: int) -> list[int]:
         """The best, then the others by number."""
@@ -35,6 +36,11 @@ class Shown:
 
     def caption(self, box: int, class_id: int) -> str:
         return f"{printable(self.names[class_id])}: {self.scores[box, class_id]:.0%}"
+
+    def _label(self, box: int, class_ids: Sequence[int], separator: str) -> str:
+        track = self.track_ids and self.track_ids[box]
+        captions = separator.join(self.caption(box, class_id) for class_id in class_ids)
+        return f"#{track} {captions}" if track else captions
 
     def lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
         """From left to right, as `detector test` prints them."""
@@ -48,33 +54,38 @@ class Shown:
     def video_lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
         """As `detector demo` prints them: unsorted, a line a box, and cut at the top left."""
         for box, (x, y, across, down) in enumerate(self.boxes.clip(max=1).tolist()):
-            captions = (self.caption(box, class_id) for class_id in sorted(self.classes_of(box)))
+            label = self._label(box, sorted(self.classes_of(box)), " , ")
             left, top = max(int((x - across / 2) * width), 0), max(int((y - down / 2) * height), 0)
             place = _place(left, top, across * width, down * height)
-            yield f"{' , '.join(captions)} {place if with_boxes else ''}"
+            yield f"{label} {place if with_boxes else ''}"
 
     def drawn_on(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
         order = np.argsort(self.scores.max(1), kind="stable").tolist()  # the best lies on top
         classes = [self.classes_of(box) for box in order]
-        captions = [
-            ", ".join(self.caption(box, class_id) for class_id in own)
-            for box, own in zip(order, classes, strict=True)
-        ]
+        captions = [self._label(box, own, ", ") for box, own in zip(order, classes, strict=True)]
         return draw_boxes(image, self.boxes[order], [own[0] for own in classes], captions)
 
-    def json_frame(self, frame_id: int, filename: str | None) -> str:
-        """With one key and one object a line, like Darknet's, for scripts that read by line."""
-        objects = []
+    def json_objects(self) -> Iterator[dict[str, Any]]:
+        """Yield Darknet's JSON object for each box and class."""
         for box, class_id in np.argwhere(self.scores > _JSON_THRESHOLD).tolist():
             sides = (round(value, 6) for value in self.boxes[box].tolist())
             keys = "center_x", "center_y", "width", "height"
-            fields = {
+            yield {
                 "class_id": class_id,
                 "name": self.names[class_id],
                 "relative_coordinates": dict(zip(keys, sides, strict=True)),
                 "confidence": round(float(self.scores[box, class_id]), 6),
+                **({} if self.track_ids is None else {"track_id": self.track_ids[box]}),
             }
-            objects.append(f"  {json.dumps(fields, separators=(', ', ':'))}")
+
+    def json_line(self, frame_id: int, filename: str | None) -> str:
+        """Return what `json_frame` does, on one line."""
+        named = {} if filename is None else {"filename": filename}
+        return json.dumps({"frame_id": frame_id, **named, "objects": list(self.json_objects())})
+
+    def json_frame(self, frame_id: int, filename: str | None) -> str:
+        """With one key and one object a line, like Darknet's, for scripts that read by line."""
+        objects = (f"  {json.dumps(one, separators=(', ', ':'))}" for one in self.json_objects())
         named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
         listed = ", \n".join(objects)
         return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n{listed}\n ] \n}}'

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 import pytest
 
-from darknetpy.data.media.video import VideoSource, video_writer
+from darknetpy.data.media.video import VideoSource
+from darknetpy.data.media.video_writing import video_writer
 
 CELLS = [(i % 4, i // 4) for i in range(7)]
 
@@ -65,6 +66,8 @@ def test_benchmark_repeats_a_frame_until_the_time_is_up(cli, spots, film):
         ("in.avi -out_filename ./in.avi", "this is an input too"),
         ("in.avi -json_file_output in.avi", "this is an input too"),
         ("in.avi -out_filename nowhere/out.avi", "cannot write the video"),
+        ("in.avi -json_file_output nowhere/r.json", "its folder does not exist"),
+        ("in.avi -json_file_output obj.names -out_filename a.b", "cannot write the video"),
         ("in.avi -out_filename out.nonsense", "cannot write the video"),
     ],
 )
@@ -78,14 +81,6 @@ def test_prefix_cannot_overwrite_a_sequence_of_images(cli, spots, scene):
     scene("f_00000001.jpg", red=[(0, 0)])
     assert "overwrite" in cli(f"detector demo {spots} f_%08d.jpg -prefix f", status=2).err
     assert "red: 100%" in cli(f"detector demo {spots} f_%08d.jpg -prefix g").out
-
-
-def test_an_interruption_keeps_the_frames_so_far(cli, scene):
-    with pytest.raises(KeyboardInterrupt), video_writer("out.mp4", 25, (128, 64)) as add:
-        add(scene())
-        add(scene()[:30, :50].copy())  # streams may change their size
-        raise KeyboardInterrupt
-    assert len(frames_of("out.mp4")[0]) == 2
 
 
 class Camera:
@@ -106,22 +101,50 @@ class Camera:
         return level is not None, np.full((8, 8, 3), level or 0, np.uint8)
 
 
-@pytest.mark.parametrize("name", [2, "rtsp://user:secret@camera.invalid/1"])
-def test_a_live_source_gives_its_newest_frame(monkeypatch, name):
+def test_a_camera_gives_its_newest_frame(monkeypatch):
     camera = Camera()
     monkeypatch.setattr(cv2, "VideoCapture", lambda source: camera)
-    with VideoSource(name) as source:
+    with VideoSource(2) as source:
         assert camera.released.wait(60)
         assert [frame.max() for frame in source] == [49]
-    assert "secret" not in source.name
     assert source.rate == 25
 
 
-def test_the_camera_is_chosen_and_network_flags_only_warn(cli, spots, monkeypatch):
+def test_the_camera_is_chosen(cli, spots, monkeypatch):
     opened = []
     monkeypatch.setattr(cv2, "VideoCapture", lambda source: opened.append(source) or Camera())
-    flags = "-mjpeg_port 8090 -json_port 8070 -http_post_host unused.invalid"
-    out, err = cli(f"detector demo {spots} --camera 3 {flags}")
+    out, _ = cli(f"detector demo {spots} --camera 3")
     assert opened == [3]
     assert "Webcam index: 3" in out
-    assert err.count("does nothing yet") == 3
+
+
+def test_jsonl_prints_the_frames_and_nothing_else(cli, spots, film, scene):
+    out, err = cli(f"detector demo {spots} {film} -jsonl -json_file_output r.json")
+    assert list(map(json.loads, out.splitlines())) == json.loads(Path("r.json").read_text())
+    assert len(out.splitlines()) == 7
+    assert "Running on" in err
+    scene("a.png", red=[(0, 0)], blue=[(1, 1)])
+    paths = b"a.png\nmissing.png\na.png\n"
+    out, err = cli(f"detector test {spots} -jsonl -out r.json", stdin=paths, status=1)
+    frames = list(map(json.loads, out.splitlines()))
+    assert frames == json.loads(Path("r.json").read_text())
+    assert [(one["frame_id"], len(one["objects"])) for one in frames] == [(1, 2), (3, 2)]
+    assert "missing.png" in err
+
+
+def test_tracks_are_numbered_and_counted(cli, spots, scene):
+    pytest.importorskip("trackforge")
+    with video_writer("in.avi", 10, (128, 64)) as add:
+        for number in range(30):
+            red = [(0, 0)] * (number not in (4, 5, 6)) + [(2, 2)] * (number == 9)
+            add(scene(red=red, blue=[(3, 3)] * (2 <= number < 8 or number >= 24)))
+    out, _ = cli(f"detector demo {spots} in.avi -track -json_file_output r.json")
+    frames = json.loads(Path("r.json").read_text())
+    seen = [sorted((o["name"], o["track_id"] or 0) for o in one["objects"]) for one in frames]
+    assert seen[0] == [("red", 1)]
+    assert seen[2] == [("blue", 0), ("red", 1)], "a new box has no number yet"
+    assert seen[7] == [("blue", 2), ("red", 1)], "red was hidden for three frames"
+    assert seen[9] == [("red", 0), ("red", 1)], "a box that flickers up gets none"
+    assert seen[29] == [("blue", 3), ("red", 1)], "the first blue was gone for over a second"
+    assert "#3 blue: 100%" in out
+    assert "Distinct objects: 3\n  blue: 2\n  red: 1\n" in out

@@ -46,4 +46,5 @@ def calc_anchors(arguments: Arguments) -> None:
             file.write(content.encode())
     if arguments.get("show"):
         picture = draw_anchors(dataset.boxes[:, 2:4], anchors / pixels)
-        Window("clusters", not arguments.get("dont_show")).show(picture)
+        with Window("clusters", not arguments.get("dont_show")) as window:
+            window.show(picture)

@@ -3,100 +3,110 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import cv2
-import numpy as np
-
+from darknetpy.cli import interrupts
 from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting, same_file
-from darknetpy.cli.output.json_frames import json_frames
-from darknetpy.cli.output.window import Window
+from darknetpy.cli.output.frames import FrameOutputs
+from darknetpy.cli.output.json_lines import json_lines
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
-from darknetpy.data.media.images import Pixels, write_image
-from darknetpy.data.media.video import VideoSource, video_writer
+from darknetpy.data.media.images import Pixels
+from darknetpy.data.media.video import VideoSource
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.infer.shown import Shown, without_classes
-
-if TYPE_CHECKING:
-    from darknetpy.infer.predict import Predictor
+from darknetpy.infer.tracking import Tracker, require_tracking
+from darknetpy.infer.video_input import as_input
 
 _CLEAR_SCREEN = "\033[H\033[J"
 
 
 def detector_demo(arguments: Arguments) -> None:
     _check_outputs(arguments)
+    if arguments.get("track"):
+        require_tracking()
+    with ExitStack() as stack:
+        print_line = stack.enter_context(json_lines()) if arguments.get("jsonl") else None
+        _run(arguments, print_line)
+
+
+def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None:
     with messages.held_back():
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
         classes = spec.last_head.classes
         names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
         predictor = open_predictor(arguments, open_network(arguments, spec))
-    camera = arguments.get("c", 0)
-    with ExitStack() as stack:
-        source = stack.enter_context(VideoSource(arguments.get("video", camera)))
+    camera, thresh = arguments.get("c", 0), arguments.get("thresh", 0.25)
+    with VideoSource(arguments.get("video", camera)) as source, ExitStack() as stack:
         named = "video" in arguments.values
         print(f"video file: {printable(source.name)}" if named else f"Webcam index: {camera}")
-        _run(arguments, source, predictor, names, stack)
-        print("input video stream closed. ")
+        tracker = Tracker(source.rate) if arguments.get("track") else None
+        if tracker:
+            stack.callback(_print_counts, tracker)
+        stack.enter_context(interrupts.held())  # so that no signal cuts the closing of a file short
+        outputs = FrameOutputs(arguments, source, stack)
+        stack.enter_context(interrupts.allowed())
+        console = _Console(arguments, outputs.notes)
+        for number, frame in enumerate(_frames(arguments, source), 1):
+            (found,) = predictor([as_input(frame, predictor)], thresh)
+            shown = Shown(without_classes(found, arguments.get("skip_classes", ())), names)
+            if tracker:
+                tracker.update(shown, *source.size)
+            goes_on = outputs.add(number, frame, shown)
+            if print_line:
+                print_line(shown.json_line(number, None))
+            else:
+                console.print_frame(number, shown, source.size)
+            if not goes_on:
+                break
+    print("input video stream closed. ")
     if arguments.get("out_filename"):
         print("output_video_writer closed. ")
 
 
-def _run(
-    arguments: Arguments,
-    source: VideoSource,
-    predictor: Predictor,
-    names: list[str],
-    stack: ExitStack,
-) -> None:
-    prefix, film, benchmark = map(arguments.get, ("prefix", "out_filename", "benchmark"))
-    add_json = stack.enter_context(json_frames(arguments.get("json_file_output")))
-    add_frame = stack.enter_context(video_writer(film, source.rate, source.size)) if film else None
-    window = Window("Demo", not (arguments.get("dont_show") or prefix or benchmark))
-    with_boxes = not (benchmark or arguments.get("dontdraw_bbox"))
-    frames: Iterable[Pixels] = itertools.repeat(next(iter(source))) if benchmark else source
-    began = before = time.monotonic()
-    for number, frame in enumerate(frames, 1):
-        (found,) = predictor([_as_input(frame, predictor)], arguments.get("thresh", 0.25))
-        shown = Shown(without_classes(found, arguments.get("skip_classes", ())), names)
-        lines = shown.video_lines(*source.size, arguments.get("ext_output", False))
-        if arguments.get("json_file_output"):
-            add_json(shown.json_frame(number, None))
-        if with_boxes and (prefix or film or window.wanted):
-            frame = shown.drawn_on(frame)
-        if prefix:
-            write_image(f"{prefix}_{number:08d}.jpg", frame, quality=95)
-        if add_frame:
-            add_frame(frame)
-        goes_on = window.show(frame, milliseconds=1)
-        now = max(time.monotonic(), before + 1e-6)
-        print(
-            _CLEAR_SCREEN * sys.stdout.isatty() + "Objects:\n",
-            *(lines if with_boxes else ()),
-            f"\nFPS:{1 / (now - before):.1f} \t AVG_FPS:{number / (now - began):.1f}",
-            sep="\n",
-        )
-        before = now
-        if not goes_on or 0 < arguments.get("time_limit_sec", 0) < now - began:
+def _frames(arguments: Arguments, source: VideoSource) -> Iterator[Pixels]:
+    end = time.monotonic() + (arguments.get("time_limit_sec") or math.inf)
+    for frame in itertools.repeat(next(iter(source))) if arguments.get("benchmark") else source:
+        yield frame
+        if time.monotonic() > end:
             return
 
 
-def _as_input(frame: Pixels, predictor: Predictor) -> Pixels:
-    """Darknet resizes video with OpenCV, unless it letterboxes."""
-    size = predictor.width, predictor.height
-    image = frame if predictor.letter_box else cv2.resize(frame, size)
-    if predictor.channels == 1:
-        image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
-    return np.asarray(image, np.uint8)
+class _Console:
+    """Prints Darknet's lines for each frame."""
+
+    def __init__(self, arguments: Arguments, notes: list[str]) -> None:
+        self._with_boxes = not (arguments.get("benchmark") or arguments.get("dontdraw_bbox"))
+        self._with_places = arguments.get("ext_output", False)
+        # A terminal is cleared for each frame, which would wipe out the streams' URLs.
+        self._top = "\n".join([_CLEAR_SCREEN, *notes, ""]) if notes else _CLEAR_SCREEN
+        self._began = self._before = time.monotonic()
+
+    def print_frame(self, number: int, shown: Shown, size: tuple[int, int]) -> None:
+        now = max(time.monotonic(), self._before + 1e-6)
+        print(
+            self._top * sys.stdout.isatty() + "Objects:\n",
+            *(shown.video_lines(*size, self._with_places) if self._with_boxes else ()),
+            f"\nFPS:{1 / (now - self._before):.1f} \t AVG_FPS:{number / (now - self._began):.1f}",
+            sep="\n",
+        )
+        self._before = now
+
+
+def _print_counts(tracker: Tracker) -> None:
+    counts = tracker.counts
+    print(f"Distinct objects: {sum(counts.values())}")
+    for name, count in counts.items():
+        print(f"  {printable(name)}: {count}")
 
 
 def _check_outputs(arguments: Arguments) -> None:

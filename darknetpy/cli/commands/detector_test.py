@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
+from darknetpy.cli import interrupts
 from darknetpy.cli.image_inputs import ImageInputs, predicted_line
 from darknetpy.cli.networks import (
     guess_names,
@@ -15,11 +16,12 @@ from darknetpy.cli.networks import (
 )
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting
-from darknetpy.cli.output.json_frames import json_frames
+from darknetpy.cli.output.json_lines import json_lines
 from darknetpy.cli.output.pictures import Pictures
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.formats.datafile import read_data
+from darknetpy.formats.growing import growing_json_array
 from darknetpy.formats.names import read_names
 from darknetpy.infer.saved_labels import save_labels
 from darknetpy.infer.shown import Shown, without_classes
@@ -44,11 +46,15 @@ def detect(arguments: Arguments) -> int:
 def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: float) -> int:
     refuse_overwriting(arguments.get("out"), *map(arguments.get, arguments.command.slots))
     inputs = ImageInputs(arguments.get("image"))
-    predictor = open_predictor(arguments, open_network(arguments, spec))
-    messages.release()
-    pictures = Pictures(inputs, arguments.get("out_folder"))
-    window = Window("predictions", not arguments.get("dont_show") and not pictures.folder)
-    with closing(pictures), json_frames(arguments.get("out")) as add_frame:
+    with ExitStack() as stack:
+        print_line = stack.enter_context(json_lines()) if arguments.get("jsonl") else None
+        predictor = open_predictor(arguments, open_network(arguments, spec))
+        messages.release()
+        out = arguments.get("out")
+        add_json = stack.enter_context(growing_json_array(out)) if out else None
+        pictures = stack.enter_context(closing(Pictures(inputs, arguments.get("out_folder"))))
+        wanted = not (arguments.get("dont_show") or pictures.folder or print_line)
+        window = stack.enter_context(Window("predictions", wanted))
         for frame_id, path, image in inputs.read(predictor.channels, before=pictures.protect):
             print_heads(spec)
             began = time.perf_counter()
@@ -59,10 +65,14 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
             height, width = image.shape[:2]
             for line in shown.lines(width, height, arguments.get("ext_output", False)):
                 print(line)
-            add_frame(shown.json_frame(frame_id, path))
-            if arguments.get("save_labels"):
-                save_labels(path, found)
-            pictures.save(path, picture := shown.drawn_on(image))
+            with interrupts.held():
+                if add_json:
+                    add_json(shown.json_frame(frame_id, path))
+                if arguments.get("save_labels"):
+                    save_labels(path, found)
+                pictures.save(path, picture := shown.drawn_on(image))
+            if print_line:
+                print_line(shown.json_line(frame_id, path))
             window.show(picture)
     if pictures.folder:
         messages.say(f"The pictures are in {pictures.folder}")

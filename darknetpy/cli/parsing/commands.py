@@ -27,7 +27,7 @@ TRAINING_FLAGS = (
 )
 
 _TEST_FLAGS = "thresh hier ext_output out out_folder save_labels letter_box skip_classes"
-_TEST_FLAGS += " benchmark_layers"
+_TEST_FLAGS += " jsonl benchmark_layers"
 
 COMMANDS = (
     Command(
@@ -57,7 +57,8 @@ COMMANDS = (
         "data cfg [weights] [video]",
         "Detect objects in a video, a stream or a camera's frames",
         "thresh hier ext_output letter_box skip_classes c out_filename json_file_output prefix "
-        "dontdraw_bbox time_limit_sec benchmark benchmark_layers",
+        "dontdraw_bbox track jsonl mjpeg_port json_port http_post_host listen time_limit_sec "
+        "benchmark benchmark_layers",
         "detector_demo:detector_demo",
     ),
     Command(

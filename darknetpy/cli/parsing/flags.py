@@ -9,6 +9,7 @@ from typing import Any
 
 from darknetpy.formats.limits import MAX_SIDE
 from darknetpy.ops.runtime.precision import PRECISIONS
+from darknetpy.serving.addresses import post_url
 from darknetpy.training.options import CHECKS
 from darknetpy.values import assignment, choice, device, devices, fraction, integer, number
 
@@ -37,7 +38,7 @@ def _training(name: str, help: str, value: str) -> Flag:
     return Flag(name, help, value, CHECKS[name.lower()])
 
 
-_NO_NETWORK = "does nothing yet: darknetpy serves and posts nothing"
+_STREAM_PORT = integer(-1, 65535)  # to Darknet, -1 and 0 mean none
 
 FLAGS = (
     Flag("gpus", "devices, one replica on each, such as 0,1 or cpu,cpu", "LIST", devices),
@@ -119,6 +120,13 @@ FLAGS = (
     Flag("dontdraw_bbox", "neither draw nor print the boxes"),
     Flag("time_limit_sec", "stop after this long", "S", number(0)),
     Flag("benchmark", "repeat the first frame, to measure the frame rate"),
+    Flag("track", "give each object a number that it keeps, and count the objects"),
+    # For other programs and machines
+    Flag("jsonl", "print one JSON frame a line, and nothing else, on standard output"),
+    Flag("mjpeg_port", "stream the drawn frames, or the chart, to browsers", "PORT", _STREAM_PORT),
+    Flag("json_port", "stream each frame's detections as JSON", "PORT", _STREAM_PORT),
+    Flag("http_post_host", "post what each frame holds to HOST/PATH or a URL", "URL", post_url),
+    Flag("listen", "where to listen (default 127.0.0.1); 0.0.0.0 lets others in", "ADDRESS"),
     # Export
     Flag(
         "fp16",
@@ -140,9 +148,6 @@ FLAGS = (
     ),
     Flag("show", "show the boxes' sizes and the anchors in a window"),
     # Accepted, so that scripts for any of the three Darknets run
-    Flag("mjpeg_port", _NO_NETWORK, "PORT", idle=True),
-    Flag("json_port", _NO_NETWORK, "PORT", idle=True),
-    Flag("http_post_host", _NO_NETWORK, "HOST", idle=True),
     Flag("avgframes", "does nothing: each frame gets its own boxes", "N", aliases="avg", idle=True),
     Flag("s", "does nothing: every frame of a file is used", "N", idle=True),
     Flag("dontfuse", "does nothing: batch norm is always folded in", aliases="nofuse", idle=True),

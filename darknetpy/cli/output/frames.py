@@ -1,0 +1,54 @@
+"""Where the frames of `detector demo` go: files, streams, posts and a window."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+
+from darknetpy.cli import interrupts
+from darknetpy.cli.output.window import Window
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.data.media.images import Pixels, write_image
+from darknetpy.data.media.video import VideoSource
+from darknetpy.data.media.video_writing import video_writer
+from darknetpy.formats.growing import growing_json_array
+from darknetpy.infer.shown import Shown
+from darknetpy.serving.streams import JsonStream, MjpegStream, open_stream
+from darknetpy.serving.webhook import Webhook
+
+
+class FrameOutputs:
+    def __init__(self, arguments: Arguments, source: VideoSource, stack: ExitStack) -> None:
+        """Open those that the flags ask for. The stack closes the files first."""
+        flag, enter = arguments.get, stack.enter_context
+        self._mjpeg = enter(open_stream(MjpegStream, flag("listen"), flag("mjpeg_port")))
+        self._json = enter(open_stream(JsonStream, flag("listen"), flag("json_port")))
+        self.notes = [one.note for one in (self._mjpeg, self._json) if one]
+        url, only_once = flag("http_post_host"), bool(flag("time_limit_sec"))
+        self._webhook = enter(closing(Webhook(url, source.name, only_once))) if url else None
+        self._prefix, video, json = map(flag, ("prefix", "out_filename", "json_file_output"))
+        self._add_json = enter(growing_json_array(json)) if json else None
+        self._add_frame = enter(video_writer(video, source.rate, source.size)) if video else None
+        unseen = any(map(flag, ("dont_show", "prefix", "benchmark", "jsonl")))
+        self._window = enter(Window("Demo", not unseen))
+        self._with_boxes = not (flag("benchmark") or flag("dontdraw_bbox"))
+
+    def add(self, number: int, frame: Pixels, shown: Shown) -> bool:
+        """Returns False once the user wants to stop."""
+        is_seen = self._prefix or self._add_frame or self._mjpeg or self._window.wanted
+        if self._with_boxes and is_seen:
+            frame = shown.drawn_on(frame)
+        record = shown.json_frame(number, None) if self._add_json or self._json else ""
+        with interrupts.held():  # every output gets the frame, or none does
+            if self._add_json:
+                self._add_json(record)
+            if self._prefix:
+                write_image(f"{self._prefix}_{number:08d}.jpg", frame, quality=95)
+            if self._add_frame:
+                self._add_frame(frame)
+            if self._mjpeg:
+                self._mjpeg.publish(frame)
+            if self._json:
+                self._json.publish(record)
+            if self._webhook:
+                self._webhook.publish(shown)
+        return self._window.show(frame, milliseconds=1)
