@@ -45,7 +45,7 @@ class BuildWithKernels(build_py):
         folder = Path(self.build_lib, "darknetpy", build.PREBUILT).resolve()
         folder.mkdir(exist_ok=True)
         try:
-            build.build(recipes.CPU, folder / recipes.CPU.file_name())
+            build.build(recipes.cpu_ops(build.build(recipes.CPU, folder)), folder)
         except build.BuildError as error:
             self.warn(f"The kernels will be compiled at first use instead, because {error}.")
 

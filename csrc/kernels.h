@@ -1,5 +1,5 @@
 // The kernels behind the tensor ops. csrc/cpu and csrc/cuda each define all of them, and
-// csrc/bind/tensor_ops.cpp, compiled once for each, checks shapes before it calls them.
+// csrc/bind/ops/tensor_ops.cpp, compiled once for each, checks shapes before it calls them.
 #pragma once
 
 #include "math/activation.h"

@@ -6,16 +6,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(params=["native", "twins"])
-def kernels(request):
-    """Runs a test once on the native kernels and once on their twins."""
+def kernels(request, monkeypatch):
+    """Runs a test once on the native kernels and once on their twins, in every thread."""
     from darknetpy.ops.runtime import native
 
     assert native.library("cpu"), "the native library did not build"
     if request.param == "twins":
-        with native.twins_only():
-            yield request.param
-    else:
-        yield request.param
+        monkeypatch.setitem(native._libraries, "cpu", None)
+    return request.param
 
 
 @pytest.fixture(params=["portable", "avx2", "avx512"])

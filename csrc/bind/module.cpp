@@ -104,6 +104,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   module.def("window_truths", &window_truths);
   module.def("tile_truths", &tile_truths);
   module.def("match_truths", &match_truths);
+  bind_detection(module);
   bind_plan(module);
 }
 

@@ -43,7 +43,7 @@ class Build:
         self.sanitizer, self.folder = sanitizer, folder
         sources = [
             *sorted(CSRC.glob("cuda/*.cu")),
-            CSRC / "bind/tensor_ops.cpp",
+            CSRC / "bind/ops/tensor_ops.cpp",
             *CSRC.glob("bind/cuda/*.cpp"),
             *EMULATOR.glob("*.cpp"),
         ]

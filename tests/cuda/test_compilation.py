@@ -122,7 +122,7 @@ def test_each_set_of_cards_has_its_own_library():
     toolkit = Toolkit("nvcc", Path(), (13, 0), (75, 80, 90), None)
     mixed = toolkit.recipe([90, 75, 90])
     assert mixed.name.endswith("_sm75_sm90")
-    assert mixed.file_name() != replace(toolkit, version=(13, 1)).recipe([75, 90]).file_name()
+    assert mixed.file_stem() != replace(toolkit, version=(13, 1)).recipe([75, 90]).file_stem()
     assert toolkit.targets([80, 120]) == (
         "-gencode=arch=compute_80,code=sm_80",
         "-gencode=arch=compute_90,code=compute_90",

@@ -1,7 +1,7 @@
 // Checks the tensors of the ops that only the CUDA library has; see darknetpy/ops/cuda/convolution.py.
 #include <optional>
 
-#include "bind/tensors.h"
+#include "bind/ops/tensors.h"
 #include "cuda/inference.h"
 
 namespace darknetpy::bind {

@@ -12,8 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
+from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.ops.runtime.recipes import Recipe
 from darknetpy.paths import PACKAGE, cache_folder, module_command
 
@@ -27,50 +31,83 @@ class BuildError(Exception):
 
 
 def find_or_build(recipe: Recipe) -> Path:
-    name = recipe.file_name()
-    for folder in (PACKAGE / PREBUILT, cache_folder()):
-        if os.path.isfile(folder / name):
-            return folder / name
-    from filelock import FileLock
+    stem, cache = recipe.file_stem(), cache_folder()
+    if found := _find(stem, PACKAGE / PREBUILT) or _find(stem, cache):
+        return found
+    from darknetpy.locks import file_lock
 
-    target = cache_folder() / name
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):  # the system frees it if its holder is killed
-            if not target.is_file():
-                build(recipe, target)
-    except OSError as error:
+        cache.mkdir(parents=True, exist_ok=True)
+        with file_lock(cache / f"{stem}.lock"):
+            return _find(stem, cache) or build(recipe, cache)
+    except (OSError, DarknetError) as error:
+        cause = getattr(error.__cause__ or error, "strerror", error)
         raise BuildError(
-            f"cannot build in {target.parent} ({error.strerror}): "
-            "set DARKNETPY_CACHE to a writable folder"
+            f"cannot build in {cache} ({cause}): set DARKNETPY_CACHE to a writable folder"
         ) from error
-    return target
 
 
-def build(recipe: Recipe, target: Path) -> None:
-    """Compile to `target`, which appears whole or not at all. One build of it at a time."""
-    compiler = os.environ.get("CXX", "c++")
+def load_ops(recipe: Recipe) -> Path:
+    """Find or build a library of torch ops, load it, and return its path."""
+    import torch
+
+    path = find_or_build(recipe)
+    try:
+        torch.ops.load_library(str(path))
+    except OSError as error:
+        cause = error.__cause__ or error
+        raise BuildError(f"{path} does not load ({cause}): delete it to have it rebuilt") from error
+    return path
+
+
+def build(recipe: Recipe, destination: Path) -> Path:
+    """Compile into a folder, where the library appears whole or not at all. One build at a time."""
+    from darknetpy.locks import has_flock
+
+    compiler, stem = os.environ.get("CXX", "c++"), recipe.file_stem()
     if not shutil.which((compiler.split() or [""])[0]):
         raise BuildError(
             f"the C++ compiler `{compiler}` was not found: install one "
             "(`apt install g++`) or name it in CXX"
         )
-    for leftover in target.parent.glob(f"{target.stem}.build-*"):
+    for damaged in destination.glob(f"{stem}-*.so"):
+        if not _is_whole(damaged):
+            logger.warning("%s is damaged, so it is built again.", damaged)
+            damaged.unlink(missing_ok=True)
+    # Torch's builder locks its folder too.
+    parent = destination if has_flock(destination) else Path(tempfile.gettempdir())
+    for leftover in parent.glob(f"{stem}.build-*"):
         shutil.rmtree(leftover, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=f"{target.stem}.build-", dir=target.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=f"{stem}.build-", dir=parent) as scratch:
         # A lasting folder makes rebuilds incremental, for work on the kernels.
         folder = Path(os.environ.get("DARKNETPY_BUILD_DIR", scratch), recipe.name)
         folder.mkdir(parents=True, exist_ok=True)
-        _run_compiler(recipe, folder, target.with_suffix(".log"))
-        staged = Path(shutil.copy(folder / f"{recipe.name}.so", scratch))
-        with staged.open("rb") as file:
-            os.fsync(file.fileno())
-        staged.replace(target)
+        _run_compiler(recipe, folder, destination / f"{stem}.log")
+        content = (folder / f"{recipe.name}.so").read_bytes()
+    target = destination / f"{stem}-{_checksum(content)}.so"
+    with atomic_write(target) as file:
+        file.write(content)
+    return target
+
+
+def _find(stem: str, folder: Path) -> Path | None:
+    with suppress(OSError):
+        return next(filter(_is_whole, sorted(folder.glob(f"{stem}-*.so"))), None)
+    return None
+
+
+def _is_whole(library: Path) -> bool:
+    """Whether a library has the checksum that ends its name. Loading a cut one is a bus error."""
+    return library.stem.endswith(f"-{_checksum(library.read_bytes())}")
+
+
+def _checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
 
 
 def _run_compiler(recipe: Recipe, folder: Path, log: Path) -> None:
     began = time.monotonic()
-    logger.info("Compiling %s, once; this takes about a minute.", recipe.name)
+    logger.info("Compiling %s, once; this takes up to a minute.", recipe.name)
     command, environment = module_command("darknetpy.ops.runtime.compiler")
     lines = []
     with subprocess.Popen(

@@ -6,6 +6,7 @@ user's, and so that the compilers stop when whoever asked for them is killed.
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import signal
@@ -13,6 +14,7 @@ import sys
 import threading
 from pathlib import Path
 
+from darknetpy.machine import usable_cores
 from darknetpy.ops.runtime.recipes import Recipe, find_sources
 from darknetpy.paths import shipped
 
@@ -25,13 +27,14 @@ def compile_library(recipe: Recipe, folder: Path) -> None:
 
     # A virtual environment that is not activated has its ninja, but not on the PATH.
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), ninja.BIN_DIR])
-    if hasattr(os, "sched_getaffinity"):
-        os.environ.setdefault("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+    os.environ.setdefault("MAX_JOBS", str(usable_cores()))
     # Torch would wait for ever on the lock of a killed build. The caller holds a real lock.
     (folder / "lock").unlink(missing_ok=True)
     for name, target in recipe.links.items():
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).symlink_to(target)
+        _link(folder, name, target)
+        ctypes.CDLL(target)  # the builder ends by loading what it made
+    # Torch gives this folder to the linker unquoted, which fails if its path has a space.
+    cpp_extension.TORCH_LIB_PATH = _link(folder, "torch-lib", cpp_extension.TORCH_LIB_PATH)
     cpp_extension.load(
         recipe.name,
         [str(path) for path in find_sources(tuple(recipe.sources))],
@@ -43,6 +46,13 @@ def compile_library(recipe: Recipe, folder: Path) -> None:
         is_python_module=False,
         verbose=True,
     )
+
+
+def _link(folder: Path, name: str, target: str) -> str:
+    """Make a symbolic link in the folder where the compilers run, and return its name."""
+    (folder / name).unlink(missing_ok=True)
+    (folder / name).symlink_to(target)
+    return name
 
 
 def _stop_with_parent() -> None:

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 
-from darknetpy.ops.runtime.build import BuildError, find_or_build
+from darknetpy.locks import file_lock
+from darknetpy.ops.runtime.build import BuildError, load_ops
 from darknetpy.ops.runtime.cuda_toolkit import find_toolkit
 from darknetpy.paths import cache_folder, module_command
 
@@ -51,7 +51,7 @@ class DeviceCache:
     def add(self, findings: dict[str, Any]) -> None:
         with suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path.with_suffix(".lock")):
+            with file_lock(self.path.with_suffix(".lock")):
                 staged = self.path.with_suffix(".new")
                 staged.write_text(json.dumps(self.read() | findings), encoding="utf-8")
                 staged.replace(self.path)
@@ -110,13 +110,7 @@ def load() -> CudaLibrary:
 
 def load_for(architectures: Sequence[int]) -> CudaLibrary:
     toolkit = find_toolkit(int(str(torch.version.cuda).split(".")[0]))
-    path = find_or_build(toolkit.recipe(architectures))
-    try:
-        torch.ops.load_library(str(path))
-    except OSError as error:
-        cause = error.__cause__ or error
-        raise BuildError(f"{path} does not load ({cause}): delete it to have it rebuilt") from error
-    return CudaLibrary(path)
+    return CudaLibrary(load_ops(toolkit.recipe(architectures)))
 
 
 class NotChecked(Exception):

@@ -49,8 +49,8 @@ class Toolkit:
         links = {"libcudart.so": str(self.runtime)} if self.runtime else {}
         return Recipe(
             f"darknetpy_cuda{major}{minor}_" + "_".join(f"sm{card}" for card in cards),
-            sources=("cuda/*.cu", "bind/tensor_ops.cpp", "bind/cuda/*.cpp"),
-            headers=("*.h", "math/*.h", "bind/tensors.h", "cuda/*.h", "cuda/*.cuh"),
+            sources=("cuda/*.cu", "bind/ops/tensor_ops.cpp", "bind/cuda/*.cpp"),
+            headers=("*.h", "math/*.h", "bind/ops/tensors.h", "cuda/*.h", "cuda/*.cuh"),
             host_flags=(*HOST_FLAGS, "-DUSE_CUDA"),
             link_flags=("-L.",),
             cuda_flags=(*NVCC_FLAGS, *self.targets(cards)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib.util
 import logging
@@ -9,12 +10,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from darknetpy.errors import DarknetError
 from darknetpy.ops.runtime import recipes
-from darknetpy.ops.runtime.build import BuildError, find_or_build
+from darknetpy.ops.runtime.build import BuildError, find_or_build, load_ops
 
 if TYPE_CHECKING:
     import torch
@@ -25,30 +27,32 @@ INSTRUCTION_SETS = ("portable", "avx2", "avx512")  # in the order of Isa in csrc
 
 _libraries: dict[str, Any] = {}
 _loading = threading.RLock()
-_twins_forced = False
+_this_thread = threading.local()
 
 
 def library(device_type: str = "cpu") -> Any:
-    """The library for a kind of device, or None if the twins are to run there."""
-    if _twins_forced:
-        return None
-    if device_type not in _libraries:
-        with _loading:
-            if device_type not in _libraries:
-                _libraries[device_type] = _load_or_warn(device_type)
-    return _libraries[device_type]
+    """The library for a kind of device, or None if the twins are to run there.
+
+    The CPU's is a Python module over NumPy arrays, and loading it does not import torch.
+    """
+    return None if getattr(_this_thread, "twins_only", False) else _loaded(device_type)
 
 
 def runs(op: str, device: torch.device) -> bool:
-    """Whether an op's native kernel runs there. On a GPU it must have passed its check first."""
-    loaded = library(device.type)
-    return loaded is not None and (device.type != "cuda" or op in loaded.trusted(device))
+    """Whether a torch op's native kernel runs there. On a GPU it must have passed its check."""
+    if (loaded := library(device.type)) is None:
+        return False
+    return op in loaded.trusted(device) if device.type == "cuda" else load_cpu_ops()
+
+
+def load_cpu_ops() -> bool:
+    """Register the CPU's kernels as torch ops, and return whether that worked."""
+    return _loaded("cpu") is not None and _loaded("cpu ops") is not None
 
 
 def prepare(device: torch.device) -> None:
     """Do now what may take minutes at the first op: the build, and a GPU's check."""
-    if (loaded := library(device.type)) and device.type == "cuda":
-        loaded.trusted(device)
+    runs("", device)
 
 
 def describe(device_type: str) -> str:
@@ -62,26 +66,37 @@ def describe(device_type: str) -> str:
 
 @contextmanager
 def twins_only() -> Iterator[None]:
-    """Run the plain twin of every kernel, to compare the two."""
-    global _twins_forced
-    before, _twins_forced = _twins_forced, True
+    """Run the plain twin of every kernel in this thread, to compare the two."""
+    import torch
+
+    before, _this_thread.twins_only = getattr(_this_thread, "twins_only", False), True
     try:
-        yield
+        # A GPU's backward pass would otherwise run on a thread of its own.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield
     finally:
-        _twins_forced = before
+        _this_thread.twins_only = before
 
 
-def _load_or_warn(device_type: str) -> Any:
+def _loaded(name: str) -> Any:
+    if name not in _libraries:
+        with _loading:
+            if name not in _libraries:
+                _libraries[name] = _load_or_warn(name)
+    return _libraries[name]
+
+
+def _load_or_warn(name: str) -> Any:
     try:
         if os.environ.get("DARKNETPY_KERNELS") == "twins":
             raise BuildError("DARKNETPY_KERNELS=twins is set")
-        if device_type not in _LOADERS:
+        if name not in _LOADERS:
             raise BuildError("there are none for this kind of device")
-        return _LOADERS[device_type]()
+        return _LOADERS[name]()
     except BuildError as error:
         logger.warning(
             "Native %s kernels are off and their slower torch twins run, because %s.",
-            device_type.upper(),
+            "CPU training" if name == "cpu ops" else name.upper(),
             error,
         )
         return None
@@ -89,8 +104,7 @@ def _load_or_warn(device_type: str) -> Any:
 
 def _load_cpu() -> ModuleType:
     path = find_or_build(recipes.CPU)
-    import torch  # noqa: F401  (the library links against it)
-
+    _load_torchs_openmp()
     try:
         spec = importlib.util.spec_from_file_location(recipes.CPU.name, path)
         assert spec and spec.loader
@@ -105,13 +119,28 @@ def _load_cpu() -> ModuleType:
     return module
 
 
+def _load_torchs_openmp() -> None:
+    """Torch may be imported later, and two OpenMP runtimes would fight over the cores."""
+    if (torch_spec := importlib.util.find_spec("torch")) and torch_spec.origin:
+        for runtime in Path(torch_spec.origin).parent.glob("lib/libgomp*.so*"):
+            ctypes.CDLL(str(runtime), ctypes.RTLD_GLOBAL)
+
+
+def _load_cpu_ops() -> Path:
+    return load_ops(recipes.cpu_ops(Path(_loaded("cpu").__file__)))
+
+
 def _load_cuda() -> Any:
     from darknetpy.ops.runtime import cuda_library
 
     return cuda_library.load()
 
 
-_LOADERS: dict[str, Callable[[], Any]] = {"cpu": _load_cpu, "cuda": _load_cuda}
+_LOADERS: dict[str, Callable[[], Any]] = {
+    "cpu": _load_cpu,
+    "cpu ops": _load_cpu_ops,
+    "cuda": _load_cuda,
+}
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

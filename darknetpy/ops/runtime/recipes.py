@@ -13,7 +13,8 @@ from darknetpy.paths import shipped
 # Torch's stable ABI as of 2.10: a library built under one release loads under every later one.
 _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # The two -fno flags let loops with comparisons vectorise. Unlike fast-math they change no result.
-HOST_FLAGS = ("-O3", "-fvisibility=hidden", "-fno-math-errno", "-fno-trapping-math", _STABLE_ABI)
+_OPTIMISE = ("-O3", "-fno-math-errno", "-fno-trapping-math")
+HOST_FLAGS = (*_OPTIMISE, "-fvisibility=hidden", _STABLE_ABI)
 # Apple's compiler has no OpenMP runtime, so there the kernels use one thread.
 _OPENMP = "-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"
 
@@ -27,25 +28,46 @@ class Recipe:
     link_flags: tuple[str, ...] = ()
     cuda_flags: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
-    links: dict[str, str] = field(default_factory=dict)  # symbolic ones, in the build folder
+    # Libraries to link against: the name that each has in the build folder, and its path.
+    links: dict[str, str] = field(default_factory=dict)
 
-    def file_name(self) -> str:
-        """Holds a digest of all that the library depends on, so a stale one is never loaded."""
+    def file_stem(self) -> str:
+        """The name with a digest of the sources and flags, so a stale library is never loaded."""
         flags = (self.host_flags, self.link_flags, self.cuda_flags)
         digest = hashlib.sha256(repr((flags, sysconfig.get_config_var("EXT_SUFFIX"))).encode())
         for path in find_sources(self.sources + self.headers):
             digest.update(path.name.encode() + b"\0" + path.read_bytes())
-        return f"{self.name}-{digest.hexdigest()[:16]}.so"
+        return f"{self.name}-{digest.hexdigest()[:16]}"
 
 
 def find_sources(patterns: tuple[str, ...]) -> list[Path]:
     return sorted({path for pattern in patterns for path in shipped("csrc").glob(pattern)})
 
 
+_CPU_LIBRARY = "libdarknetpy_cpu.so"  # the name under which the ops find it, once it is loaded
+# Torch's builder names its own libraries last. Unused, they are left out.
+if sys.platform == "darwin":
+    _STANDALONE: tuple[str, ...] = (f"-Wl,-dead_strip_dylibs,-install_name,@rpath/{_CPU_LIBRARY}",)
+else:
+    _STANDALONE = (f"-Wl,--as-needed,-Bsymbolic-functions,-soname,{_CPU_LIBRARY}", "-lstdc++")
+
+# Every CPU kernel, as a Python module over NumPy arrays. It does not link torch.
 CPU = Recipe(
     "darknetpy_cpu",
     sources=("cpu/**/*.cpp", "bind/*.cpp"),
     headers=("*.h", "math/*.h", "bind/*.h", "cpu/**/*.h"),
-    host_flags=(*HOST_FLAGS, _OPENMP),
-    link_flags=(_OPENMP,),
+    host_flags=(*_OPTIMISE, "-fvisibility-inlines-hidden", "-fno-semantic-interposition", _OPENMP),
+    link_flags=(*_STANDALONE, _OPENMP),
 )
+
+
+def cpu_ops(cpu_library: Path) -> Recipe:
+    """The torch ops of the CPU, which check their tensors and call that library's kernels."""
+    return Recipe(
+        "darknetpy_ops",
+        sources=("bind/ops/*.cpp",),
+        headers=("*.h", "math/*.h", "bind/ops/*.h", "cpu/**/*.h"),
+        host_flags=(*HOST_FLAGS, "-O1", _OPENMP),
+        link_flags=("-L.", "-ldarknetpy_cpu", _OPENMP),
+        links={_CPU_LIBRARY: str(cpu_library)},
+    )

@@ -55,7 +55,9 @@ class Op:
         return self.twin(*arguments)
 
     def run_native(self, *arguments: Any) -> Any:
-        """The kernel itself, trusted or not. Its library must be loaded."""
+        """The kernel itself, trusted or not. A GPU's library must be loaded."""
+        if arguments[0].is_cpu:
+            native.load_cpu_ops()
         results = self.allocate(*arguments)
         self._kernel(*arguments, *([results] if isinstance(results, Tensor) else results or ()))
         return results

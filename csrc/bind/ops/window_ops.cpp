@@ -1,5 +1,5 @@
 // The tensor ops that only the CPU has: convolutions and pools for training. Results come last.
-#include "bind/tensors.h"
+#include "bind/ops/tensors.h"
 #include "cpu/plan/steps.h"
 #include "cpu/plan/training.h"
 #include "cpu/pool.h"

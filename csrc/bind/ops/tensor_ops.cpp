@@ -1,6 +1,6 @@
 // Checks each op's tensors and hands their pointers to the kernels of this library's device.
 // darknetpy/ops defines the schemas and allocates the results, which come last here.
-#include "bind/tensors.h"
+#include "bind/ops/tensors.h"
 
 namespace darknetpy::bind {
 namespace {
