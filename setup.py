@@ -66,7 +66,7 @@ setup(
         ),
     ],
     package_dir={f"darknetpy.{name}": name for name in SHIPPED},
-    package_data={"": ["*.h", "*.cpp", "*.cu", "*.cuh", "*.cfg", "*.names", "py.typed"]},
+    package_data={"": ["*.h", "*.cpp", "*.cu", "*.cuh", "*.cfg", "*.names", "*.html", "py.typed"]},
     install_requires=[
         "torch>=2.11",
         "numpy>=1.23",
@@ -74,6 +74,8 @@ setup(
         "pybind11>=2.12",
         "ninja>=1.11",
         "setuptools",  # torch's extension builder imports it
+        "av>=14.1",  # reads and writes video
+        "chardet>=7.7",
         "filelock",
         "matplotlib>=3.6",
         "onnx>=1.14",
