@@ -52,7 +52,7 @@ CHANGES = {
         SIMPLE,
         [make_batch(i, side) for i, side in enumerate([24, 24, 16, 16, 24, 24])],
         0,
-        4,
+        6,
     ),
     "stopbackward": (convolution(8) + "stopbackward=3\n" + SIMPLE, BATCHES, 0, 6),
     "region's warm-up": (convolution(8, stride=4) + REGION, BATCHES, 12800 - 12, 6),
@@ -67,17 +67,60 @@ def test_graphs_train_like_plain_runs_across_a_change_of(change, gpu, tmp_path, 
     assert not caplog.messages
 
 
+def test_each_size_keeps_its_graph_once_all_have_been_seen(gpu, tmp_path):
+    sides = [32, 32, 16, 16, 24, 24, 32, 16, *[24, 32, 16] * 2]
+    batches = [make_batch(seed, side) for seed, side in enumerate(sides)]
+    replayer = with_and_without_graphs(tmp_path, SIMPLE, gpu, batches)
+    # One for each proof, and one more for each size once the largest has begun the pool.
+    assert (replayer.graphs, replayer.captures, replayer.replays) == (3, 6, 2 * len(sides) - 9)
+
+
+def counting(gpu, short_of_memory, **options):
+    """A Replayer and its work, which adds its input's sum to the state unless memory is short."""
+    total = torch.zeros(1, device=gpu)
+    replayer = cuda_graph.Replayer("This", gpu, [total], **options)
+
+    def work(x):
+        total.add_(x.sum())
+        if short_of_memory(replayer):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return [x + 1]
+
+    def run(*lengths):
+        for length in lengths:
+            (found,) = replayer(None, work, torch.ones(length, device=gpu))
+            assert found.tolist() == [2] * length
+        return total.item()
+
+    return replayer, run
+
+
+def test_a_graph_that_fits_only_alone_gets_the_pool_to_itself(gpu, caplog):
+    replayer, run = counting(gpu, lambda r: r.graphs and torch.cuda.is_current_stream_capturing())
+    assert run(*[3] * 4, *[2] * 5, 3, 2) == 27
+    assert (replayer.graphs, replayer.replays) == (1, 4) and not caplog.messages
+
+
+def test_a_proof_that_runs_out_of_memory_is_undone_and_run_plainly(gpu, caplog):
+    shortages = iter([False, False, True, False, False])
+    replayer, run = counting(gpu, lambda _: next(shortages))
+    assert run(3, 3, 3, 3) == 12 and replayer.replays == 0
+    assert "does not fit" in caplog.text
+
+
+@pytest.mark.parametrize(("spare_bytes", "graphs"), [(0, 1), (64, 0)])
+def test_only_work_that_may_fill_the_card_drops_graphs_for_a_plain_run(spare_bytes, graphs, gpu):
+    replayer, run = counting(gpu, lambda _: False, spare_bytes=spare_bytes)
+    assert run(3, 3, 3, 2) == 11 and replayer.graphs == graphs
+
+
 def test_a_graph_follows_the_loss_scale(gpu, tmp_path):
     assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES, precision="fp16").replays == 9
 
 
 def test_a_graph_that_is_wrong_gives_way_and_leaves_no_trace(gpu, tmp_path, monkeypatch, caplog):
-    replay = cuda_graph._Recording.replay
-    monkeypatch.setattr(
-        cuda_graph._Recording,
-        "replay",
-        lambda self, inputs: replay(self, inputs) and replay(self, inputs),
-    )
+    replay = cuda_graph._Pool.replay
+    monkeypatch.setattr(cuda_graph._Pool, "replay", lambda *call: replay(*call) and replay(*call))
     assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES).replays == 0
     (line,) = caplog.messages
     assert "without CUDA graphs" in line and "differs from the plain run" in line
@@ -121,9 +164,9 @@ def test_a_released_graph_is_recorded_again(gpu, tmp_path):
     trainer = Trainer(make_network(tmp_path, SIMPLE, gpu))
     trainer.train(*BATCHES[:2])
     trainer.replayer.release()
-    assert trainer.replayer._recording is None
+    assert trainer.replayer.graphs == 0
     trainer.train(*BATCHES[2:4])
-    assert trainer.replayer.replays == 1 + 2
+    assert trainer.replayer.replays == 1 + 4
 
 
 def test_a_run_that_scores_gives_its_graph_up_meanwhile(gpu, tmp_path, monkeypatch, caplog):
@@ -131,10 +174,10 @@ def test_a_run_that_scores_gives_its_graph_up_meanwhile(gpu, tmp_path, monkeypat
     options = TrainOptions("obj.data", "net.cfg", seed=1, map_every=4)
     run = Run(options, RankInfo(device=str(gpu)), LauncherLink(io.StringIO()))
     replayer, measure, held = run.step.learner.replayer, run.task.measure, []
-    run.task.measure = lambda *given: held.append(replayer._recording) or measure(*given)
+    run.task.measure = lambda *given: held.append(replayer.graphs) or measure(*given)
     run.train()
-    assert held == [None] * 3 and len(run.record.scores) == 3
-    assert replayer.replays == 5 + 6 + 6 and "graph" not in caplog.text
+    assert held == [0] * 3 and len(run.record.scores) == 3
+    assert replayer.replays == 5 + 8 + 8 and "graph" not in caplog.text
 
 
 def test_no_autograd_graph_outlives_its_mini_batch(tmp_path):

@@ -1,7 +1,8 @@
 """Replays repeated GPU work as a CUDA graph, once the graph has given the plain run's result.
 
-One graph is held at a time, and never beside a plain run's memory, so the peak is about the same
-with and without. Whatever goes wrong, the plain run takes over and a warning says why.
+There is a graph for each size of input. They never run at once, so they share one pool of memory,
+which is about what the largest needs. Whatever goes wrong, the plain run takes over and a warning
+says why.
 """
 
 from __future__ import annotations
@@ -9,8 +10,10 @@ from __future__ import annotations
 import gc
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +25,8 @@ logger = logging.getLogger(__name__)
 
 Work = Callable[..., list[Tensor]]
 
-PLAIN_RUNS = 2  # of the same work in a row, before it is recorded; they also choose algorithms
+PLAIN_RUNS = 2  # of the same work, before it is recorded; they also choose algorithms
+_MOST_KINDS = 256  # of work that are remembered; a service may be asked for ever new thresholds
 # Of the norm. The kernels are the same, but cuDNN's backward sums have no fixed order.
 _TOLERANCE = 0.02
 
@@ -36,7 +40,11 @@ class _Unfit(Exception):
 
 
 class Replayer:
-    """`state` lists all that the work changes in place. `spare_bytes` must stay free beside it."""
+    """`state` lists all that the work changes in place.
+
+    Give `spare_bytes` for work that may fill the card. So much then stays free beside the graphs,
+    and they are dropped before any plain run, which cannot use their memory.
+    """
 
     _running = False  # under GPU_LOCK: work within other work belongs to the outer one's graph
 
@@ -45,13 +53,17 @@ class Replayer:
     ) -> None:
         self.what, self.device, self.state, self.spare_bytes = what, device, state, spare_bytes
         self.enabled = has_graphs(device)
-        self.replays = 0
+        self.replays = self.captures = 0
         self._stream = torch.cuda.Stream(device) if self.enabled else None
-        self._key: Hashable = None
-        self._repeats = 0
-        self._recording: _Recording | None = None
+        self._pool: _Pool | None = None
+        self._runs: Counter[Hashable] = Counter()
         self._proven: set[Hashable] = set()
         self._too_large: set[Hashable] = set()
+
+    @property
+    def graphs(self) -> int:
+        """How many are held."""
+        return len(self._pool.recordings) if self._pool else 0
 
     def __call__(self, key: Hashable, work: Work, *inputs: Tensor) -> list[Tensor]:
         """`key` must hold all that steers the work on the host, besides the inputs' shapes."""
@@ -67,63 +79,84 @@ class Replayer:
                 Replayer._running = False
 
     def release(self) -> None:
-        """Give the graph's memory back. It is recorded again when the work goes on."""
+        """Give the graphs' memory back. They are recorded again when the work goes on."""
         with GPU_LOCK:
-            self._repeats = 0
-            if self._recording:
-                self._recording.finished.synchronize()
-                self._recording = None
+            if self._pool:
+                self._pool.finished.synchronize()
+                self._pool = None
                 torch.cuda.empty_cache()
 
     def _run(self, key: Hashable, work: Work, inputs: Sequence[Tensor]) -> list[Tensor]:
-        if key != self._key:
+        if key not in self._runs and len(self._runs) == _MOST_KINDS:
             self.release()
-            self._key = key
-        self._repeats += 1
-        due = self._repeats > PLAIN_RUNS and key not in self._too_large
-        if due and not self._recording:
-            if key not in self._proven:
-                return self._prove(work, inputs)
-            with self._giving_way():
-                self._recording = self._record(work, inputs)
-        if not self._recording:
-            return work(*inputs)
-        self.replays += 1
-        return self._recording.replay(inputs)
+            for known in (self._runs, self._proven, self._too_large):
+                known.clear()
+        self._runs[key] += 1
+        while self.enabled and key in self._proven and not self._holds(key):
+            with self._giving_way(key):
+                self._record(key, work, inputs, self.spare_bytes)
+        if self._pool and self._holds(key):
+            self.replays += 1
+            return self._pool.replay(key, inputs)
+        if self.spare_bytes:
+            self.release()
+        if self.enabled and self._runs[key] > PLAIN_RUNS and key not in self._too_large:
+            return self._prove(key, work, inputs)
+        return work(*inputs)
 
-    def _prove(self, work: Work, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _holds(self, key: Hashable) -> bool:
+        return self._pool is not None and key in self._pool.recordings
+
+    def _prove(self, key: Hashable, work: Work, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Does the work plainly and then as a graph. Only the plain run's effects remain."""
-        before, random_before = self._save_state(), torch.cuda.get_rng_state(self.device)
-        with self._aside(), HostWatch(self.device) as watch:
-            results = work(*inputs)
-        after, random_after = self._save_state(), torch.cuda.get_rng_state(self.device)
-        with self._giving_way():
+        before = None
+        with self._giving_way(key):
+            before = _Snapshot(self.state, self.device)
+        if before is None:
+            return work(*inputs)
+        try:
+            with self._aside(), HostWatch(self.device) as watch:
+                results = work(*inputs)
+            after = _Snapshot(self.state, self.device)
+        except torch.OutOfMemoryError:  # perhaps only because of the snapshots
+            after = None
+        if after is None:
+            before.restore()
+            del before
+            self._give_way(key, None)
+            return work(*inputs)
+        with self._giving_way(key):
             if watch.found:
                 raise _Unfit(f"{watch.found[0]} makes the GPU wait for the host")
-            self._recording = self._record(work, inputs)
-            self._restore(before, random_before)
-            replayed = self._recording.replay(inputs)
-            pairs = [
-                (ours.cpu(), plain.cpu()) for ours, plain in zip(replayed, results, strict=True)
-            ]
-            for now, then, start in zip(self._save_state(), after, before, strict=True):
-                pairs.append((now.sub_(start), then - start))
-            if not all(_agree(*pair) for pair in pairs):
+            spare = self.spare_bytes - 2 * sum(tensor.nbytes for tensor in self.state)
+            pool = self._record(key, work, inputs, max(spare, 0))
+            before.restore()
+            pairs = zip(pool.replay(key, inputs), results, strict=True)
+            verdicts = [_is_small(ours.sub_(plain), plain.clone()) for ours, plain in pairs]
+            for now, then, start in zip(self.state, after.values, before.values, strict=True):
+                verdicts.append(_is_small(now.sub_(then), start.sub_(then)))
+            if not torch.stack(verdicts).all():
                 raise _Unfit("the graph's result differs from the plain run's")
-            self._proven.add(self._key)
-        self._restore(after, random_after)
+            self._proven.add(key)
+        after.restore()
         return results
 
-    def _record(self, work: Work, inputs: Sequence[Tensor]) -> _Recording:
-        with torch.inference_mode(False):  # later calls may come from outside that mode
-            slots = [torch.empty_like(x) for x in inputs]
+    def _record(self, key: Hashable, work: Work, inputs: Sequence[Tensor], spare: int) -> _Pool:
+        size = sum(x.nbytes for x in inputs)
+        # Smaller work fits into a larger one's blocks. The other way round the pool would double.
+        if self._pool and size > self._pool.size:
+            self.release()
+        pool = self._pool = self._pool or _Pool(size)
+        slots = pool.slots_for(inputs)
         torch.cuda.empty_cache()
-        spare = torch.empty(self.spare_bytes, dtype=torch.uint8, device=self.device)
+        kept_free = torch.empty(spare, dtype=torch.uint8, device=self.device)
         graph = torch.cuda.CUDAGraph()
-        with self._aside(), _capturing(graph, self.device):
+        with self._aside(), _capturing(graph, pool.handle, self.device):
             results = work(*slots)
-        del spare
-        return _Recording(graph, slots, results)
+        del kept_free
+        pool.recordings[key] = graph, slots, results
+        self.captures += 1
+        return pool
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
@@ -131,54 +164,90 @@ class Replayer:
         assert self._stream
         torch.cuda.current_stream().synchronize()
         torch.cuda.empty_cache()
-        with torch.cuda.stream(self._stream):
-            yield
-        self._stream.synchronize()
+        try:
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            self._stream.synchronize()
 
     @contextmanager
-    def _giving_way(self) -> Iterator[None]:
+    def _giving_way(self, key: Hashable) -> Iterator[None]:
+        others = self.graphs
         try:
             yield
             return
         except torch.OutOfMemoryError:
-            self._too_large.add(self._key)
-            why = "at this size, because a graph does not fit in the memory"
+            fault = None
         except Exception as error:
+            fault = (str(error) or repr(error)).partition("\n")[0]
+        if fault is None and others:  # it gets another try, with the memory to itself
+            self.release()
+        else:
+            self._give_way(key, fault)
+
+    def _give_way(self, key: Hashable, fault: str | None) -> None:
+        """Without a `fault`, the memory was short."""
+        if fault:
             self.enabled = False
-            why = "from now on, because " + (str(error) or repr(error)).partition("\n")[0]
+            why = f"from now on, because {fault}"
+        else:
+            self._proven.discard(key)
+            self._too_large.add(key)
+            why = "at this size, because a graph does not fit in the memory"
         logger.warning("%s runs without CUDA graphs, and so more slowly, %s.", self.what, why)
         self.release()
         gc.collect()
         torch.cuda.empty_cache()
 
-    def _save_state(self) -> list[Tensor]:
-        return [tensor.to("cpu", copy=True) for tensor in self.state]
 
-    def _restore(self, saved: list[Tensor], random_state: Tensor) -> None:
-        for tensor, values in zip(self.state, saved, strict=True):
+class _Snapshot:
+    """Copies, on the device, of some tensors and of its random state."""
+
+    def __init__(self, tensors: Sequence[Tensor], device: torch.device) -> None:
+        self.tensors, self.device = tensors, device
+        self.values = [tensor.clone() for tensor in tensors]
+        self.random_state = torch.cuda.get_rng_state(device)
+
+    def restore(self) -> None:
+        for tensor, values in zip(self.tensors, self.values, strict=True):
             tensor.copy_(values)
-        torch.cuda.set_rng_state(random_state, self.device)
+        torch.cuda.set_rng_state(self.random_state, self.device)
 
 
-class _Recording:
-    def __init__(self, graph: torch.cuda.CUDAGraph, slots: list[Tensor], results: list[Tensor]):
-        self.graph, self.slots, self.results = graph, slots, results
+class _Pool:
+    """Graphs that share their memory. `size` is the bytes of the first one's inputs."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.handle = size, torch.cuda.graph_pool_handle()
+        # Each graph, with the tensors that it reads and those that it writes.
+        self.recordings: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], list[Tensor]]]
+        self.recordings = {}
         self.finished = torch.cuda.Event()
 
-    def replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def slots_for(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Tensors like the inputs, in the memory of the first graph's where that is enough."""
+        _, firsts, _ = next(iter(self.recordings.values()), (None, [], None))
+        with torch.inference_mode(False):  # later calls may come from outside that mode
+            slots = [torch.empty_like(x) for x in inputs]
+            for index, (slot, first) in enumerate(zip(slots, firsts, strict=False)):
+                if slot.dtype == first.dtype and slot.numel() <= first.numel():
+                    slots[index] = first.as_strided(slot.shape, slot.stride())
+        return slots
+
+    def replay(self, key: Hashable, inputs: Sequence[Tensor]) -> list[Tensor]:
+        graph, slots, results = self.recordings[key]
         stream = torch.cuda.current_stream()
         stream.wait_event(self.finished)  # the last caller may have had another stream
-        for slot, x in zip(self.slots, inputs, strict=True):
+        for slot, x in zip(slots, inputs, strict=True):
             slot.copy_(x.detach())
-        self.graph.replay()
-        results = [result.clone() for result in self.results]
+        graph.replay()
+        results = [result.clone() for result in results]  # before another graph writes there
         self.finished.record(stream)
         return results
 
 
 @contextmanager
-def _capturing(graph: torch.cuda.CUDAGraph, device: torch.device) -> Iterator[None]:
-    pool = torch.cuda.graph_pool_handle()
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, device: torch.device) -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()  # freeing another graph in the midst would spoil this one
     try:
@@ -207,8 +276,8 @@ def _clear_up(pool: tuple[int, int], device: torch.device) -> None:
         generator.graphsafe_set_state(generator.clone_state())
 
 
-def _agree(ours: Tensor, plain: Tensor) -> bool:
-    """Where the plain run overflows, anything goes; elsewhere NaN does not pass."""
+def _is_small(gap: Tensor, plain: Tensor) -> Tensor:
+    """Consumes both. Where the plain run overflows, anything goes; elsewhere NaN does not pass."""
     overflowed = ~plain.isfinite()
-    gap, plain = (ours - plain).masked_fill_(overflowed, 0), plain.masked_fill(overflowed, 0)
-    return bool(gap.double().norm() <= _TOLERANCE * plain.double().norm())
+    gap, plain = gap.masked_fill_(overflowed, 0), plain.masked_fill_(overflowed, 0)
+    return gap.norm() <= _TOLERANCE * plain.norm()

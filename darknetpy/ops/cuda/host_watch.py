@@ -23,6 +23,10 @@ class HostWatch(TorchDispatchMode):
         self.device = device
         self.found: list[str] = []
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # else torch imports its compiler, which would stall a detection for seconds
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func._schema.name, kwargs or {}
         space, _, own_name = name.partition("::")
