@@ -195,9 +195,9 @@ def _connect(
 def _pooling(kind: int) -> Rule:
     def rule(
         net: NcnnBuilder, shape: Shape, x: Blob, kernel_shape: list[int], strides: list[int],
-        pads: list[int], count_include_pad: int = 0,
+        pads: list[int],
     ) -> Made:  # fmt: skip
-        settings = {0: kind, 5: 1, 6: count_include_pad}  # 5=1: no padding but the given one
+        settings = {0: kind, 5: 1}  # 5=1: no padding but the given one
         numbers = [*kernel_shape, *strides, *pads]
         settings.update(zip((11, 1, 12, 2, 13, 3, 15, 14), numbers, strict=True))
         return net.add("Pooling", [net.stored_as(x, x.shape[1:])], settings), shape[1:]

@@ -269,10 +269,12 @@ def _average_pool(
     graph: GraphBuilder, shape: Shape, x: Value, size: list[int], stride: Shape = (),
     padding: Shape = (0,), ceiling: bool = False, with_padding: bool = True, divisor: int = 0,
 ) -> Value:  # fmt: skip
+    pads = _both(padding) * 2
+    if with_padding and any(pads):  # OpenCV 4 ignores count_include_pad
+        x, pads = graph.add("Pad", x, [0, 0, *pads[:2]] * 2, 0.0), [0] * 4
     means = graph.add(
-        "AveragePool", x, kernel_shape=_both(size), strides=_both(stride or size),
-        pads=_both(padding) * 2, count_include_pad=int(with_padding),
-    )  # fmt: skip
+        "AveragePool", x, kernel_shape=_both(size), strides=_both(stride or size), pads=pads
+    )
     return graph.add("Mul", means, math.prod(_both(size)) / divisor) if divisor else means
 
 
