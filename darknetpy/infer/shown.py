@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.media.drawing import draw_boxes
+from darknetpy.data.media.lettering import drawable
 from darknetpy.formats.printable import printable
 
 if TYPE_CHECKING:
@@ -34,12 +35,15 @@ class Shown:
         best = int(self.scores[box].argmax())
         return [best, *(int(other) for other in self.scores[box].nonzero()[0] if other != best)]
 
-    def caption(self, box: int, class_id: int) -> str:
-        return f"{printable(self.names[class_id])}: {self.scores[box, class_id]:.0%}"
+    def caption(self, box: int, class_id: int, drawn: bool = False) -> str:
+        name = printable(self.names[class_id])
+        return f"{drawable(name, class_id) if drawn else name}: {self.scores[box, class_id]:.0%}"
 
-    def _label(self, box: int, class_ids: Sequence[int], separator: str) -> str:
+    def _label(
+        self, box: int, class_ids: Sequence[int], separator: str, drawn: bool = False
+    ) -> str:
         track = self.track_ids and self.track_ids[box]
-        captions = separator.join(self.caption(box, class_id) for class_id in class_ids)
+        captions = separator.join(self.caption(box, class_id, drawn) for class_id in class_ids)
         return f"#{track} {captions}" if track else captions
 
     def lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
@@ -62,7 +66,9 @@ class Shown:
     def drawn_on(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
         order = np.argsort(self.scores.max(1), kind="stable").tolist()  # the best lies on top
         classes = [self.classes_of(box) for box in order]
-        captions = [self._label(box, own, ", ") for box, own in zip(order, classes, strict=True)]
+        captions = [
+            self._label(box, own, ", ", drawn=True) for box, own in zip(order, classes, strict=True)
+        ]
         return draw_boxes(image, self.boxes[order], [own[0] for own in classes], captions)
 
     def json_objects(self) -> Iterator[dict[str, Any]]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import colorsys
-import unicodedata
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
+from darknetpy.data.media.lettering import drawable, paint, text_mask
+from darknetpy.formats.printable import printable
+
 _GOLDEN_RATIO = 0.618034  # steps of it keep the hues of neighbouring classes far apart
 
 
@@ -25,7 +26,10 @@ def draw_boxes(
     class_ids: Sequence[int],
     captions: Sequence[str],
 ) -> NDArray[np.uint8]:
-    """An RGB copy of an RGB or grey image. Boxes are centre and size, as fractions."""
+    """Return an RGB copy of an RGB or grey image. Boxes are centre and size, as fractions.
+
+    A caption that no installed font can draw is replaced by its class's number.
+    """
     height, width = image.shape[:2]
     picture = np.broadcast_to(image, (height, width, 3)).copy()
     line = max(round(max(height, width) / 400), 1)
@@ -35,15 +39,13 @@ def draw_boxes(
     for (left, top, right, bottom), class_id in zip(corners, class_ids, strict=True):
         cv2.rectangle(picture, (left, top), (right, bottom), class_colour(class_id), line)
     for (left, top, _, _), class_id, caption in zip(corners, class_ids, captions, strict=True):
-        if not (text := _in_ascii(caption)):
+        if not caption:
             continue
-        weight = max(line // 2, 1)
-        (across, up), down = cv2.getTextSize(text, _FONT, scale, weight)
-        left, top = max(min(left, width - across - 4), 0), max(top - up - down - 2, 0)
-        corner = left + across + 4, top + up + down + 2
-        cv2.rectangle(picture, (left, top), corner, class_colour(class_id), cv2.FILLED)
-        origin = left + 2, top + up + 2
-        cv2.putText(picture, text, origin, _FONT, scale, (0, 0, 0), weight, cv2.LINE_AA)
+        mask = text_mask(drawable(printable(caption), class_id), scale, max(line // 2, 1))
+        down, across = mask.shape
+        left, top = max(min(left, width - across), 0), max(top - down + 1, 0)
+        picture[top : top + down, left : left + across] = class_colour(class_id)
+        paint(picture, mask, left, top, (0, 0, 0))
     return picture
 
 
@@ -55,9 +57,3 @@ def draw_anchors(sizes: NDArray[np.float32], anchors: NDArray[np.float32]) -> ND
     picture[down, across] = 255
     frames = np.hstack([anchors / 2, anchors])
     return draw_boxes(picture, frames, range(len(anchors)), [""] * len(anchors))
-
-
-def _in_ascii(text: str) -> str:
-    """OpenCV 4's fonts have nothing else, so accents are dropped and other scripts become `?`."""
-    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    return "".join(c if " " <= c <= "~" else "?" for c in letters)
