@@ -34,7 +34,7 @@ def main() -> int:
         predictor = Predictor(random_network(*NETWORKS["yolov4-tiny"][:2], Path(folder)))
     fitted = [predictor.fit(read_image(photo, 3))]
     scores = predictor.decode(predictor.forward(fitted), fitted, 0)[0, :, 5:]
-    threshold = scores.amax(1).topk(CANDIDATES + 1).values[-1].item()
+    threshold = float(sorted(scores.max(1))[-CANDIDATES - 1])
 
     def detect() -> int:
         return len(predictor([read_image(photo, 3)], threshold)[0].boxes)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import darknetpy
-from darknetpy.infer.backends.stages import torch_plan
+from darknetpy.infer.backends.plain_torch import torch_plan
 from darknetpy.infer.graph import Convolution, Graph, Join, MaxPool, Node, Repeat, lower
 from darknetpy.infer.passes import drop_identities, drop_unused
 from darknetpy.layers.base import INPUT
@@ -81,7 +81,7 @@ def _write_ncnn(graph: Graph, folder: Path) -> None:
             add(kind, [copies[source].pop() for source in node.sources], node.result, keys)
             if isinstance(node, Convolution):
                 weights.write(bytes(4))  # the tag of float32
-                weights.writelines(array.contiguous().numpy() for array in node.folded())
+                weights.writelines(np.ascontiguousarray(array) for array in node.folded())
     lines = ["7767517", f"{len(layers)} {sum(len(layer[2]) for layer in layers)}"]
     for index, (kind, inputs, outputs, keys) in enumerate(layers):
         lines.append(

@@ -36,7 +36,7 @@ def ours(folder: Path, threads: int) -> Forward:
 
 def plain_torch(folder: Path, threads: int) -> Forward:
     """Channels last, with batch norm folded."""
-    from darknetpy.infer.backends.stages import torch_plan
+    from darknetpy.infer.backends.plain_torch import torch_plan
     from darknetpy.infer.graph import lower
     from darknetpy.infer.passes import optimise
     from darknetpy.ops.runtime import native

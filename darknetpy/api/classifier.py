@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.api.images import Image, Loaded, for_each
-from darknetpy.api.trained import class_names, load_trained
+from darknetpy.api.trained import class_names
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.classify import ClassPredictor, best_classes
 from darknetpy.model.devices import DeviceName
+from darknetpy.model.loading import open_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Classifier:
         *,
         precision: str = "fp32",
     ) -> None:
-        self._predictor = ClassPredictor(load_trained(cfg, weights, device, precision))
+        self._predictor = ClassPredictor(open_model(cfg, weights, device, precision))
         self.names = class_names(names, self._predictor.classes)
 
     @overload

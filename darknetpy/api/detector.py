@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.api.images import Image, Loaded, for_each
-from darknetpy.api.trained import check_fractions, class_names, load_trained
+from darknetpy.api.trained import check_fractions, class_names
 from darknetpy.data.media.images import read_image
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
 from darknetpy.infer.shown import Shown
 from darknetpy.model.devices import DeviceName
+from darknetpy.model.loading import open_model
 
 
 class Detections:
@@ -76,7 +77,7 @@ class Detector:
         `device` is a GPU's number, "cpu" or a torch device; by default GPU 0, else the CPU.
         On a GPU, `precision` may also be "tf32", "bf16" or "fp16".
         """
-        self._predictor = Predictor(load_trained(cfg, weights, device, precision), letter_box)
+        self._predictor = Predictor(open_model(cfg, weights, device, precision), letter_box)
         self.names = class_names(names, self._predictor.head.classes)
 
     @overload

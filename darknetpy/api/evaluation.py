@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from darknetpy.api.trained import check_fractions, load_trained
+from darknetpy.api.trained import check_fractions
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.assessment import Assessment
 from darknetpy.evaluation.evaluation import Evaluation
@@ -10,6 +10,7 @@ from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
 from darknetpy.model.devices import DeviceName
+from darknetpy.model.loading import open_model
 
 
 def evaluate(
@@ -30,7 +31,7 @@ def evaluate(
     check_fractions(iou_thresh=iou_thresh, thresh=thresh)
     if points < 0 or points == 1:
         raise DarknetError("points needs two recall levels at least, or 0 for the area")
-    lists, network = read_data(data), load_trained(cfg, weights, device, precision)
-    assessment = Assessment(lists, network.spec)
-    predictor = Predictor(network, letter_box)
+    lists, model = read_data(data), open_model(cfg, weights, device, precision)
+    assessment = Assessment(lists, model.spec)
+    predictor = Predictor(model, letter_box)
     return assessment.run(predictor, iou_thresh, thresh, points, coco, plots)[1]

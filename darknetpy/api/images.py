@@ -12,13 +12,13 @@ import cv2
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
-import torch
 from numpy.typing import NDArray
 
 from darknetpy.data.media.images import Pixels, read_image
 from darknetpy.data.prefetch import prefetch
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import in_shrinking_batches
+from darknetpy.machine import compute_threads
 
 Image: TypeAlias = str | os.PathLike[str] | NDArray[Any] | PIL.Image.Image
 Result = TypeVar("Result")
@@ -42,11 +42,10 @@ def for_each(
         raise DarknetError(f"batch must be 1 or more, not {batch}")
     if isinstance(images, np.ndarray) and images.ndim == 4:
         images = list(images)
-    if isinstance(images, str | bytes | np.ndarray | torch.Tensor) or not isinstance(
-        images, Iterable
-    ):
+    is_array = hasattr(images, "__dlpack__")  # NumPy's or torch's, whose rows are no images
+    if is_array or isinstance(images, str | bytes) or not isinstance(images, Iterable):
         return work([load_image(images, channels)])[0]
-    threads = min(torch.get_num_threads(), batch)
+    threads = min(compute_threads(), batch)
     loading = prefetch(lambda image: load_image(image, channels), images, threads, ahead=batch)
     with closing(loading):
         return list(in_shrinking_batches(work, loading, batch))

@@ -1,4 +1,4 @@
-"""What `Detector`, `Classifier` and the others need to open a trained model."""
+"""Checks of the arguments that `Detector`, `Classifier` and `evaluate` share."""
 
 from __future__ import annotations
 
@@ -8,23 +8,6 @@ from collections.abc import Sequence
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.names import read_names
-from darknetpy.model.devices import DeviceName
-from darknetpy.model.loading import load
-from darknetpy.model.network import Network
-
-
-def load_trained(
-    cfg: StrPath, weights: StrPath, device: DeviceName | None, precision: str = "fp32"
-) -> Network:
-    network = load(cfg, weights, device)
-    network.inference_precision = precision
-    if any(network.spec.stored_values()[network.loaded_layers :]):
-        raise DarknetError(
-            f"only the first {network.loaded_layers} layers have weights, which can start "
-            "training but not predict: give a whole model's .weights file",
-            weights,
-        )
-    return network
 
 
 def class_names(names: StrPath | Sequence[str] | None, classes: int) -> list[str]:

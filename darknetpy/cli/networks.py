@@ -1,11 +1,11 @@
-"""How the commands that run a network get it. Files are checked before torch is imported."""
+"""How the commands that run a network get it."""
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from darknetpy.cli.output.layer_times import print_layer_times
 from darknetpy.cli.parsing.arguments import Arguments
@@ -13,13 +13,10 @@ from darknetpy.data.sets.coco_classes import COCO_NAMES
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
-from darknetpy.formats.weights import read_weights
+from darknetpy.infer.predict import Predictor
+from darknetpy.model.loading import open_model
+from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
-from darknetpy.model.stored import split_weights
-
-if TYPE_CHECKING:
-    from darknetpy.infer.predict import Predictor
-    from darknetpy.model.network import Network
 
 logger = logging.getLogger(__name__)
 
@@ -42,33 +39,25 @@ def guess_names(spec: NetworkSpec, classes: int, darknets_data: str) -> list[str
     return list(map(str, range(classes)))
 
 
-def open_network(arguments: Arguments, spec: NetworkSpec) -> Network:
-    """In evaluation mode, on the device asked for, which the first line of output names."""
-    weights = read_weights(path) if (path := arguments.get("weights")) else None
-    if weights:
-        split_weights(spec, weights, partial=False)
-    elif "weights" in arguments.command.slots:
+def open_network(arguments: Arguments, spec: NetworkSpec) -> Model:
+    """The model on the device asked for, which the first line of output names."""
+    path, device = arguments.get("weights") or None, next(iter(arguments.devices), None)
+    if not path and "weights" in arguments.command.slots:
         logger.warning("No weights are given, so the network is untrained.")
-    from darknetpy.model.devices import choose_device
-    from darknetpy.model.network import Network
-
-    device, why = choose_device(next(iter(arguments.devices), None))
-    print(f"Running on {why}.", flush=True)
+    announce = functools.partial(print, flush=True)
+    precision = arguments.get("precision", "fp32")
+    model = open_model(spec, path, device, precision, untrained_ok=True, announce=announce)
     print(*spec.table(), sep="\n", file=sys.stderr)
-    network = Network(spec, weights).to(device).eval()
-    network.inference_precision = arguments.get("precision", "fp32")
-    if weights:
+    if path:
         print(f"Loading weights from {printable(str(path))}...", file=sys.stderr)
         print(f"Done! Loaded {len(spec.layers)} layers from weights-file ", file=sys.stderr)
     if arguments.get("benchmark_layers"):
-        print_layer_times(network)
-    return network
+        print_layer_times(model)
+    return model
 
 
-def open_predictor(arguments: Arguments, network: Network) -> Predictor:
-    from darknetpy.infer.predict import Predictor
-
-    return Predictor(network, arguments.get("letter_box", False), arguments.get("hier", 0.5))
+def open_predictor(arguments: Arguments, model: Model) -> Predictor:
+    return Predictor(model, arguments.get("letter_box", False), arguments.get("hier", 0.5))
 
 
 def print_heads(spec: NetworkSpec) -> None:

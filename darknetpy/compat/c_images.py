@@ -7,14 +7,13 @@ import os
 from typing import Any
 
 import numpy as np
-import torch
 
 from darknetpy.compat.c_types import IMAGE, Floats, image_of, planes_of
 from darknetpy.data.media.images import read_image
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import letter_box_size
-from darknetpy.ops.resize import resize_floats
+from darknetpy.ops.host import resize_floats
 
 
 def make_image(w: int, h: int, c: int) -> IMAGE:
@@ -57,5 +56,4 @@ def rgbgr_image(image: IMAGE) -> None:
 def resized(planes: Floats, width: int, height: int) -> Floats:
     if planes.shape[1:] == (height, width):
         return planes
-    pixels = torch.from_numpy(planes).permute(1, 2, 0)
-    return resize_floats(pixels, height, width).permute(2, 0, 1).numpy()
+    return resize_floats(planes.transpose(1, 2, 0), height, width).transpose(2, 0, 1)

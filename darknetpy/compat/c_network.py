@@ -7,10 +7,7 @@ import os
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from darknetpy.api.trained import load_trained
 from darknetpy.compat import c_types
 from darknetpy.compat.c_images import letterbox_image, resized
 from darknetpy.compat.c_types import DETNUMPAIR, IMAGE, METADATA, Floats
@@ -18,10 +15,15 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.names import read_names
-from darknetpy.infer.predict import Fitted, Predictor, frame_of, letter_box_size
+from darknetpy.infer.on_arrays import ops_for
+from darknetpy.infer.plan import make_plan
+from darknetpy.infer.predict import frame_of, letter_box_size
+from darknetpy.layers.context import Context
 from darknetpy.layers.head import PLAIN_NMS
-from darknetpy.model.network import Network
-from darknetpy.ops.suppress import suppress
+from darknetpy.machine import compute_threads
+from darknetpy.model.loading import open_model
+from darknetpy.model.model import Model
+from darknetpy.ops.host import suppress
 
 _gpu: int | str | None = None
 
@@ -29,15 +31,15 @@ _gpu: int | str | None = None
 class NetworkHandle:
     """The handle of a network. Like Darknet's, it remembers its last prediction."""
 
-    def __init__(self, network: Network, batch: int) -> None:
-        self.network, self.batch = network, batch
-        self.channels, self.height, self.width = network.spec.net.shape
-        self.predictor = Predictor(network) if network.spec.heads else None
-        self._plan = self.predictor.plan if self.predictor else network.for_inference()
-        self._outputs: list[Tensor] = []
+    def __init__(self, model: Model, batch: int) -> None:
+        self.spec, self.batch = model.spec, batch
+        self.channels, self.height, self.width = model.spec.net.shape
+        self._plan, self._ops = make_plan(model), ops_for(model)
+        self._context = Context(input_size=(self.width, self.height), seen=model.seen)
+        self._outputs: list[Any] = []
 
     def run(self, images: Floats) -> None:
-        self._outputs = self._plan(torch.from_numpy(images).to(self.network.device))
+        self._outputs = self._plan(self._ops.to_device(images))
 
     def run_on(self, image: IMAGE) -> None:
         if image.c < self.channels:
@@ -45,26 +47,24 @@ class NetworkHandle:
         planes = c_types.planes_of(image)[: self.channels]  # Darknet reads no further either
         self.run(resized(planes, self.width, self.height)[None])
 
-    @torch.no_grad()
     def last_output(self) -> Any:
-        output = self._outputs[-1]
-        if self.predictor:
-            head = self.network.layers[self.predictor.head.index]
-            output = head(output, context=self.predictor.context)
-        return c_types.c_floats(output.float().cpu().numpy())
+        x = self._outputs[-1]
+        if self.spec.heads:
+            return c_types.c_floats(self._ops.head_output(self._context, self.spec.last_head, x))
+        return c_types.c_floats(self._ops.to_host(x))
 
     def detections(
         self, w: int, h: int, thresh: float, hier: float, relative: int, letter: int
     ) -> list[Any]:
         """For each image of the last prediction."""
-        classes = self.network.spec.last_head.classes
-        if not self.predictor or not self._outputs:
+        classes = self.spec.last_head.classes
+        if not self._outputs:
             return [c_types.detections_of(np.zeros((0, 5 + classes), np.float32))]
         size = self.width, self.height
         frame = frame_of(*(letter_box_size(w, h, *size) if letter else size), *size)
-        fitted = [Fitted(torch.empty(0), frame)] * len(self._outputs[0])
-        self.predictor.context = self.predictor.context._replace(hier_thresh=hier)
-        rows = self.predictor.decode(self._outputs, fitted, thresh).cpu().numpy()
+        frames = self._ops.to_device(np.array([frame] * len(self._outputs[0]), np.float32))
+        context = self._context._replace(hier_thresh=hier)
+        rows = self._ops.to_host(self._ops.decode(context, self._outputs, frames, thresh))
         found = [own[own[:, 4] > 0] for own in rows]
         for own in found:
             own[:, :4] *= 1 if relative else np.array([w, h, w, h], np.float32)
@@ -80,8 +80,8 @@ def set_gpu(index: int) -> None:
 def load_net_custom(
     cfg: StrPath | bytes, weights: StrPath | bytes, clear: int, batch: int
 ) -> NetworkHandle:
-    network = load_trained(os.fsdecode(cfg), os.fsdecode(weights), _gpu)
-    return NetworkHandle(network, max(batch, 1))
+    model = open_model(os.fsdecode(cfg), os.fsdecode(weights), _gpu)
+    return NetworkHandle(model, max(batch, 1))
 
 
 def load_net(cfg: StrPath | bytes, weights: StrPath | bytes, clear: int = 0) -> NetworkHandle:
@@ -169,7 +169,7 @@ def do_nms_obj(detections: Any, total: int, classes: int, thresh: float) -> None
 
 
 def _suppressed(rows: Floats, limit: float) -> Floats:
-    return suppress(torch.from_numpy(rows).contiguous()[None], limit, PLAIN_NMS)[0].numpy()
+    return suppress(rows[None], limit, PLAIN_NMS, compute_threads())[0]
 
 
 def nothing_to_do(*arguments: object) -> None:

@@ -24,7 +24,7 @@ def load_network(
     config_file: StrPath, data_file: StrPath, weights: StrPath, batch_size: int = 1
 ) -> tuple[c_network.NetworkHandle, list[str], dict[str, Colour]]:
     net = c_network.load_net_custom(config_file, weights, 0, batch_size)
-    spec = net.network.spec
+    spec = net.spec
     classes = spec.last_head.classes if spec.heads else count_classes(spec)
     names = c_network.read_class_names(data_file, classes)
     return net, names, class_colors(names)

@@ -56,7 +56,7 @@ class Assessment:
                 confusion.add(found, truths)
             on_image()
 
-        batch = default_batch(predictor.network.device)
+        batch = default_batch(predictor.device)
         score.measure(predictor, validation, range(len(validation)), batch, difficult, count)
         result = score.result(points)
         evaluation = summarise(result, self.names, coco_tally.result() if coco_tally else None)

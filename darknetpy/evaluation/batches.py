@@ -6,14 +6,18 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from darknetpy.data.prefetch import prefetch, read_watched
 from darknetpy.errors import DarknetError
+from darknetpy.machine import compute_threads
+from darknetpy.model.devices import Device
+
+if TYPE_CHECKING:
+    import torch
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +32,12 @@ _OUT_OF_MEMORY = (
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Torch's CPU allocator, oneDNN, cuDNN and OpenCV say so only in words."""
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
         return True
     return not isinstance(error, DarknetError) and any(s in str(error) for s in _OUT_OF_MEMORY)
 
 
-def default_batch(device: torch.device) -> int:
+def default_batch(device: Device | torch.device) -> int:
     """A CPU is as busy with one image as with many."""
     return 16 if device.type == "cuda" else 1
 
@@ -48,7 +52,7 @@ def read_ahead(paths: Sequence[Path], channels: int) -> Iterator[NDArray[np.uint
             logger.warning("%s. Nothing is found in it.", str(error).rstrip("."))
             return None
 
-    threads = min(torch.get_num_threads(), 8)
+    threads = min(compute_threads(), 8)
     with closing(prefetch(read, paths, threads, ahead=threads + 1)) as images:
         yield from images
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from darknetpy.data.sets.class_set import ClassSet
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
@@ -53,10 +52,10 @@ def running_accuracy(
     leaves: NDArray[np.bool_] | None = None,
 ) -> Iterator[Accuracy]:
     """The totals after each image. One that cannot be read counts as wrong."""
-    if leaves is None and (tree := predictor.network.spec.tree):
+    if leaves is None and (tree := predictor.spec.tree):
         leaves = tree.leaves
 
-    def classify(fitted: list[Tensor | None]) -> list[list[int]]:
+    def classify(fitted: list[Any | None]) -> list[list[int]]:
         scores = predictor.forward([one for one in fitted if one is not None])
         if leaves is not None:
             scores *= leaves

@@ -7,9 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from darknetpy.data.sets.dataset import DetectionSet, load_difficult_set
 from darknetpy.evaluation.average_precision import MapResult, MapTally
@@ -17,7 +15,7 @@ from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
 from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.predict import Fitted, Found, Predictor
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.ops.heads.twin import STATISTICS
+from darknetpy.ops.heads.records import STATISTICS
 
 MAP_THRESHOLD = 0.005  # the lowest score that takes part in mAP
 
@@ -48,7 +46,8 @@ class DetectorScore:
             outputs = predictor.forward(fitted)
             found = predictor.select(predictor.decode(outputs, fitted, MAP_THRESHOLD))
             truths = _in_network_frame([dataset.truths(i) for i in numbers], fitted)
-            self._add_loss(predictor, outputs, truths)
+            self._statistics += predictor.ops.statistics(predictor.context, outputs, truths)
+            self._images += len(truths)
             return list(zip(numbers, found, strict=True))
 
         def readable() -> Any:
@@ -72,15 +71,6 @@ class DetectorScore:
         for index in sorted(dataset.unreadable.intersection(indices)):  # their truths are missed
             count(index, Found(empty[:, :4], empty[:, 4], empty[:, 5:]))
 
-    def _add_loss(self, predictor: Predictor, outputs: list[Tensor], truths: Tensor) -> None:
-        layers, truths = predictor.network.layers, truths.to(predictor.network.device)
-        statistics = [
-            head.loss(layers[head.index], predictor.context, x, truths)[1]
-            for head, x in zip(self.spec.heads, outputs, strict=True)
-        ]
-        self._statistics += torch.stack(statistics).cpu().numpy()
-        self._images += len(truths)
-
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {**self.tally.arrays(), "statistics": self._statistics, "images": self._images}
 
@@ -90,18 +80,20 @@ class DetectorScore:
         self._images += arrays["images"]
 
     def result(self, points: int = 0) -> MapResult:
-        sums = zip(self.spec.heads, torch.from_numpy(self._statistics), strict=True)
+        sums = zip(self.spec.heads, self._statistics, strict=True)
         loss = np.mean([float(head.cost(own)) for head, own in sums]) / max(self._images[0], 1)
         return replace(self.tally.result(points), loss=float(loss) if np.isfinite(loss) else None)
 
 
-def _in_network_frame(truths: list[NDArray[np.float32]], fitted: tuple[Fitted, ...]) -> Tensor:
+def _in_network_frame(
+    truths: list[NDArray[np.float32]], fitted: tuple[Fitted, ...]
+) -> NDArray[np.float32]:
     """Padded for the heads' loss, which has no use for boxes without area."""
     padded = np.zeros((len(truths), max(1, *map(len, truths)), 5), np.float32)
     for rows, own, (_, (left, top, width, height)) in zip(padded, truths, fitted, strict=True):
         own = own[(own[:, :4] > 0).all(1)]
         rows[: len(own)] = own * (width, height, width, height, 1) + (left, top, 0, 0, 0)
-    return torch.from_numpy(padded)
+    return padded
 
 
 def load_difficult(data: DataFile, validation: DetectionSet, classes: int) -> DetectionSet | None:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
+import numpy as np
 
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.evaluation.batches import read_ahead
 from darknetpy.infer.predict import Predictor
 from darknetpy.layers.head import PLAIN_NMS
-from darknetpy.ops.heads.boxes import BoxPair
-from darknetpy.ops.suppress import suppress
+from darknetpy.ops.match import match_truths
 
 _OBJECTNESS = 0.001
 _NMS_LIMIT = 0.4
@@ -41,15 +40,14 @@ def running_recall(predictor: Predictor, dataset: DetectionSet) -> Iterator[Reca
     """The totals after each image."""
     total = Recall()
     for index, image in enumerate(read_ahead(dataset.images, predictor.channels)):
-        boxes = torch.zeros(0, 4)
+        boxes = np.zeros((0, 4), np.float32)
         if image is not None:
-            fitted = [predictor.fit(image)]
+            fitted, ops = [predictor.fit(image)], predictor.ops
             rows = predictor.decode(predictor.forward(fitted), fitted, _OBJECTNESS)
-            rows = rows[..., [0, 1, 2, 3, 4, 4]].contiguous()  # one class, scored by objectness
-            boxes = rows[suppress(rows, _NMS_LIMIT, PLAIN_NMS)[..., 0] > 0][:, :4].cpu()
-        truths = torch.tensor(dataset.truths(index)[:, :4])
-        overlaps = BoxPair(truths[:, None], boxes).iou.nan_to_num()
-        best = torch.nn.functional.pad(overlaps, (0, 1)).amax(1)  # 0 where there is no box
+            rows = rows[..., [0, 1, 2, 3, 4, 4]]  # one class, scored by objectness
+            boxes = ops.survivors(rows, ops.suppress(rows, _NMS_LIMIT, PLAIN_NMS))[1][:, :4]
+        truths = dataset.truths(index)[:, :4]
+        _, best = match_truths(*(np.pad(x, ((0, 0), (0, 1))) for x in (truths, boxes)), 0)
         total = Recall(
             total.images + 1,
             total.proposals + len(boxes),

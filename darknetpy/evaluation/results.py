@@ -57,7 +57,7 @@ def detect_all(
     def detect(items: list[tuple[int, tuple[int, int], Fitted]]) -> list[ImageResults]:
         positions, sizes, fitted = zip(*items, strict=True)
         rows = predictor.decode(predictor.forward(fitted), fitted, threshold)
-        rows[..., :4] *= rows.new_tensor(sizes).repeat(1, 2)[:, None]
+        rows[..., :4] *= predictor.ops.to_device(np.tile(np.array(sizes, np.float32), 2)[:, None])
         results = []
         for position, size, found in zip(
             positions, sizes, predictor.select(rows, nms), strict=True
@@ -76,7 +76,7 @@ def detect_all(
         for position, image in enumerate(read_ahead(paths, predictor.channels))
         if image is not None
     )
-    return in_shrinking_batches(detect, readable, default_batch(predictor.network.device))
+    return in_shrinking_batches(detect, readable, default_batch(predictor.device))
 
 
 def coco_image_ids(paths: Sequence[Path]) -> list[int]:

@@ -63,7 +63,7 @@ def own_results(network: Network, images: Tensor) -> Results:
     if not network.spec.heads:
         return {"scores": network.for_inference()(images)[0].flatten(1).numpy()}
     predictor, whole = Predictor(network), [Fitted(x, (0, 0, 1, 1)) for x in images]
-    rows = np.asarray(predictor.decode(predictor.plan(images), whole, -math.inf))
+    rows = predictor.decode(predictor.plan(images.numpy()), whole, -math.inf)
     return {"boxes": rows[..., :4], "scores": rows[..., 5:]}
 
 

@@ -17,6 +17,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.export.check import YOLOV8_OUTPUT
 from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
 from darknetpy.export.onnx_trace import Traced, trace
+from darknetpy.infer.backends.plain_torch import in_torch
 from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.layers.base import INPUT, Layer
@@ -61,7 +62,7 @@ def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.Mod
     for node in plan.nodes:
         inputs = [values[source] for source in node.sources]
         values[node.result] = _add_layer(
-            graph, node.layer, partial(node.in_torch(), context), inputs
+            graph, node.layer, partial(in_torch(node), context), inputs
         )
     outputs = [in_type(values[index], np.float32) for index in plan.outputs]
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from darknetpy.errors import DarknetError
-from darknetpy.model.network import Network
+from darknetpy.infer.on_arrays import ops_for
+from darknetpy.infer.plan import make_plan
+from darknetpy.model.model import ModelSource
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.ops.resize import resize_image
 
 # Only the centre is kept, so a thinner strip is cut before its resizing can exhaust the memory.
 _LONGEST_ASPECT = 64
@@ -30,37 +30,39 @@ def count_classes(spec: NetworkSpec) -> int:
 
 
 class ClassPredictor:
-    """Classifies with a network's weights as they are when it is made."""
+    """Classifies with a Model, or with a Network's weights as they are when it is made."""
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        self.classes = count_classes(network.spec)
-        self.channels, self.height, self.width = network.spec.net.shape
-        self.plan = network.for_inference()
+    def __init__(self, model: ModelSource) -> None:
+        self.model = model = model.snapshot()
+        self.spec, self.device, self.classes = model.spec, model.device, count_classes(model.spec)
+        self.channels, self.height, self.width = self.spec.net.shape
+        self.plan, self.ops = make_plan(model), ops_for(model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ClassPredictor, (self.model,)
 
     def __call__(self, images: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         """(images, classes) scores, for (height, width, channels) images of any sizes."""
         return self.forward([self.fit(image) for image in images])
 
-    def fit(self, image: NDArray[np.uint8]) -> Tensor:
+    def fit(self, image: NDArray[np.uint8]) -> Any:
         """The short side goes to the network's width. A crop that overhangs repeats the edge."""
         short = min(image.shape[:2])
         cut_y, cut_x = (max(side - _LONGEST_ASPECT * short, 0) // 2 for side in image.shape[:2])
         image = image[cut_y : -cut_y or None, cut_x : -cut_x or None]
         down, across = (side * self.width // short for side in image.shape[:2])
-        source = torch.from_numpy(np.require(image, requirements=["C", "W"]))
-        pixels = resize_image(source.to(self.network.device), down, across, [0, 0, across, down])
+        pixels = self.ops.resize(image, down, across, [0, 0, across, down])
         left, top = (across - self.width) // 2, int((down - self.height) / 2)
-        rows = torch.arange(top, top + self.height, device=pixels.device).clamp(0, down - 1)
+        rows = self.ops.to_device(np.arange(top, top + self.height).clip(0, down - 1))
         return pixels[rows, left : left + self.width]
 
-    def forward(self, fitted: Sequence[Tensor]) -> NDArray[np.float32]:
+    def forward(self, fitted: Sequence[Any]) -> NDArray[np.float32]:
         if not fitted:
             return np.zeros((0, self.classes), np.float32)
-        (output,) = self.plan(torch.stack(list(fitted)).permute(0, 3, 1, 2))
+        (output,) = self.plan(self.ops.batch(fitted))
         # A copy, because a plan may use its output's memory again.
-        scores = output.flatten(1).to("cpu", torch.float32, copy=True).numpy()
-        tree = self.network.spec.tree
+        scores = np.array(self.ops.to_host(output), np.float32).reshape(len(fitted), -1)
+        tree = self.spec.tree
         return tree.absolute(scores) if tree else scores
 
 

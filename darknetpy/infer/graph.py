@@ -1,133 +1,101 @@
-"""A network as a short list of operations, from which each device makes its plan.
+"""A network as a short list of operations on typed values, from which each device makes its plan.
 
-A value is named by the layer whose output it equals, so `spec.resized(...)` has every shape.
+It is plain data: the spec and NumPy arrays. A value is named by the layer whose output it equals,
+so `spec.resized(...)` has every shape.
 """
 
 from __future__ import annotations
 
-import copy
-import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from darknetpy.layers.base import Layer
-from darknetpy.layers.context import Context
+from darknetpy.layers.base import INPUT, Layer
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.dropout import Dropout
 from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.route import Route
 from darknetpy.layers.shortcut import Shortcut
 from darknetpy.layers.upsample import Upsample
-from darknetpy.model.block import Block
-from darknetpy.model.network import Network
+from darknetpy.model.model import Arrays, Model, ModelSource
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
-from darknetpy.ops.batch_norm import EPSILON
-from darknetpy.ops.pool import max_pool
-
-Function = Callable[..., Tensor]  # of a Context and then a node's sources
+from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
 
 
-@dataclass(frozen=True, kw_only=True)
+class ValueType(NamedTuple):
+    """How a value's numbers are stored. Each stands for (stored - zero_point) * scale."""
+
+    dtype: str = "float32"  # NumPy's or torch's name for it
+    scale: float = 1.0
+    zero_point: int = 0
+
+
+FLOAT32 = ValueType()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Node:
     layer: Layer  # the one that it was made from
     sources: tuple[int, ...]
     result: int
-
-    def in_torch(self) -> Function:
-        """The operation in plain torch, with its own copy of any weights as they are now."""
-        raise NotImplementedError
+    type: ValueType = FLOAT32  # of the result
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Convolution(Node):
     """after(activation(convolution(first source) + bias) + second source, if there is one)"""
 
     layer: Convolutional
-    block: Any
+    arrays: Arrays = field(repr=False)
     after: str = "linear"
 
-    @torch.no_grad()
-    def folded(self) -> tuple[Tensor, Tensor]:
-        """New weights and biases that do the batch norm's work too."""
-        block = self.block
+    def folded(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Weights as (filters, channels, height, width) and biases, with the batch norm in them."""
+        weight, bias = self.arrays["weight"], self.arrays["bias"]
         if not self.layer.batch_normalize:
-            return block.weight.clone(), block.bias.clone()
-        factor = block.scale * torch.rsqrt(block.rolling_variance + EPSILON)
-        return block.weight * factor.view(-1, 1, 1, 1), block.bias - block.rolling_mean * factor
-
-    def in_torch(self) -> Function:
-        layer, after, (weight, bias) = self.layer, self.after, self.folded()
-
-        def convolve(_: Context, x: Tensor, residual: Tensor | None = None) -> Tensor:
-            y = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
-            y = activate(y, layer.activation)
-            return y if residual is None else activate(y + residual, after)
-
-        return convolve
+            return weight, bias
+        with np.errstate(all="ignore"):  # weights that diverged give no boxes, and no warning
+            spread = np.sqrt(self.arrays["rolling_variance"] + NORM_EPSILON)
+            factor = self.arrays["scale"] * (1 / spread)
+            return weight * factor[:, None, None, None], bias - self.arrays["rolling_mean"] * factor
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class MaxPool(Node):
     size: int
     stride: tuple[int, int]
     padding: int  # the total along an axis
 
-    def in_torch(self) -> Function:
-        return lambda _, x: max_pool(x, self.size, self.stride, self.padding)
 
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Repeat(Node):
     """Each pixel becomes a square."""
 
     side: int
 
-    def in_torch(self) -> Function:
-        return lambda _, x: F.interpolate(x, (x.shape[2] * self.side, x.shape[3] * self.side))
 
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Add(Node):
     """The activated sum of two sources of one shape."""
 
     activation: str
 
-    def in_torch(self) -> Function:
-        return lambda _, x, y: activate(x + y, self.activation)
 
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Join(Node):
     """Some channels of each source, side by side."""
 
     parts: tuple[range, ...]
 
-    def in_torch(self) -> Function:
-        def join(_: Context, *inputs: Tensor) -> Tensor:
-            parts = [x[:, p.start : p.stop] for x, p in zip(inputs, self.parts, strict=True)]
-            return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
-        return join
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Opaque(Node):
-    """Any other layer, or a usual one with a rare option. Its own module runs it."""
+    """Any other layer, or a usual one with a rare option. Only its own `forward` can run it."""
 
-    block: Block
-
-    def in_torch(self) -> Function:
-        # In training each array is a view of one large buffer, all of which deepcopy would take.
-        arrays = itertools.chain(self.block.parameters(), self.block.buffers())
-        known: dict[int, Any] = {id(array): array.detach().clone() for array in arrays}
-        block = copy.deepcopy(self.block, known | {id(self.layer): self.layer}).eval()
-        return lambda context, *inputs: block(*inputs, context=context)
+    arrays: Arrays = field(repr=False)
+    lender: Opaque | None = None  # the layer whose arrays it uses, if it has none of its own
 
 
 class Graph(NamedTuple):
@@ -135,21 +103,35 @@ class Graph(NamedTuple):
     nodes: tuple[Node, ...]  # each after its sources
     outputs: tuple[int, ...]
 
-
-def lower(network: Network) -> Graph:
-    """One node a layer. The nodes refer to the live weights, and copy nothing."""
-    nodes = tuple(_lower_layer(block.spec, block) for block in network.blocks)
-    return Graph(network.spec, nodes, network.spec.outputs)
+    def types(self) -> dict[int, ValueType]:
+        """The type of the images, and of each node's result."""
+        return {INPUT: FLOAT32} | {node.result: node.type for node in self.nodes}
 
 
-def _lower_layer(layer: Layer, block: Block) -> Node:
-    wiring: dict[str, Any] = {"layer": layer, "sources": layer.sources, "result": layer.index}
-    fusable = getattr(layer, "activation", "linear") in FUSED_ACTIVATIONS
-    if not (fusable and getattr(layer, "is_plain", True)):
-        return Opaque(**wiring, block=block)
+def lower(source: ModelSource, type: ValueType = FLOAT32) -> Graph:
+    """One node a layer, each with a result of this type. The nodes share the model's arrays."""
+    model = source.snapshot()
+    nodes = tuple(_lower_layer(model, layer, type) for layer in model.spec.layers)
+    return Graph(model.spec, nodes, model.spec.outputs)
+
+
+def opaque(model: Model, layer: Layer, type: ValueType = FLOAT32) -> Opaque:
+    """Any layer as a node that runs its `forward`."""
+    lender = None if layer.lender is None else opaque(model, model.spec.layers[layer.lender], type)
+    return Opaque(**_wiring(layer, type), arrays=model.arrays[layer.index], lender=lender)
+
+
+def _wiring(layer: Layer, type: ValueType) -> dict[str, Any]:
+    return {"layer": layer, "sources": layer.sources, "result": layer.index, "type": type}
+
+
+def _lower_layer(model: Model, layer: Layer, result_type: ValueType) -> Node:
+    wiring = _wiring(layer, result_type)
+    if not (layer.is_plain and getattr(layer, "activation", "linear") in FUSED_ACTIVATIONS):
+        return opaque(model, layer, result_type)
     # Exact types: a subclass may mean something else.
     if type(layer) is Convolutional:
-        return Convolution(**wiring, block=block)
+        return Convolution(**wiring, arrays=model.arrays[layer.index])
     if type(layer) is Maxpool:
         return MaxPool(**wiring, size=layer.size, stride=layer.stride, padding=layer.padding)
     if type(layer) is Upsample and layer.stride > 0 and layer.scale == 1:
@@ -162,4 +144,4 @@ def _lower_layer(layer: Layer, block: Block) -> Node:
         widths = [shape.channels // layer.groups for shape in layer.inputs]
         parts = tuple(range(layer.group_id * n, (layer.group_id + 1) * n) for n in widths)
         return Join(**wiring, parts=parts)
-    return Opaque(**wiring, block=block)
+    return opaque(model, layer, result_type)

@@ -1,38 +1,72 @@
-"""The fastest way that a network's device has to run it forward."""
+"""The fastest way that a model's device has to run it forward."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
-
-from darknetpy.infer.backends.cpu import cpu_plan
-from darknetpy.infer.backends.cuda import CudaPlan
-from darknetpy.infer.backends.stages import StagedPlan, torch_plan
-from darknetpy.infer.graph import lower
+from darknetpy.infer.backends.cpu import CpuBackend
+from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing
+from darknetpy.infer.graph import FLOAT32, Graph, Node, ValueType, lower
 from darknetpy.infer.passes import optimise
-from darknetpy.model.network import Network
-from darknetpy.ops.convolution import tuned_library
+from darknetpy.model.model import Model
 from darknetpy.ops.runtime.precision import settle_precision
 
-Plan = Callable[[Tensor], list[Tensor]]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from darknetpy.model.network import Network
 
 
-def make_plan(network: Network) -> Plan:
-    return staged_plan(network)
-
-
-def staged_plan(network: Network, wanted: Sequence[int] = ()) -> StagedPlan:
-    """Native steps on a GPU and where this CPU has tuned ones, and torch's everywhere else.
+def make_plan(model: Model, wanted: Sequence[int] = ()) -> StagedPlan:
+    """A plan over NumPy arrays on a CPU, and over tensors on a GPU.
 
     `wanted` names layers whose outputs to give instead of the network's.
     """
-    graph = lower(network)
-    graph = optimise(graph._replace(outputs=tuple(wanted) or graph.outputs))
-    single = all(array.dtype == torch.float32 for array in network.parameters())
-    precision = settle_precision(network.inference_precision, network.device)
-    if single and network.device.type == "cuda":
-        return CudaPlan(graph, network.device, precision)
-    library = tuned_library() if single and network.device.type == "cpu" else None
-    return cpu_plan(graph, library) if library else torch_plan(graph)
+    graph, precision = _graph_of(model, wanted), settle_precision(model.precision, model.device)
+    if model.device.type == "cpu":
+        return StagedPlan(graph, [CpuBackend(), _TorchWhenNeeded()])
+    import torch
+
+    from darknetpy.infer.backends.cuda import CudaPlan
+    from darknetpy.infer.backends.plain_torch import torch_plan
+
+    device = torch.device(str(model.device))
+    return (
+        CudaPlan(graph, device, precision) if device.type == "cuda" else torch_plan(graph, device)
+    )
+
+
+def staged_plan(network: Network, wanted: Sequence[int] = ()) -> Callable[..., list[Tensor]]:
+    """`make_plan` for a live network: it takes and gives tensors on any device, in any type."""
+    import torch
+
+    from darknetpy.infer.backends.plain_torch import torch_plan
+
+    model = network.snapshot()
+    if others := {array.dtype for array in network.parameters()} - {torch.float32}:
+        value_type = ValueType(str(others.pop()).removeprefix("torch."))
+        return torch_plan(_graph_of(model, wanted, value_type), network.device)
+    plan = make_plan(model, wanted)
+
+    def on_tensors(images: Tensor, timings: list[Timing] | None = None) -> list[Tensor]:
+        return list(map(torch.from_numpy, plan(images.detach().float().numpy(), timings)))
+
+    return on_tensors if model.device.type == "cpu" else plan
+
+
+def _graph_of(model: Model, wanted: Sequence[int], value_type: ValueType = FLOAT32) -> Graph:
+    graph = lower(model, value_type)
+    return optimise(graph._replace(outputs=tuple(wanted) or graph.outputs))
+
+
+class _TorchWhenNeeded:
+    """The CPU's last back end, which imports torch only if a node is left to it."""
+
+    def supports(self, node: Node) -> bool:
+        return True
+
+    def compile(self, graph: Graph) -> list[Stage]:
+        from darknetpy.infer.backends.plain_torch import TorchStageOnArrays
+
+        return [TorchStageOnArrays(node) for node in graph.nodes]

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-import torch
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
-from darknetpy.ops.batch_norm import SharedBatch
+    from darknetpy.ops.batch_norm import SharedBatch
 
-
-class Share(SharedBatch, Protocol):
-    @property
-    def first(self) -> int:
-        """The position in the mini-batch of this process's first image."""
+    class Share(SharedBatch, Protocol):
+        @property
+        def first(self) -> int:
+            """The position in the mini-batch of this process's first image."""
 
 
 class Context(NamedTuple):
@@ -25,5 +24,7 @@ class Context(NamedTuple):
 
     def uniform(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         """Random numbers of `shape` for each image of `x`, however the mini-batch is split."""
+        import torch
+
         images, first = (self.shared.images, self.shared.first) if self.shared else (len(x), 0)
         return torch.rand((images, *shape), device=x.device)[first : first + len(x)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from darknetpy.layers.base import Place
 from darknetpy.layers.head import named_sums
 from darknetpy.layers.yolo import Yolo
+from darknetpy.ops.heads.records import GaussianStatistics
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,14 +58,10 @@ class GaussianYolo(Yolo):
         return by_channel(gaussian_output(by_prediction(inputs[0], len(self.mask)), self.scale_x_y))
 
     def cost(self, statistics: Tensor) -> Tensor:
-        from darknetpy.ops.heads.gaussian_yolo import GaussianStatistics
-
         sums = named_sums(GaussianStatistics, statistics)
         return sums.score_squares + sums.point_squares + sums.size_squares
 
     def report(self, statistics: Tensor, images: int) -> str:
-        from darknetpy.ops.heads.gaussian_yolo import GaussianStatistics
-
         sums = named_sums(GaussianStatistics, statistics)
         mean, loss = (
             named_sums(GaussianStatistics, statistics / n) for n in (sums.matches, images)

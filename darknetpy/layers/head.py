@@ -152,8 +152,8 @@ class AnchorHead(Head):
 
 
 def named_sums(names: type[Sums], statistics: Tensor) -> Sums:
-    """The sums along the last axis, as a head's own named tuple."""
-    return names(*statistics.unbind(-1)[: len(cast(Any, names)._fields)])
+    """The sums along the last axis of a tensor or a NumPy array, as a head's own named tuple."""
+    return names(*(statistics[..., i] for i in range(len(cast(Any, names)._fields))))
 
 
 def parse_class_map(section: Section, classes: int) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from darknetpy.layers.base import Place
 from darknetpy.layers.head import AnchorHead, named_sums, parse_anchors, parse_class_map
+from darknetpy.ops.heads.records import RegionOptions, RegionStatistics
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -67,8 +68,6 @@ class Region(AnchorHead):
         return x.shape[3], x.shape[2]
 
     def options(self, context: Context) -> tuple[float, ...]:
-        from darknetpy.ops.heads.region import RegionOptions
-
         from_cfg = (getattr(self, name) for name in RegionOptions._fields[:-1])
         return (*from_cfg, context.seen < WARM_UP_IMAGES)
 
@@ -79,13 +78,9 @@ class Region(AnchorHead):
         return by_channel(region_output(by_prediction(inputs[0], len(self.mask)), self.softmax))
 
     def cost(self, statistics: Tensor) -> Tensor:
-        from darknetpy.ops.heads.region import RegionStatistics
-
         return named_sums(RegionStatistics, statistics).squares
 
     def report(self, statistics: Tensor, images: int) -> str:
-        from darknetpy.ops.heads.region import RegionStatistics
-
         sums = named_sums(RegionStatistics, statistics)
         return (
             f"Region Avg IOU: {sums.iou / sums.matches:f}, "

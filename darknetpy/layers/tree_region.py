@@ -53,7 +53,7 @@ class TreeRegion(Region):
         import torch
 
         from darknetpy.ops.heads.dispatch import by_prediction
-        from darknetpy.ops.heads.region import RegionStatistics
+        from darknetpy.ops.heads.records import RegionStatistics
         from darknetpy.ops.heads.twin import pack_statistics
 
         box, conditional = self._split(block, x.detach())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from darknetpy.formats.cfg import Section
 from darknetpy.layers.base import Place
 from darknetpy.layers.head import PLAIN_NMS, AnchorHead, named_sums, parse_anchors, parse_class_map
+from darknetpy.ops.heads.records import YoloOptions, YoloStatistics
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -88,8 +89,6 @@ class Yolo(AnchorHead):
         return "yolo"
 
     def options(self, context: Context) -> tuple[float, ...]:
-        from darknetpy.ops.heads.yolo import YoloOptions
-
         return YoloOptions(
             scale_x_y=self.scale_x_y,
             new_coords=self.new_coords,
@@ -116,12 +115,10 @@ class Yolo(AnchorHead):
         return by_channel(yolo_output(raw, self.scale_x_y, self.new_coords))
 
     def cost(self, statistics: Tensor) -> Tensor:
-        from darknetpy.ops.heads.yolo import YoloStatistics
-
         sums = named_sums(YoloStatistics, statistics)
         if self.iou_loss == "mse" or not self.show_details:
             return sums.box_squares + sums.score_squares
-        mean_iou_loss = sums.iou_loss / sums.matches.clamp(min=1)
+        mean_iou_loss = sums.iou_loss / sums.matches.clip(min=1)
         return self.obj_normalizer * sums.score_squares + self.iou_normalizer * mean_iou_loss
 
     def report(self, statistics: Tensor, images: int) -> str:

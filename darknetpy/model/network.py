@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from darknetpy.layers.base import INPUT
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import Head
 from darknetpy.model.block import Block
+from darknetpy.model.devices import Device
+from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.stored import split_weights
 
@@ -90,9 +92,18 @@ class Network(nn.Module):
 
     def for_inference(self) -> Callable[[Tensor], list[Tensor]]:
         """A faster `forward` in evaluation mode, for the weights as they are now."""
-        from darknetpy.infer.plan import make_plan
+        from darknetpy.infer.plan import staged_plan
 
-        return make_plan(self)
+        return staged_plan(self)
+
+    def snapshot(self) -> Model:
+        """A copy of the weights as they are now, with all else that inference needs."""
+        arrays = tuple(
+            {array.name: _copy_to_host(getattr(block, array.name)) for array in block.spec.arrays()}
+            for block in self.blocks
+        )
+        device = Device(self.device.type, self.device.index)
+        return Model(self.spec, arrays, self.seen, device, self.inference_precision)
 
     def save_weights(self, path: str | PathLike[str]) -> None:
         """Write a Darknet .weights file, atomically."""
@@ -158,3 +169,8 @@ class Network(nn.Module):
             if layer.control.stopbackward == 1 or layer.control.stopbackward > iteration:
                 first = layer.index + 1
         return first
+
+
+def _copy_to_host(tensor: Tensor) -> NDArray[Any]:
+    dtype = torch.promote_types(tensor.dtype, torch.float32)  # NumPy has no bfloat16
+    return tensor.detach().to("cpu", dtype, copy=True).numpy()

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darknetpy.ops.support import FUSED_ACTIVATIONS as FUSED_ACTIVATIONS
+
 LEAKY_SLOPE = 0.1
 _NORMALISING_EPSILON = 1e-4
 
@@ -63,9 +65,6 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "normalize_channels_softmax": _unshifted_softmax,
     "normalize_channels_softmax_maxval": lambda x: softmax_shares(x, 1),
 }
-
-# Those that kernels fuse, in the order of Activation in csrc/math/activation.h.
-FUSED_ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "mish", "swish")
 
 
 def activate(x: Tensor, activation: str) -> Tensor:

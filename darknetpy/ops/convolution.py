@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,34 +9,7 @@ from torch import Tensor
 from darknetpy.ops.activations import activate
 from darknetpy.ops.batch_norm import Norm, SharedBatch, batch_norm_activate
 from darknetpy.ops.convolution_cpu import Convolve
-from darknetpy.ops.runtime import native
-
-
-class Geometry(NamedTuple):
-    stride: tuple[int, int]  # down, across
-    padding: int
-    dilation: int
-    groups: int
-
-
-_MAX_REACH = 32  # of a native window or stride, which bounds the rows that a thread copies
-
-
-def tuned_library() -> Any:
-    """The CPU's library if it has convolutions for this instruction set, else None."""
-    library = native.library("cpu")
-    tuned = library and native.INSTRUCTION_SETS[library.active_isa()] != "portable"
-    return library if tuned else None
-
-
-def has_native_kernel(weight_shape: Sequence[int], geometry: Geometry) -> bool:
-    """Dense filters do, and the usual depthwise ones."""
-    filters, channels, size, _ = weight_shape
-    stride, padding, dilation, groups = geometry
-    if groups == 1:
-        return max(size * dilation, padding, *stride) <= _MAX_REACH
-    depthwise = filters == groups and channels == 1
-    return depthwise and size in (3, 5) and stride in ((1, 1), (2, 2)) and dilation == 1
+from darknetpy.ops.support import Geometry, has_native_kernel, tuned_library
 
 
 def conv_norm_activate(

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from darknetpy.ops.heads.boxes import BoxPair
 from darknetpy.ops.runtime.native import HostKernel
 
 
@@ -18,6 +16,10 @@ def match_truths(
 
     Both arguments have rows of x, y, w, h, class.
     """
+    import torch
+
+    from darknetpy.ops.heads.boxes import BoxPair
+
     found, wanted = torch.tensor(detections)[:, None], torch.tensor(truths)
     overlaps = BoxPair(found[..., :4], wanted[:, :4]).iou
     overlaps = torch.where((found[..., 4] == wanted[:, 4]) & (overlaps > limit), overlaps, 0)

@@ -134,7 +134,7 @@ def test_wrong_options_and_a_backbone_are_refused(detector, tmp_path):
         detector.detect("images/train0.jpg", thresh=25)
     first_layer = darknetpy.load("net.cfg").spec.stored_values()[0]
     (tmp_path / "net.conv.1").write_bytes(Path("net.weights").read_bytes()[: 20 + 4 * first_layer])
-    with pytest.raises(DarknetError, match="only the first 1 layers"):
+    with pytest.raises(DarknetError, match="can only start a training"):
         darknetpy.Detector("net.cfg", tmp_path / "net.conv.1")
 
 

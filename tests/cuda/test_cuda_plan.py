@@ -9,6 +9,7 @@ import torch
 from darknetpy.infer.backends import cuda_choice
 from darknetpy.infer.backends.cuda import CudaPlan
 from darknetpy.infer.graph import lower
+from darknetpy.infer.on_tensors import TensorOps
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.predict import Predictor
 from darknetpy.ops.cuda.convolution import has_tensor_cores, tensor_core_convolution
@@ -105,7 +106,7 @@ def test_threads_and_inference_mode_share_a_graph(make_plan, expect):
 def test_a_whole_detection_is_one_graph_that_follows_its_arguments(make_plan, tmp_path, caplog):
     plan = make_plan("fp32")
     ours = Predictor(make_network(tmp_path, VARIED, plan.device).eval(), letter_box=True)
-    ours.plan = plan
+    ours.plan, ours.ops = plan, TensorOps(ours.model)
     with native.twins_only():
         twin = Predictor(make_network(tmp_path, VARIED, "cpu").eval(), letter_box=True)
     random = np.random.default_rng(0)
@@ -116,4 +117,4 @@ def test_a_whole_detection_is_one_graph_that_follows_its_arguments(make_plan, tm
             (expected,) = twin([image], threshold)
         assert 0 < len(found.boxes) == len(expected.boxes)
         np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), 1e-4, 1e-4)
-    assert (ours.replayer.replays, plan.replayer.replays) == (2, 0) and not caplog.messages
+    assert (ours.ops.replayer.replays, plan.replayer.replays) == (2, 0) and not caplog.messages

@@ -50,9 +50,10 @@ def test_a_training_step_stays_on_the_device(name):
 def test_detection_stays_on_a_fake_gpu(precision, monkeypatch):
     monkeypatch.setattr(native, "runs", lambda op, device: op != "tensor_core_convolution")
     monkeypatch.setattr(torch.cuda, "device", lambda _: torch.no_grad())
+    graph = optimise(lower(shipped_network("yolov4-tiny", "cpu")))
     with FakeTensorMode():
         network = shipped_network("yolov4-tiny", GPU).eval()
-        plan = CudaPlan(optimise(lower(network)), GPU, precision)
+        plan = CudaPlan(graph, GPU, precision)
         images, frames = torch.empty(2, 3, 64, 64, device=GPU), torch.empty(2, 4, device=GPU)
         with HostWatch(GPU) as watch:
             rows = [

@@ -10,7 +10,6 @@ import subprocess
 import cv2
 import numpy as np
 import pytest
-import torch
 
 import darknetpy
 from benchmarks import shapes
@@ -18,7 +17,6 @@ from darknetpy.infer.predict import Predictor
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.layers.region import Region
 from darknetpy.model.architectures import MODELS, cfg_text
-from darknetpy.ops.suppress import suppress
 from project import TRAIN, run
 
 pytestmark = pytest.mark.slow
@@ -95,8 +93,8 @@ def test_opencv(trained):
     predictor = Predictor(darknetpy.load(trained / "net.cfg", trained / WEIGHTS, "cpu"))
     paths = (trained / "valid.txt").read_text().split()
     fitted = [predictor.fit(cv2.imread(str(trained / path))[..., ::-1]) for path in paths]
-    images = torch.stack([one.pixels for one in fitted]).permute(0, 3, 1, 2)
-    np.save(trained / "images.npy", images.contiguous())
+    images = predictor.ops.batch([one.pixels for one in fitted])
+    np.save(trained / "images.npy", np.ascontiguousarray(images))
     # OpenCV takes a head's `thresh` for the lowest score to report.
     cfg = (trained / "net.cfg").read_text().replace("thresh=0.6\n", "")
     (trained / "opencv.cfg").write_text(cfg.replace("[yolo]\n", "[yolo]\nthresh=0.001\n"))
@@ -105,8 +103,8 @@ def test_opencv(trained):
 
     rows = predictor.decode(predictor.forward(fitted), fitted, 0)
     if isinstance(predictor.head, Region):  # OpenCV's has an NMS of its own built in
-        rows[..., 5:] = suppress(rows, 0.4, PLAIN_NMS)
-    ours = np.delete(rows.numpy(), 4, -1)  # Darknet gives a [region]'s boxes an objectness of 1
+        rows[..., 5:] = predictor.ops.suppress(rows, 0.4, PLAIN_NMS)
+    ours = np.delete(rows, 4, -1)  # Darknet gives a [region]'s boxes an objectness of 1
     theirs = np.delete(np.load(trained / "opencv.npy"), 4, -1)
     found = np.maximum(ours, theirs)[..., 4:] > THRESHOLD
     assert found.sum() >= 5

@@ -5,10 +5,14 @@ from __future__ import annotations
 import sys
 import time
 
+import numpy as np
+
 from darknetpy.cli.networks import open_network, read_cfg_argument
 from darknetpy.cli.output.destinations import refuse_overwriting
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.formats.printable import printable
+from darknetpy.infer.on_arrays import ops_for
+from darknetpy.infer.plan import make_plan
 from darknetpy.layers.base import Layer
 from darknetpy.layers.connected import Connected
 from darknetpy.layers.convolutional import Convolutional
@@ -55,19 +59,15 @@ def _operations(layer: Layer) -> tuple[int, int]:
 
 def speed(arguments: Arguments) -> None:
     runs = _count(arguments, "runs") if arguments.get("runs", "0") != "0" else 1000
-    network = open_network(arguments, read_cfg_argument(arguments))
-    import torch
-
-    plan = network.for_inference()
-    image = torch.zeros(1, *network.spec.net.shape, device=network.device)
-    image = image.contiguous(memory_format=torch.channels_last)
+    model = open_network(arguments, read_cfg_argument(arguments))
+    plan, ops, (channels, height, width) = make_plan(model), ops_for(model), model.spec.net.shape
+    image = ops.batch([ops.to_device(np.zeros((height, width, channels), np.float32))])
 
     def seconds_for(passes: int) -> float:
         began = time.perf_counter()
         for _ in range(passes):
-            plan(image)
-        if image.is_cuda:
-            torch.cuda.synchronize(image.device)
+            outputs = plan(image)
+        ops.to_host(outputs[0][0, 0, 0])  # which waits for a GPU
         return time.perf_counter() - began
 
     seconds_for(3)  # the first passes choose algorithms and allocate

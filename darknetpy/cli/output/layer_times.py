@@ -5,23 +5,21 @@ from __future__ import annotations
 import statistics
 import time
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from darknetpy.infer.backends.stages import Timing
-    from darknetpy.model.network import Network
+import numpy as np
+
+from darknetpy.infer.backends.stages import Timing
+from darknetpy.infer.on_arrays import ops_for
+from darknetpy.infer.plan import make_plan
+from darknetpy.model.model import Model
 
 _SECONDS, _MOST_PASSES = 1.0, 50
 
 
-def print_layer_times(network: Network) -> None:
+def print_layer_times(model: Model) -> None:
     """Layers that the plan fused into another, or made free, are not listed."""
-    import torch
-
-    from darknetpy.infer.plan import staged_plan
-
-    plan = staged_plan(network)
-    image = torch.rand(1, *network.spec.net.shape, device=network.device)
+    plan, random = make_plan(model), np.random.default_rng(0)
+    image = ops_for(model).to_device(random.random((1, *model.spec.net.shape), np.float32))
     plan(image)  # the first pass chooses algorithms and allocates
     passes: list[list[Timing]] = []
     deadline = time.perf_counter() + _SECONDS
@@ -35,7 +33,7 @@ def print_layer_times(network: Network) -> None:
     print(f"\nThe forward pass by layer, as medians of {len(passes)} passes:")
     print(f"layer  {'kind':14s}{'output':18s}{'method':25s}{'ms':>9s}{'share':>7s}{'GFLOP/s':>9s}")
     for (index, method), own in seconds.items():
-        layer = network.spec.layers[index]
+        layer = model.spec.layers[index]
         rate = f"{layer.flops() / own / 1e9:9.1f}" if layer.flops() else ""
         print(
             f"{index:5d}  {layer.section.name:14s}{layer.shape!s:18s}{method:25s}"

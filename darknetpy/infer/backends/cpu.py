@@ -1,48 +1,44 @@
-"""The CPU's plan: each run of nodes that csrc/cpu/plan can do becomes one native call."""
+"""The CPU's back end: a run of nodes that csrc/cpu/plan can do becomes one native call."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from darknetpy.infer.backends.cpu_memory import ChannelSlot, View, joined_parts, lay_out, nest
-from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing, TorchStage
-from darknetpy.infer.graph import Add, Convolution, Graph, Join, MaxPool, Node, Repeat
+from darknetpy.infer.backends.stages import Batch, Stage, Timing
+from darknetpy.infer.graph import FLOAT32, Add, Convolution, Graph, Join, MaxPool, Node, Repeat
 from darknetpy.layers.base import INPUT, Shape
 from darknetpy.layers.context import Context
+from darknetpy.machine import compute_threads
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.ops.activations import FUSED_ACTIVATIONS
-from darknetpy.ops.convolution import Geometry, has_native_kernel
+from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry, has_native_kernel, tuned_library
 
 _SIZES_KEPT = 4  # each input size has its own program and arena
 
 
-def cpu_plan(graph: Graph, library: Any) -> StagedPlan:
-    stages: list[Stage] = []
-    for native, group in itertools.groupby(graph.nodes, _is_native):
-        nodes = list(group)
-        if not native:
-            stages += [TorchStage(node) for node in nodes]
-            continue
-        later = [node for node in graph.nodes if node.result > nodes[-1].result]
-        wanted = {*graph.outputs, *(source for node in later for source in node.sources)}
-        stages.append(NativeStage(library, graph.spec, nodes, wanted))
-    return StagedPlan(graph, stages)
+class CpuBackend:
+    """Its stages take and give NumPy arrays. Without tuned kernels it supports no node."""
 
+    def __init__(self) -> None:
+        self.library = tuned_library()
 
-def _is_native(node: Node) -> bool:
-    if isinstance(node, Convolution):
-        layer = node.layer
-        geometry = Geometry(layer.stride, layer.padding, layer.dilation, layer.groups)
-        return has_native_kernel(layer.weight_shape, geometry)
-    if isinstance(node, MaxPool):
-        return node.padding <= 2 * (node.size - 1)  # else a window may hold no pixel
-    return isinstance(node, Add | Join | Repeat)
+    def supports(self, node: Node) -> bool:
+        if not self.library or node.type != FLOAT32:
+            return False
+        if isinstance(node, Convolution):
+            layer = node.layer
+            geometry = Geometry(layer.stride, layer.padding, layer.dilation, layer.groups)
+            return has_native_kernel(layer.weight_shape, geometry)
+        if isinstance(node, MaxPool):
+            return node.padding <= 2 * (node.size - 1)  # else a window may hold no pixel
+        return isinstance(node, Add | Join | Repeat)
+
+    def compile(self, graph: Graph) -> list[Stage]:
+        return [NativeStage(self.library, graph)]
 
 
 class _Compiled(NamedTuple):
@@ -52,12 +48,11 @@ class _Compiled(NamedTuple):
 
 
 class NativeStage:
-    def __init__(
-        self, library: Any, spec: NetworkSpec, nodes: Sequence[Node], wanted: set[int]
-    ) -> None:
-        own = [node.result for node in nodes]
-        self.sources = tuple(sorted({i for node in nodes for i in node.sources} - set(own)))
-        self.results = tuple(value for value in own if value in wanted)
+    def __init__(self, library: Any, graph: Graph) -> None:
+        spec, nodes = graph.spec, graph.nodes
+        own = {node.result for node in nodes}
+        self.sources = tuple(sorted({i for node in nodes for i in node.sources} - own))
+        self.results = graph.outputs
         self._places = nest(nodes, self.sources)
         holders = [self._places[value].holder for value in self.results]
         self._tensors = tuple(dict.fromkeys([*self.sources, *holders]))
@@ -72,25 +67,24 @@ class NativeStage:
         self._compile = functools.lru_cache(_SIZES_KEPT)(compiler.compile)
 
     def __call__(
-        self, context: Context, inputs: list[Tensor], timings: list[Timing] | None
-    ) -> list[Tensor]:
-        first = inputs[0]
-        planar = self._reads_planes and first.is_contiguous() and first.shape[1] > 1
+        self, context: Context, inputs: list[Batch], timings: list[Timing] | None
+    ) -> list[Batch]:
+        arrays = [np.asarray(x, np.float32) for x in inputs]
+        images, channels = arrays[0].shape[:2]
+        planar = self._reads_planes and arrays[0].flags.c_contiguous and channels > 1
         program, layers, shapes = self._compile(*context.input_size, planar)
-        tensors = [x.detach() if planar else x.detach().permute(0, 2, 3, 1) for x in inputs]
-        tensors = [x.float().contiguous() for x in tensors]
+        if not planar:
+            arrays = [np.ascontiguousarray(x.transpose(0, 2, 3, 1)) for x in arrays]
         for channels, height, width in shapes[len(inputs) :]:
-            tensors.append(tensors[0].new_empty((first.shape[0], height, width, channels)))
-        arrays = [tensor.numpy() for tensor in tensors]
-        steps = program.run(arrays, torch.get_num_threads(), timings is not None)
+            arrays.append(np.empty((images, height, width, channels), np.float32))
+        steps = program.run(arrays, compute_threads(), timings is not None)
         if timings is not None:
             timings += [Timing(layer, *step) for layer, step in zip(layers, steps, strict=True)]
         results = []
         for value in self.results:
-            holder, channel = self._places[value]
-            whole = tensors[self._tensors.index(holder)].permute(0, 3, 1, 2)
-            part = whole if holder == value else whole.narrow(1, channel, self._channels[value])
-            results.append(part)
+            holder, first = self._places[value]
+            whole = arrays[self._tensors.index(holder)].transpose(0, 3, 1, 2)
+            results.append(whole[:, first : first + self._channels[value]])
         return results
 
 
@@ -109,7 +103,7 @@ class _Compiler:
         self.places, self.tensors = places, tensors
         self.filters = {
             node.result: library.Filters(
-                *(array.numpy() for array in node.folded()), torch.get_num_threads()
+                *(np.asarray(array, np.float32) for array in node.folded()), compute_threads()
             )
             for node in nodes
             if isinstance(node, Convolution)

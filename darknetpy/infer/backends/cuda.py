@@ -3,29 +3,45 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from darknetpy.infer.backends.cuda_choice import Chooser, Job
-from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing, TorchStage
-from darknetpy.infer.graph import Convolution, Graph, Node, Opaque
+from darknetpy.infer.backends.plain_torch import TorchBackend, dtype_of
+from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing
+from darknetpy.infer.graph import Convolution, Graph, Node, Opaque, ValueType
 from darknetpy.layers.context import Context
-from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.batch_norm import as_rows, from_rows
 from darknetpy.ops.cuda.convolution import TILES, Geometry, tensor_core_convolution
 from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
+from darknetpy.ops.support import FUSED_ACTIVATIONS
+
+
+class CudaBackend:
+    """Runs convolutions, each by cuDNN or by the tensor-core kernel that `chooser` picks."""
+
+    def __init__(self, device: torch.device, chooser: Chooser | None) -> None:
+        self.device, self.chooser = device, chooser
+
+    def supports(self, node: Node) -> bool:
+        return isinstance(node, Convolution)
+
+    def compile(self, graph: Graph) -> list[Stage]:
+        nodes = (node for node in graph.nodes if isinstance(node, Convolution))
+        return [ConvolutionStage(node, self.device, self.chooser) for node in nodes]
 
 
 class ConvolutionStage:
-    def __init__(self, node: Convolution, dtype: torch.dtype, choose: Chooser | None) -> None:
+    def __init__(self, node: Convolution, device: torch.device, choose: Chooser | None) -> None:
         self.sources: tuple[int, ...] = node.sources
         self.results: tuple[int, ...] = (node.result,)
         self._layer, self._choose = node.layer, choose
-        weights, self._bias = node.folded()
-        self._weights = weights.permute(0, 2, 3, 1).flatten(1).to(dtype).contiguous()
+        weights, self._bias = (torch.tensor(array).float().to(device) for array in node.folded())
+        self._weights = weights.permute(0, 2, 3, 1).flatten(1).to(dtype_of(node)).contiguous()
         self._first, self._last = map(FUSED_ACTIVATIONS.index, (node.layer.activation, node.after))
 
     def __call__(
@@ -48,15 +64,6 @@ class ConvolutionStage:
         return [from_rows(y, torch.Size((images, y.shape[1], down, across)))]
 
 
-class Float32Stage(TorchStage):
-    """A layer that runs in its own module, whose arrays are float32."""
-
-    def __call__(
-        self, context: Context, inputs: list[Tensor], timings: list[Timing] | None
-    ) -> list[Tensor]:
-        return super().__call__(context, [x.float() for x in inputs], timings)
-
-
 class CudaPlan(StagedPlan):
     """Several threads may call it; they take turns to queue their work."""
 
@@ -65,13 +72,13 @@ class CudaPlan(StagedPlan):
         # Tensor cores have no strict float32.
         ours = precision != "fp32" and native.runs(tensor_core_convolution.name, device)
         self.chooser = Chooser(device, dtype) if ours else None
-
-        def stage(node: Node) -> Stage:
-            if isinstance(node, Convolution):
-                return ConvolutionStage(node, dtype, self.chooser)
-            return Float32Stage(node) if isinstance(node, Opaque) else TorchStage(node)
-
-        super().__init__(graph, [stage(node) for node in graph.nodes])
+        # A layer that runs in its own module stays in float32, as its arrays do.
+        narrow = ValueType(str(dtype).removeprefix("torch."))
+        nodes = (
+            one if isinstance(one, Opaque) else replace(one, type=narrow) for one in graph.nodes
+        )
+        backends = CudaBackend(device, self.chooser), TorchBackend(device)
+        super().__init__(graph._replace(nodes=tuple(nodes)), backends)
         self.device, self.precision = device, precision
         self.replayer = Replayer("Inference", device)
 

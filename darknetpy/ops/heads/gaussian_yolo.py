@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,22 +14,6 @@ from darknetpy.ops.heads.twin import UsableTruths
 from darknetpy.ops.heads.yolo import YoloTwin, yolo_output
 
 _SIGMA_FLOOR = 0.3
-
-
-class GaussianStatistics(NamedTuple):
-    """Sums over a mini-batch."""
-
-    matches: Tensor
-    iou: Tensor
-    class_score: Tensor
-    objectness: Tensor
-    recalled: Tensor
-    well_recalled: Tensor
-    predictions: Tensor
-    any_objectness: Tensor
-    score_squares: Tensor
-    point_squares: Tensor  # of x, y and their spreads
-    size_squares: Tensor
 
 
 def _without_spreads(raw: Tensor) -> Tensor:

@@ -2,43 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.ops.heads import twin
 from darknetpy.ops.heads.boxes import BoxPair
+from darknetpy.ops.heads.records import RegionOptions
 from darknetpy.ops.heads.twin import UsableTruths, centred
-
-
-class RegionOptions(NamedTuple):
-    softmax: float
-    bias_match: float
-    rescore: float
-    classfix: float
-    focal_loss: float
-    thresh: float
-    coord_scale: float
-    object_scale: float
-    noobject_scale: float
-    class_scale: float
-    warm_up: float
-
-
-class RegionStatistics(NamedTuple):
-    """Sums over a mini-batch."""
-
-    matches: Tensor
-    iou: Tensor
-    recalled: Tensor
-    objectness: Tensor
-    class_targets: Tensor
-    class_score: Tensor
-    predictions: Tensor
-    any_objectness: Tensor
-    squares: Tensor
 
 
 def region_output(raw: Tensor, softmax: bool) -> Tensor:

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from darknetpy.ops.heads.boxes import BoxPair
-
-STATISTICS = 11  # kHeadStatistics
+from darknetpy.ops.heads.records import STATISTICS
 
 
 def grid_size(raw: Tensor) -> Tensor:

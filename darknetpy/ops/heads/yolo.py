@@ -2,42 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.ops.heads import twin
 from darknetpy.ops.heads.boxes import GIOU, MSE, BoxPair, iou_delta
+from darknetpy.ops.heads.records import YoloOptions
 from darknetpy.ops.heads.twin import Placed, UsableTruths, centred
-
-
-class YoloOptions(NamedTuple):
-    scale_x_y: float
-    new_coords: float
-    ignore_thresh: float
-    truth_thresh: float
-    iou_thresh: float
-    iou_thresh_kind: float
-    iou_loss: float
-    iou_normalizer: float
-    obj_normalizer: float
-    true_class_normalizer: float
-    max_delta: float
-    objectness_smooth: float
-    focal_loss: float
-    label_smooth_eps: float
-
-
-class YoloStatistics(NamedTuple):
-    """Sums over a mini-batch."""
-
-    matches: Tensor
-    iou: Tensor
-    iou_loss: Tensor
-    box_squares: Tensor
-    score_squares: Tensor
 
 
 def yolo_output(raw: Tensor, scale_x_y: float, new_coords: bool) -> Tensor:

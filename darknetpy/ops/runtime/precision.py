@@ -21,20 +21,20 @@ PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
 GPU_LOCK = threading.RLock()
 
 
-def settle_precision(wanted: str | None, device: torch.device, default: str = "fp32") -> str:
-    """The precision that runs on this device. `default` is a GPU's."""
-    import torch
-
+def settle_precision(wanted: str | None, device: object, default: str = "fp32") -> str:
+    """The precision that runs on the device that `str(device)` names. `default` is a GPU's."""
     if wanted not in (None, *PRECISIONS):
         raise DarknetError(f"`{wanted}` is no precision: use one of {', '.join(PRECISIONS)}")
-    if device.type != "cuda":
+    if not str(device).startswith("cuda"):
         if wanted not in (None, "fp32"):
             logger.warning("The precision %s is for GPUs; the CPU computes in fp32.", wanted)
         return "fp32"
-    chosen = wanted or default
-    if chosen in ("tf32", "bf16") and torch.cuda.get_device_capability(device) < (8, 0):
+    import torch
+
+    chosen, card = wanted or default, torch.device(str(device))
+    if chosen in ("tf32", "bf16") and torch.cuda.get_device_capability(card) < (8, 0):
         if wanted:
-            raise DarknetError(f"GPU {device.index} is too old for {wanted}: use fp16 or fp32")
+            raise DarknetError(f"GPU {card.index} is too old for {wanted}: use fp16 or fp32")
         return "fp32"
     return chosen
 
