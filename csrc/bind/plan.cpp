@@ -35,7 +35,8 @@ std::shared_ptr<Filters> pack(py::array_t<float> weights,
                         stride(1),
                         stride(2),
                         stride(3)};
-  return std::make_shared<Filters>(view, biases.data(), threads);
+  const cpu::OwnThreads own(threads);
+  return std::make_shared<Filters>(view, biases.data());
 }
 
 Axis axis_of(Window window) {

@@ -11,6 +11,8 @@ Isa best_isa() {
   const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   return wide ? Isa::avx512 : Isa::avx2;
+#elif defined(__aarch64__)
+  return Isa::neon;
 #else
   return Isa::portable;
 #endif
@@ -20,6 +22,9 @@ static std::atomic<Isa> active{best_isa()};
 
 Isa active_isa() { return active.load(std::memory_order_relaxed); }
 
-void limit_isa(Isa widest) { active = std::min(widest, best_isa()); }
+void limit_isa(Isa widest) {
+  const Isa best = best_isa();
+  active = best == Isa::neon && widest != Isa::portable ? best : std::min(widest, best);
+}
 
 }  // namespace darknetpy::cpu

@@ -13,7 +13,7 @@ class ByRows final : public Step {
     const int64_t rows = int64_t{out_.images} * out_.height;
     const int64_t blocks =
         even_blocks(rows, count_blocks(8192, int64_t{out_.width} * out_.channels));
-    team.share(blocks, [&](int64_t block) {
+    team.share(blocks, [&](int64_t block, Worker&) {
       const Span span(rows, blocks, block);
       for (int64_t row = span.first; row < span.end(); ++row) {
         body_(operands, row / out_.height, int(row % out_.height));

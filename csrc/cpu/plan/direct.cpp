@@ -35,13 +35,13 @@ class Direct final : public Step {
   }
 
   void run(Team& team, const Operands& operands) const override {
-    int64_t in_band = -1;
-    team.share(g_.out.images * blocks_ * groups_, [&](int64_t task) {
+    team.share(g_.out.images * blocks_ * groups_, [&](int64_t task, Worker& worker) {
       const int64_t block = task / groups_, n = block / blocks_;
       const Span span(flat_ ? g_.out.pixels() : g_.out.height, blocks_, block % blocks_);
-      if (!flat_ && in_band != block)
-        band_.fill(filters_.kernels, g_, operands.in, n, span, team.local);
-      in_band = block;
+      if (!flat_ && worker.held != block) {
+        band_.fill(filters_.kernels, g_, operands.in, n, span, worker.local);
+        worker.held = block;
+      }
       const Span panels(filters_.panels(), groups_, task % groups_);
       for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
         const Ahead next = ahead(operands.in, n, span, panel);
@@ -51,7 +51,7 @@ class Direct final : public Step {
           continue;
         }
         for (int64_t y = 0; y < span.count; ++y) {
-          const Run in{team.local + band_.layout.at(0, y * g_.down.stride),
+          const Run in{worker.local + band_.layout.at(0, y * g_.down.stride),
                        band_.layout.pixel * g_.across.stride};
           convolve(in, operands, {n, span.first + y, 0}, g_.out.width, panel,
                    next.part(y, span.count));

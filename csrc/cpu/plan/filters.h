@@ -20,7 +20,7 @@ struct Filters {
   Buffer weights, bias;
 
   // `biases` may be null. The weights go into `spare` if that is large enough.
-  Filters(const WeightView&, const float* biases, int threads, Buffer spare = {});
+  Filters(const WeightView&, const float* biases, Buffer spare = {});
 
   int64_t depth() const { return int64_t{channels} * height * width; }
   int64_t panels() const { return count_blocks(count, kernels.panel); }

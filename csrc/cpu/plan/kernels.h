@@ -89,6 +89,7 @@ struct Kernels {
 
 const Kernels& avx2_kernels();
 const Kernels& avx512_kernels();
+const Kernels& neon_kernels();
 
 // The kernels for results of this many channels. Throws where no instruction set is tuned.
 const Kernels& kernels_for(int channels);

@@ -12,7 +12,7 @@ void Program::append(Instruction instruction) {
 }
 
 Buffer Program::take_arena() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(cpu::fork_safe_mutex());
   if (idle_arenas_.empty()) return Buffer(arena_floats);
   Buffer arena = std::move(idle_arenas_.back());
   idle_arenas_.pop_back();
@@ -36,22 +36,21 @@ void Program::run_image(Team& team, const std::vector<float*>& tensors, int64_t 
 
 void Program::run(const std::vector<float*>& tensors, int64_t images, int threads,
                   double* seconds) {
+  const cpu::OwnThreads own(threads);
   // A small network's steps are too short to share well, so there each thread takes whole images.
   const bool apart = threads > 1 && !seconds && arena_floats <= kSmallArena;
   const int64_t alone = apart ? images / threads * threads : 0;
   std::vector<Buffer> arenas(alone ? threads : 1);
   for (Buffer& arena : arenas) arena = take_arena();
-  run_team(threads, scratch_, [&](Team& team) {
-    team.share(alone, [&](int64_t image) {
-      Team::Progress progress;
-      Team one(0, 1, team.local, nullptr, &progress);
-      run_image(one, tensors, image, arenas[team.rank].data(), nullptr);
-    });
-    for (int64_t image = alone; image < images; ++image) {
-      run_image(team, tensors, image, arenas[0].data(), team.rank ? nullptr : seconds);
-    }
+  Team team(scratch_, alone > 0);
+  team.share(alone, [&](int64_t image, Worker& worker) {
+    Team one(worker);
+    run_image(one, tensors, image, arenas[worker.rank].data(), nullptr);
   });
-  const std::lock_guard lock(mutex_);
+  for (int64_t image = alone; image < images; ++image) {
+    run_image(team, tensors, image, arenas[0].data(), seconds);
+  }
+  const std::lock_guard lock(cpu::fork_safe_mutex());
   for (Buffer& arena : arenas) idle_arenas_.push_back(std::move(arena));
 }
 

@@ -1,8 +1,6 @@
 // The steps of a network for one input size, and the memory that they share.
 #pragma once
 
-#include <mutex>
-
 #include "cpu/plan/step.h"
 
 namespace darknetpy::plan {
@@ -43,8 +41,7 @@ class Program {
 
   std::vector<Instruction> instructions_;
   Scratch scratch_;
-  std::mutex mutex_;
-  std::vector<Buffer> idle_arenas_;
+  std::vector<Buffer> idle_arenas_;  // under cpu::fork_safe_mutex()
 };
 
 }  // namespace darknetpy::plan

@@ -3,15 +3,7 @@
 #include <sys/mman.h>
 
 #include <new>
-#include <vector>
 
-#ifdef _OPENMP
-#include <omp.h>
-#else
-static int omp_get_thread_num() { return 0; }
-static int omp_get_num_threads() { return 1; }
-static int omp_get_max_threads() { return 1; }
-#endif
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -21,18 +13,6 @@ namespace {
 
 constexpr int64_t kHugePage = 2 << 20;
 constexpr std::align_val_t kCacheLine{64};
-
-// Trained weights hold denormal numbers, each of which costs some CPUs a hundred cycles.
-class FlushDenormals {
-#if defined(__x86_64__)
- public:
-  FlushDenormals() { _mm_setcsr(before_ | 0x8040); }
-  ~FlushDenormals() { _mm_setcsr(before_); }
-
- private:
-  const unsigned before_ = _mm_getcsr();
-#endif
-};
 
 }  // namespace
 
@@ -61,25 +41,29 @@ void Buffer::Release::operator()(float* data) const {
   munmap(data, bytes);
 }
 
-int thread_count() { return omp_get_max_threads(); }
+#if defined(__x86_64__)
+FlushDenormals::FlushDenormals() : before_(_mm_getcsr()) { _mm_setcsr(before_ | 0x8040); }
+FlushDenormals::~FlushDenormals() { _mm_setcsr(before_); }
+#else
+FlushDenormals::FlushDenormals() {}
+FlushDenormals::~FlushDenormals() {}
+#endif
 
-void run_team(int threads, Scratch scratch, const std::function<void(Team&)>& body) {
+Team::Team(Scratch scratch, bool divisible) {
   // Kept between calls, since fresh pages cost more than a small layer does.
   thread_local Buffer kept;
-  const int64_t local = (scratch.local + 1023) / 1024 * 1024;
-  if (kept.size() < local * threads + scratch.shared) {
+  const auto whole_pages = [](int64_t floats) { return (floats + 1023) / 1024 * 1024; };
+  const int threads = cpu::thread_count();
+  const int64_t local = whole_pages(scratch.local), common = whole_pages(scratch.shared);
+  const int64_t floats = threads * local + (divisible ? threads : 1) * common;
+  if (kept.size() < floats) {
     kept = {};
-    kept = Buffer(local * threads + scratch.shared);
+    kept = Buffer(floats);
   }
-  float* memory = kept.data();
-  std::vector<Team::Progress> progress(threads);
-#pragma omp parallel num_threads(threads)
-  {
-    [[maybe_unused]] const FlushDenormals flushing;
-    const int rank = omp_get_thread_num();
-    Team team(rank, omp_get_num_threads(), memory + rank * local, memory + threads * local,
-              progress.data());
-    body(team);
+  shared = kept.data() + threads * local;
+  for (int rank = 0; rank < threads; ++rank) {
+    workers_.push_back(
+        {rank, kept.data() + rank * local, divisible ? shared + rank * common : nullptr, -1});
   }
 }
 

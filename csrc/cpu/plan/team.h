@@ -2,10 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <vector>
+
+#include "cpu/threads.h"
 
 namespace darknetpy::plan {
 
@@ -35,48 +36,51 @@ struct Scratch {
   }
 };
 
-// One thread's view of its team.
-class Team {
+// Trained weights hold denormal numbers, each of which costs some CPUs a hundred cycles.
+class FlushDenormals {
  public:
-  struct alignas(128) Progress {
-    std::atomic<int64_t> taken[2] = {};  // of a thread's tasks, in even and in odd rounds
-  };
-
-  const int rank, size;
-  float *const local, *const shared;
-
-  Team(int rank, int size, float* local, float* shared, Progress* progress)
-      : rank(rank), size(size), local(local), shared(shared), progress_(progress) {}
-
-  // Calls body(task) for each task, and returns when all are done; every member must call it.
-  // Each starts on its own stretch, where the last layer left its cache warm, then helps others.
-  template <class Body>
-  void share(int64_t tasks, const Body& body) {
-    odd_ = !odd_;
-    progress_[rank].taken[!odd_].store(0, std::memory_order_relaxed);
-    for (int turn = 0; turn < size; ++turn) {
-      const int owner = (rank + turn) % size;
-      const int64_t first = tasks * owner / size, count = tasks * (owner + 1) / size - first;
-      std::atomic<int64_t>& taken = progress_[owner].taken[odd_];
-      while (taken.load(std::memory_order_relaxed) < count) {
-        const int64_t index = taken.fetch_add(1, std::memory_order_relaxed);
-        if (index < count) body(first + index);
-      }
-    }
-    if (size > 1) {
-#pragma omp barrier
-    }
-  }
+  FlushDenormals();
+  ~FlushDenormals();
 
  private:
-  Progress* progress_;
-  bool odd_ = false;
+  [[maybe_unused]] unsigned before_ = 0;
 };
 
-// As many as torch.set_num_threads allows.
-int thread_count();
+// One thread's part of a team.
+struct alignas(128) Worker {
+  int rank;
+  float *local, *shared;  // its scratch memory; `shared` is for when it runs a whole step alone
+  int64_t held;  // for a step to note what it left in `local`; -1 at the start of each `share`
+};
 
-// Runs `body`, which must not throw, on each of up to `threads` of torch's OpenMP threads.
-void run_team(int threads, Scratch, const std::function<void(Team&)>& body);
+// The calling thread's threads (see cpu/threads.h), with scratch memory. It makes one at a time.
+class Team {
+ public:
+  // If `divisible`, each worker may also act as a team of one.
+  explicit Team(Scratch, bool divisible = false);
+  explicit Team(const Worker& alone) : shared(alone.shared), workers_{alone} {}
+
+  // Calls body(task, worker) for each task, and returns when all are done.
+  template <class Body>
+  void share(int64_t tasks, const Body& body) {
+    for (Worker& worker : workers_) {
+      if (worker.held != -1) worker.held = -1;  // a needless write would move its cache line
+    }
+    if (workers_.size() == 1) {
+      const FlushDenormals flushing;
+      for (int64_t task = 0; task < tasks; ++task) body(task, workers_[0]);
+      return;
+    }
+    cpu::share(tasks, [&](int64_t task, int rank) {
+      const FlushDenormals flushing;
+      body(task, workers_[rank]);
+    });
+  }
+
+  float* shared;
+
+ private:
+  std::vector<Worker> workers_;
+};
 
 }  // namespace darknetpy::plan

@@ -17,20 +17,17 @@ class Convolutions {
 
   void add(const Geometry& g, const WeightView& weights, const float* bias, float* out) {
     spares().resize(std::max(spares().size(), filters_.size() + 1));
-    filters_.emplace_back(weights, bias, thread_count(),
-                          std::exchange(spares()[filters_.size()], {}));
+    filters_.emplace_back(weights, bias, std::exchange(spares()[filters_.size()], {}));
     steps_.emplace_back(convolution(g, filters_.back(), {}), out);
     scratch_.include(steps_.back().first->scratch);
   }
 
   // Runs them all `rounds` times, and moves on in the input and the outputs after each.
   void run(float* in, int rounds = 1, int64_t in_step = 0, int64_t out_step = 0) const {
-    run_team(thread_count(), scratch_, [&](Team& team) {
-      for (int i = 0; i < rounds; ++i) {
-        for (const auto& [step, out] : steps_)
-          step->run(team, {in + i * in_step, out + i * out_step});
-      }
-    });
+    Team team(scratch_);
+    for (int i = 0; i < rounds; ++i) {
+      for (const auto& [step, out] : steps_) step->run(team, {in + i * in_step, out + i * out_step});
+    }
   }
 
  private:

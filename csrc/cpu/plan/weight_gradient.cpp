@@ -157,23 +157,22 @@ void add_up(const Problem& problem, const Sums& method, const WeightView& gradie
          (groups * sets < 2 || 2 * groups * panels * each <= kSumFloats)) {
     groups *= 2;
   }
-  run_team(thread_count(), {method.local, groups * panels * each}, [&](Team& team) {
-    team.share(groups * sets, [&](int64_t task) {
-      const Span own(panels, sets, task % sets), blocks(method.blocks, groups, task / sets);
-      float* sums = team.shared + (task / sets * panels + own.first) * each;
-      std::fill_n(sums, own.count * each, 0.f);
-      for (int64_t block = blocks.first; block < blocks.end(); ++block) {
-        method.add(block, own, team.local, sums);
-      }
-    });
-    team.share(panels, [&](int64_t panel) {
-      float* total = team.shared + panel * each;
-      for (int64_t group = 1; group < groups; ++group) {
-        for (int64_t i = 0; i < each; ++i) total[i] += total[group * panels * each + i];
-      }
-      for_each_weight(gradient, width, panel,
-                      [total](int64_t at, float& weight) { weight = total[at]; });
-    });
+  Team team(Scratch{method.local, groups * panels * each});
+  team.share(groups * sets, [&](int64_t task, Worker& worker) {
+    const Span own(panels, sets, task % sets), blocks(method.blocks, groups, task / sets);
+    float* sums = team.shared + (task / sets * panels + own.first) * each;
+    std::fill_n(sums, own.count * each, 0.f);
+    for (int64_t block = blocks.first; block < blocks.end(); ++block) {
+      method.add(block, own, worker.local, sums);
+    }
+  });
+  team.share(panels, [&](int64_t panel, Worker&) {
+    float* total = team.shared + panel * each;
+    for (int64_t group = 1; group < groups; ++group) {
+      for (int64_t i = 0; i < each; ++i) total[i] += total[group * panels * each + i];
+    }
+    for_each_weight(gradient, width, panel,
+                    [total](int64_t at, float& weight) { weight = total[at]; });
   });
 }
 

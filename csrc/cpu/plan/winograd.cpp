@@ -73,10 +73,10 @@ class ByTiles final : public Winograd {
 
   void run(Team& team, const Operands& operands) const override {
     const int channels = g_.in.channels, positions = tiling_.positions, width = kernels_.panel;
-    float *inputs = team.local, *sums = inputs + positions * tile_spacing_;
-    float* all_filters = sums + positions * sum_spacing_;
-    bool has_filters = false;
-    team.share(blocks_, [&](int64_t block) {
+    team.share(blocks_, [&](int64_t block, Worker& worker) {
+      float *inputs = worker.local, *sums = inputs + positions * tile_spacing_;
+      float* all_filters = sums + positions * sum_spacing_;
+      const bool has_filters = worker.held >= 0;
       const Span span(tiles_.count(), blocks_, block);
       tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
         tiling_.expand_input(tiles_.input(operands.in, at), channels, inputs + i * channels,
@@ -94,7 +94,7 @@ class ByTiles final : public Winograd {
         }
         write(span, panel, sums, operands);
       }
-      has_filters = true;
+      worker.held = block;
     });
   }
 };
@@ -119,16 +119,15 @@ class ByFilters final : public Winograd {
 
   void run(Team& team, const Operands& operands) const override {
     const int positions = tiling_.positions, width = kernels_.panel;
-    float *expanded = team.local, *sums = expanded + positions * filter_spacing_;
-    int64_t held_block = -1;
-    team.share(blocks_ * filters_.panels(), [&](int64_t task) {
+    team.share(blocks_ * filters_.panels(), [&](int64_t task, Worker& worker) {
+      float *expanded = worker.local, *sums = expanded + positions * filter_spacing_;
       const int64_t block = task / filters_.panels(), panel = task % filters_.panels();
       const Span span(tiles_.count(), blocks_, block);
       const float *weights = filters_.panel(panel), *end = filters_.panel(filters_.panels());
       float* inputs = sums + positions * sum_spacing_;
       for (int first = 0; first < g_.in.channels; first += chunk_) {
         const int depth = std::min(chunk_, g_.in.channels - first);
-        if (block != held_block) {
+        if (block != worker.held) {
           tiles_.for_each(span, [&](int64_t i, Tiles::Corner at) {
             tiling_.expand_input(tiles_.input(operands.in + first, at), depth, inputs + i * chunk_,
                                  tile_spacing_);
@@ -145,7 +144,7 @@ class ByFilters final : public Winograd {
                              next.part(p, positions)});
         }
       }
-      held_block = block;
+      worker.held = block;
       write(span, panel, sums, operands);
     });
   }

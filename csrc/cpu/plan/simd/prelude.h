@@ -2,7 +2,11 @@
 // files share is compiled with instructions that the CPU may lack.
 #pragma once
 
+#if defined(__x86_64__)
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
 
 #include <algorithm>
 #include <iterator>
