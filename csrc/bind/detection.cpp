@@ -5,11 +5,8 @@
 #include <array>
 
 #include "bind/module.h"
+#include "cpu/threads.h"
 #include "kernels.h"
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 namespace py = pybind11;
 
@@ -22,22 +19,13 @@ using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 // One call of a kernel, without the GIL and on so many threads.
 class HostCall final : public Queue {
  public:
-  explicit HostCall([[maybe_unused]] int threads) {
-#ifdef _OPENMP
-    omp_set_num_threads(std::max(threads, 1));
-  }
-  ~HostCall() {
-    omp_set_num_threads(threads_before_);
-#endif
-  }
+  explicit HostCall(int threads) : threads_(threads) {}
 
   void* stream() const override { return nullptr; }
   void* scratch(int64_t bytes) override { return scratch_.emplace_back(bytes).data(); }
 
  private:
-#ifdef _OPENMP
-  const int threads_before_ = omp_get_max_threads();
-#endif
+  const cpu::OwnThreads threads_;
   std::vector<std::vector<char>> scratch_;
   py::gil_scoped_release unlocked_;
 };

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "bind/module.h"
+#include "cpu/plan/int8/steps.h"
 #include "cpu/plan/program.h"
 #include "cpu/plan/steps.h"
 
@@ -16,8 +17,13 @@ namespace darknetpy::bind {
 namespace {
 
 using namespace plan;
+using namespace py::literals;
 using View = std::array<int64_t, 7>;  // as in darknetpy/infer/backends/cpu_memory.py
 using Window = std::array<int, 4>;    // an Axis
+using Levels = std::pair<float, int>;  // scale and zero point
+
+// The bytes in one of a value's numbers, which is the unit of its view.
+constexpr int kByte = 1, kFloat = sizeof(float);
 
 std::shared_ptr<Filters> pack(py::array_t<float> weights,
                               py::array_t<float, py::array::c_style> biases, int threads) {
@@ -37,6 +43,27 @@ std::shared_ptr<Filters> pack(py::array_t<float> weights,
                         stride(3)};
   const cpu::OwnThreads own(threads);
   return std::make_shared<Filters>(view, biases.data());
+}
+
+std::shared_ptr<int8::Filters> pack_int8(py::array_t<int8_t, py::array::c_style> weights,
+                                         py::array_t<float, py::array::c_style> scales,
+                                         py::array_t<float, py::array::c_style> biases) {
+  require(weights.ndim() == 4 && weights.size() > 0 && weights.size() <= INT32_MAX &&
+              scales.size() == weights.shape(0) && biases.size() == weights.shape(0),
+          "expected weights as (filters, channels, height, width), and a scale and a bias a filter");
+  const auto size = [&](int axis) { return int(weights.shape(axis)); };
+  const int8::Kernels* kernels = int8::kernels_for(size(0));
+  require(kernels, "there are no 8-bit kernels for this instruction set");
+  return std::make_shared<int8::Filters>(*kernels, weights.data(),
+                                         std::array{size(0), size(1), size(2), size(3)},
+                                         scales.data(), biases.data());
+}
+
+int8::Levels levels_of(Levels levels) {
+  const auto [scale, zero] = levels;
+  require(scale > 0 && std::isnormal(scale) && zero >= 0 && zero <= 255,
+          "a scale or a zero point is out of range");
+  return {scale, zero};
 }
 
 Axis axis_of(Window window) {
@@ -80,17 +107,41 @@ class CheckedProgram {
     filters_.push_back(filters);
   }
 
-  void pool(View in, View out, Window down, Window across) {
-    const Geometry g{layout(in), layout(out), axis_of(down), axis_of(across)};
-    require(pools_pixels(g), "a pool's window is empty or not square");
-    append(max_pool(g), in, out);
+  // The input is bytes unless `reads_floats`, and the result is if it has levels.
+  void convolve_int8(View in, View out, Window down, Window across,
+                     std::shared_ptr<int8::Filters> filters, std::optional<View> residual,
+                     int activation, int after, Levels in_levels, bool reads_floats,
+                     std::optional<Levels> out_levels) {
+    const int in_unit = reads_floats ? kFloat : kByte, out_unit = out_levels ? kByte : kFloat;
+    const Geometry g{layout(in, reads_floats && in[2] <= 4 && in[5] == 1, in_unit),
+                     layout(out, false, out_unit), axis_of(down), axis_of(across)};
+    const Epilogue epilogue{activation_of(activation), activation_of(after),
+                            residual ? layout(*residual) : Layout{}};
+    require(filters->count == g.out.channels && filters->channels == g.in.channels &&
+                filters->height == g.down.size && filters->width == g.across.size &&
+                (!residual || same_shape(epilogue.residual, g.out)),
+            "the filters or the residual do not suit the convolution");
+    append(int8::convolution({g, *filters, epilogue, levels_of(in_levels),
+                              out_levels ? levels_of(*out_levels) : int8::Levels{}, reads_floats}),
+           in, out, residual, in_unit, out_unit);
+    filters_.push_back(filters);
   }
 
-  void repeat(View in, View out, int side) {
-    const Geometry g{layout(in), layout(out), axis_of({1, side, 0, 1}), axis_of({1, side, 0, 1})};
+  void pool(View in, View out, Window down, Window across, bool bytes) {
+    const int unit = bytes ? kByte : kFloat;
+    const Geometry g{layout(in, false, unit), layout(out, false, unit), axis_of(down),
+                     axis_of(across)};
+    require(pools_pixels(g), "a pool's window is empty or not square");
+    append(bytes ? int8::max_pool(g) : max_pool(g), in, out, {}, unit, unit);
+  }
+
+  void repeat(View in, View out, int side, bool bytes) {
+    const int unit = bytes ? kByte : kFloat;
+    const Axis axis = axis_of({1, side, 0, 1});
+    const Geometry g{layout(in, false, unit), layout(out, false, unit), axis, axis};
     require(g.in.channels == g.out.channels && in[3] * side == out[3] && in[4] * side == out[4],
             "the result has the wrong shape");
-    append(upsample(g), in, out);
+    append(bytes ? int8::upsample(g) : upsample(g), in, out, {}, unit, unit);
   }
 
   void add(View in, View out, View addend, int activation) {
@@ -125,26 +176,28 @@ class CheckedProgram {
   }
 
  private:
-  Layout layout(View view, bool may_be_planar = false) const {
+  Layout layout(View view, bool may_be_planar = false, int unit = kFloat) const {
     const auto [buffer, offset, channels, height, width, pixel, channel] = view;
     require(buffer >= kArena && buffer < int64_t(program_.tensor_floats.size()), "no such buffer");
     require(offset >= 0 && std::min({channels, height, width, pixel, channel}) > 0 &&
                 std::max({channels, height, width, pixel, channel, height * width}) <= INT32_MAX &&
                 (channel == 1 || may_be_planar),
             "a view has a wrong size or stride");
-    const int64_t room = buffer == kArena ? program_.arena_floats : program_.tensor_floats[buffer];
+    const int64_t room = kFloat / unit *
+                         (buffer == kArena ? program_.arena_floats : program_.tensor_floats[buffer]);
     require((height * width - 1) * pixel + (channels - 1) * channel < room - offset,
             "a view reaches past its buffer");
     return {1, int(height), int(width), int(channels), 0, width * pixel, pixel, channel};
   }
 
-  void append(std::unique_ptr<Step> step, View in, View out, std::optional<View> residual = {}) {
-    const auto address = [](View view) { return Address{int(view[0]), view[1]}; };
-    program_.append(
-        {std::move(step), address(in), address(out), residual ? address(*residual) : Address{}});
+  void append(std::unique_ptr<Step> step, View in, View out, std::optional<View> residual = {},
+              int in_unit = kFloat, int out_unit = kFloat) {
+    const auto address = [](View view, int unit) { return Address{int(view[0]), view[1] * unit}; };
+    program_.append({std::move(step), address(in, in_unit), address(out, out_unit),
+                     residual ? address(*residual, kFloat) : Address{}});
   }
 
-  std::vector<std::shared_ptr<Filters>> filters_;  // which the steps refer to
+  std::vector<std::shared_ptr<void>> filters_;  // which the steps refer to
   Program program_;
 };
 
@@ -153,12 +206,19 @@ class CheckedProgram {
 void bind_plan(py::module_& module) {
   py::class_<Filters, std::shared_ptr<Filters>>(module, "Filters", py::module_local())
       .def(py::init(&pack));
+  py::class_<int8::Filters, std::shared_ptr<int8::Filters>>(module, "Int8Filters", py::module_local())
+      .def(py::init(&pack_int8));
+  module.def("int8_kernels", [] {  // their name, or None
+    const int8::Kernels* kernels = int8::kernels_for(INT32_MAX);
+    return kernels ? kernels->name : nullptr;
+  });
   py::class_<CheckedProgram>(module, "Program", py::module_local())
       .def(py::init<int64_t, std::vector<int64_t>>())
       .def("__len__", &CheckedProgram::steps)
       .def("convolve", &CheckedProgram::convolve)
-      .def("pool", &CheckedProgram::pool)
-      .def("repeat", &CheckedProgram::repeat)
+      .def("convolve_int8", &CheckedProgram::convolve_int8)
+      .def("pool", &CheckedProgram::pool, "in"_a, "out"_a, "down"_a, "across"_a, "bytes"_a = false)
+      .def("repeat", &CheckedProgram::repeat, "in"_a, "out"_a, "side"_a, "bytes"_a = false)
       .def("add", &CheckedProgram::add)
       .def("run", &CheckedProgram::run);
 }

@@ -2,6 +2,10 @@
 
 #include <atomic>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace darknetpy::cpu {
 
 Isa best_isa() {
@@ -15,6 +19,20 @@ Isa best_isa() {
   return Isa::neon;
 #else
   return Isa::portable;
+#endif
+}
+
+bool has_vnni([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  // Asked once, since a virtual machine takes long to answer; and directly, for older compilers.
+  static const bool narrow = [] {
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && a >= 1 &&
+           __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
+  }();
+  return isa == Isa::avx512 ? __builtin_cpu_supports("avx512vnni") : isa == Isa::avx2 && narrow;
+#else
+  return false;
 #endif
 }
 

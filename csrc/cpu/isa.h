@@ -11,6 +11,9 @@ Isa best_isa();    // the widest that this CPU has
 Isa active_isa();  // best_isa() unless limit_isa lowered it
 void limit_isa(Isa widest);  // one of another architecture limits nothing
 
+// Whether the CPU has dot products of bytes for the vectors of this instruction set.
+bool has_vnni(Isa);
+
 // `flatten` inlines all that the body calls, so each copy is compiled for its own instruction set
 // and no shared function is left holding instructions that another CPU lacks.
 #if defined(__x86_64__)

@@ -112,6 +112,11 @@ void pool_gradient(Tensor gradient, Tensor winners, Pair /* sides */, int64_t si
 }  // namespace
 
 DK_OPS(library) {
+  cpu::set_thread_count_source([] {
+    uint32_t threads = 1;
+    torch_get_num_threads(&threads);
+    return int(threads);
+  });
   library.impl("convolve", TORCH_BOX(&convolve));
   library.impl("convolve_input_gradient", TORCH_BOX(&convolve_input_gradient));
   library.impl("convolve_weight_gradient", TORCH_BOX(&convolve_weight_gradient));

@@ -1,37 +1,7 @@
-// The steps that keep channels apart. A task is a few rows of the output.
+// The steps that keep channels apart.
 #include "cpu/plan/steps.h"
 
 namespace darknetpy::plan {
-namespace {
-
-template <class Body>
-class ByRows final : public Step {
- public:
-  ByRows(const char* name, const Layout& out, Body body) : out_(out), body_(body) { method = name; }
-
-  void run(Team& team, const Operands& operands) const override {
-    const int64_t rows = int64_t{out_.images} * out_.height;
-    const int64_t blocks =
-        even_blocks(rows, count_blocks(8192, int64_t{out_.width} * out_.channels));
-    team.share(blocks, [&](int64_t block, Worker&) {
-      const Span span(rows, blocks, block);
-      for (int64_t row = span.first; row < span.end(); ++row) {
-        body_(operands, row / out_.height, int(row % out_.height));
-      }
-    });
-  }
-
- private:
-  const Layout out_;
-  const Body body_;
-};
-
-template <class Body>
-std::unique_ptr<Step> by_rows(const char* name, const Layout& out, Body body) {
-  return std::make_unique<ByRows<Body>>(name, out, body);
-}
-
-}  // namespace
 
 std::unique_ptr<Step> depthwise_convolution(const Geometry& g, const Filters& filters,
                                             const Epilogue& epilogue) {

@@ -10,9 +10,7 @@ class Direct final : public Step {
  public:
   Direct(const Geometry& g, const Filters& filters, const Epilogue& epilogue)
       : g_(g), filters_(filters), epilogue_(epilogue), band_(g, 1) {
-    flat_ = g.down.is(1, 1) && g.across.is(1, 1) && !g.down.padding && !g.across.padding &&
-            g.in.pixels() == g.out.pixels() && g.in.width == g.out.width && g.in.rows_adjoin() &&
-            g.out.rows_adjoin() && (!epilogue.residual.images || epilogue.residual.rows_adjoin());
+    flat_ = is_flat(g, epilogue);
     method = flat_ ? "product" : "direct";
     // Small enough to stay in the cache for all the panels, large enough to repay reading one.
     const int64_t pixels = std::clamp<int64_t>(4096 / (g.in.channels + 16), 96, 512);

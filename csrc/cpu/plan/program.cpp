@@ -24,8 +24,9 @@ void Program::run_image(Team& team, const std::vector<float*>& tensors, int64_t 
   using Clock = std::chrono::steady_clock;
   const auto find = [&](Address at) -> float* {
     if (at.buffer == kNowhere) return nullptr;
-    if (at.buffer == kArena) return arena + at.offset;
-    return tensors[at.buffer] + image * tensor_floats[at.buffer] + at.offset;
+    float* start =
+        at.buffer == kArena ? arena : tensors[at.buffer] + image * tensor_floats[at.buffer];
+    return reinterpret_cast<float*>(reinterpret_cast<char*>(start) + at.offset);
   };
   for (const Instruction& next : instructions_) {
     const auto began = seconds ? Clock::now() : Clock::time_point{};

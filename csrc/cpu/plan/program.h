@@ -10,7 +10,7 @@ constexpr int kArena = -1, kNowhere = -2;
 // Within one image's part of a tensor that the caller brings, or within the arena.
 struct Address {
   int buffer = kNowhere;
-  int64_t offset = 0;
+  int64_t offset = 0;  // in bytes
 };
 
 class Program {

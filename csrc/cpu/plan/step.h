@@ -98,12 +98,47 @@ class Step {
   const char* method = "";
 };
 
+// A step whose task is a few rows of the output: it calls body(operands, image, row) for each.
+template <class Body>
+class ByRows final : public Step {
+ public:
+  ByRows(const char* name, const Layout& out, Body body) : out_(out), body_(body) { method = name; }
+
+  void run(Team& team, const Operands& operands) const override {
+    const int64_t rows = int64_t{out_.images} * out_.height;
+    const int64_t blocks =
+        even_blocks(rows, count_blocks(8192, int64_t{out_.width} * out_.channels));
+    team.share(blocks, [&](int64_t block, Worker&) {
+      const Span span(rows, blocks, block);
+      for (int64_t row = span.first; row < span.end(); ++row) {
+        body_(operands, row / out_.height, int(row % out_.height));
+      }
+    });
+  }
+
+ private:
+  const Layout out_;
+  const Body body_;
+};
+
+template <class Body>
+std::unique_ptr<Step> by_rows(const char* name, const Layout& out, Body body) {
+  return std::make_unique<ByRows<Body>>(name, out, body);
+}
+
+// Whether a convolution is one product of all its input, taken as one long row.
+inline bool is_flat(const Geometry& g, const Epilogue& epilogue) {
+  return g.down.is(1, 1) && g.across.is(1, 1) && !g.down.padding && !g.across.padding &&
+         g.in.pixels() == g.out.pixels() && g.in.width == g.out.width && g.in.rows_adjoin() &&
+         g.out.rows_adjoin() && (!epilogue.residual.images || epilogue.residual.rows_adjoin());
+}
+
 // Applies what slope() left of an epilogue to a run of results, while they are still in the cache.
-inline void finish(const Kernels& kernels, const Epilogue& epilogue, const Layout& out,
-                   const Operands& operands, std::array<int64_t, 4> start, int64_t pixels,
-                   int channels) {
+// `start` is their place in the output, as image, row, column and channel.
+inline void finish_run(const Kernels& kernels, const Epilogue& epilogue, Run results,
+                       const Operands& operands, std::array<int64_t, 4> start, int64_t pixels,
+                       int channels) {
   const auto [n, y, x, c] = start;
-  const Run results{operands.out + out.at(n, y, x) + c, out.pixel};
   const Activation rest = epilogue.slope() == 1.f ? epilogue.activation : Activation::linear;
   if (operands.residual) {
     const Run residual{operands.residual + epilogue.residual.at(n, y, x) + c,
@@ -115,6 +150,14 @@ inline void finish(const Kernels& kernels, const Epilogue& epilogue, const Layou
   if (epilogue.after != Activation::linear) {
     kernels.activate_add(epilogue.after, results, {}, pixels, channels, results);
   }
+}
+
+// The same for results that lie in the output.
+inline void finish(const Kernels& kernels, const Epilogue& epilogue, const Layout& out,
+                   const Operands& operands, std::array<int64_t, 4> start, int64_t pixels,
+                   int channels) {
+  const Run results{operands.out + out.at(start[0], start[1], start[2]) + start[3], out.pixel};
+  finish_run(kernels, epilogue, results, operands, start, pixels, channels);
 }
 
 }  // namespace darknetpy::plan

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-INSTRUCTION_SETS = ("portable", "avx2", "avx512")  # in the order of Isa in csrc/cpu/isa.h
+INSTRUCTION_SETS = ("portable", "avx2", "avx512", "neon")  # as Isa in csrc/cpu/isa.h
 
 _libraries: dict[str, Any] = {}
 _loading = threading.RLock()

@@ -1,0 +1,22 @@
+// The operations on floats of AVX2: 16 registers of 8 floats.
+
+constexpr int kLanes = 8, kTileRows = 6;
+using Vector = __m256;
+
+DK_INLINE __m256i first_lanes(int count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+DK_INLINE Vector broadcast(float value) { return _mm256_set1_ps(value); }
+DK_INLINE Vector load(const float* from) { return _mm256_loadu_ps(from); }
+DK_INLINE Vector load(const float* from, int count) {
+  return count >= kLanes ? load(from) : _mm256_maskload_ps(from, first_lanes(count));
+}
+DK_INLINE void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
+DK_INLINE void store(float* to, Vector value, int count) {
+  // Masked stores are very slow on AMD's cores.
+  if (count >= kLanes) return store(to, value);
+  if (count == 4) return _mm_storeu_ps(to, _mm256_castps256_ps128(value));
+  _mm256_maskstore_ps(to, first_lanes(count), value);
+}
+DK_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+DK_INLINE Vector larger(Vector a, Vector b) { return _mm256_max_ps(a, b); }
