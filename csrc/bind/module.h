@@ -10,6 +10,7 @@ inline void require(bool condition, const char* message) {
 }
 
 void bind_detection(pybind11::module_&);
+void bind_loader(pybind11::module_&);
 void bind_plan(pybind11::module_&);
 
 }  // namespace darknetpy::bind

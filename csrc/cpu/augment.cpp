@@ -1,29 +1,20 @@
 #include "cpu/augment.h"
 
-#include "cpu/isa.h"
+#include <algorithm>
+
 #include "math/common.h"
 
 namespace darknetpy::cpu {
 namespace {
 
-// Two neighbours in the source image along one axis. The index one past the last is the fill.
-struct Pair {
-  int first, second;
-  float fraction;
-};
-
-Pair half_pixel_pair(int target, int targets, int start, int length, int sources) {
-  const double position = (target + 0.5) * (double(length) / targets) - 0.5;
-  const int below = int(std::floor(position));
-  const auto source = [&](int index) {
-    const int at = start + std::clamp(index, 0, length - 1);
-    return at >= 0 && at < sources ? at : sources;
-  };
-  return {source(below), source(below + 1), float(position - below)};
+std::vector<Truth> shuffled_truths(const Source& source, uint64_t seed, int most) {
+  std::vector<Truth> truths(source.truths, source.truths + source.truth_count);
+  Draws draws(seed, 0);
+  const int count = source.truth_count, kept = std::min(count, most);
+  for (int i = 0; i < kept; ++i) std::swap(truths[i], truths[i + draws.below(count - i)]);
+  truths.resize(kept);
+  return truths;
 }
-
-// A pixel of up to four channels. Its spare lanes spill into the next, which then overwrites them.
-using Lanes = float __attribute__((vector_size(16), aligned(4), may_alias));
 
 // Clips [low, high] to the canvas by the whole pixels that overhang it.
 bool clip_to_canvas(float& centre, float& size, int pixels) {
@@ -44,59 +35,6 @@ bool clip_to_tile(float& centre, float& size, int pixels, int start, int length)
 }
 
 }  // namespace
-
-void cut_window(Pixels image, Rectangle window, std::array<uint8_t, 4> fill, int width, int height,
-                bool mirror, Rectangle part, uint8_t* out) {
-  const int channels = image.channels;
-  const int64_t source_values = int64_t{image.width} * channels;
-  const int64_t values = int64_t{part.width} * channels;
-  std::vector<Pair> columns(part.width);
-  int64_t begin = source_values, end = 0;  // the values of a source row that are used
-  for (int x = 0; x < part.width; ++x) {
-    const int column = mirror ? width - 1 - (part.left + x) : part.left + x;
-    columns[x] = half_pixel_pair(column, width, window.left, window.width, image.width);
-    for (int* index : {&columns[x].first, &columns[x].second}) {
-      *index *= channels;
-      if (*index == source_values) continue;
-      begin = std::min<int64_t>(begin, *index);
-      end = std::max<int64_t>(end, *index + channels);
-    }
-  }
-  std::vector<uint8_t> fill_row(source_values);
-  for (int64_t i = 0; i < source_values; i += channels) std::copy_n(fill.begin(), channels, &fill_row[i]);
-  std::vector<float> blended(source_values + 4), resized(values + 4);
-  std::copy(fill.begin(), fill.end(), blended.begin() + source_values);
-
-  // Down first, where whole rows vectorise, and only then across.
-  for (int y = 0; y < part.height; ++y, out += values) {
-    const Pair rows = half_pixel_pair(part.top + y, height, window.top, window.height, image.height);
-    const auto row = [&](int index) {
-      return index == image.height ? fill_row.data() : image.data + index * source_values;
-    };
-    vectorised([=, upper = row(rows.first), lower = row(rows.second), pairs = columns.data(),
-                wide = blended.data(), narrow = resized.data()] {
-#pragma omp simd
-      for (int64_t i = begin; i < end; ++i) wide[i] = upper[i] + rows.fraction * (lower[i] - upper[i]);
-      for (int x = 0; x < part.width; ++x) {
-        const Lanes left = *reinterpret_cast<const Lanes*>(wide + pairs[x].first);
-        const Lanes right = *reinterpret_cast<const Lanes*>(wide + pairs[x].second);
-        *reinterpret_cast<Lanes*>(narrow + int64_t{x} * channels) = left + pairs[x].fraction * (right - left);
-      }
-      uint8_t* const target = out;
-      const float* const source = narrow;
-      const int64_t count = values;
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i) target[i] = uint8_t(int(source[i] + 0.5f));
-    });
-  }
-}
-
-void map_levels(uint8_t* pixels, int64_t count, const uint8_t* tables) {
-  for (uint8_t* pixel = pixels; pixel < pixels + 3 * count; pixel += 3) {
-    const uint8_t first = tables[pixel[0]], second = tables[256 + pixel[1]], third = tables[512 + pixel[2]];
-    pixel[0] = first, pixel[1] = second, pixel[2] = third;
-  }
-}
 
 std::vector<Truth> window_truths(const std::vector<Truth>& truths, int image_width, int image_height,
                                  Rectangle window, bool mirror, int width, int height) {
@@ -132,6 +70,31 @@ std::vector<Truth> tile_truths(const std::vector<Truth>& truths, int right, int 
     }
   }
   return moved;
+}
+
+void render_sample(const std::vector<Source>& sources, const View* views, Size size,
+                   bool mosaic_bound, uint8_t* pixels, Truth* truths, int max_truths) {
+  const auto [width, height] = size;
+  int count = 0;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Source& source = sources[i];
+    const View& view = views[i];
+    const Rectangle tile{view.left, view.top, view.part.width, view.part.height};
+    if (!tile.width || !tile.height) continue;
+    const int64_t channels = source.image.channels, stride = width * channels;
+    const bool blend = i > 0 && sources.size() == kMixupViews;
+    paint_view(source, view, size, blend, pixels + tile.top * stride + tile.left * channels, stride);
+    std::vector<Truth> own =
+        window_truths(shuffled_truths(source, view.seed, max_truths), source.image.width,
+                      source.image.height, view.window, view.mirror, width, height);
+    own.resize(std::min<size_t>(own.size(), max_truths - count));
+    if (sources.size() == kMosaicViews) {
+      own = tile_truths(own, tile.left - view.part.left, tile.top - view.part.top,
+                        mosaic_bound ? &tile : nullptr, width, height);
+    }
+    for (const Truth& truth : own) truths[count++] = truth;
+  }
+  std::fill(truths + count, truths + max_truths, Truth{});
 }
 
 }  // namespace darknetpy::cpu

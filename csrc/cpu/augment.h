@@ -5,26 +5,29 @@
 #include <cstdint>
 #include <vector>
 
+#include "cpu/views.h"
+
 namespace darknetpy::cpu {
 
-struct Rectangle {
-  int left, top, width, height;
-};
-
 struct Pixels {
-  const uint8_t* data;  // (height, width, channels), with at most 4 channels
+  const uint8_t* data;  // (height, width, channels), with 1 or 3 channels
   int height, width, channels;
 };
 
-// Cuts `window` from the image (with `fill` where it overhangs), resizes it to width x height with
-// OpenCV's half-pixel bilinear filter and mirrors it if asked. Only `part` of that is computed.
-void cut_window(Pixels image, Rectangle window, std::array<uint8_t, 4> fill, int width, int height,
-                bool mirror, Rectangle part, uint8_t* out);
-
-// Replaces each value of three-channel pixels by its entry in that channel's table of 256.
-void map_levels(uint8_t* pixels, int64_t count, const uint8_t* tables);
-
 using Truth = std::array<float, 5>;  // x, y, w, h, class
+
+struct Source {
+  Pixels image;
+  std::array<uint8_t, 4> fill;  // the colour around the image
+  const Truth* truths;
+  int truth_count;
+};
+
+// Writes the view's part to `out`, whose rows are `stride` bytes apart. In one pass, the window is
+// cut, resized to `size` with OpenCV's half-pixel bilinear filter, mirrored and recoloured.
+// With `blend`, the result is averaged with what `out` holds.
+void paint_view(const Source& source, const View& view, Size size, bool blend, uint8_t* out,
+                int64_t stride);
 
 // Moves truths into the window's frame and clips them; those under one network pixel go.
 std::vector<Truth> window_truths(const std::vector<Truth>& truths, int image_width, int image_height,
@@ -34,5 +37,9 @@ std::vector<Truth> window_truths(const std::vector<Truth>& truths, int image_wid
 // is given, else to the canvas.
 std::vector<Truth> tile_truths(const std::vector<Truth>& truths, int right, int down,
                                const Rectangle* bound, int width, int height);
+
+// Writes a sample's pixels, and its truths padded with zeros to `max_truths` rows.
+void render_sample(const std::vector<Source>& sources, const View* views, Size size,
+                   bool mosaic_bound, uint8_t* pixels, Truth* truths, int max_truths);
 
 }  // namespace darknetpy::cpu

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,15 +38,22 @@ def prefetch(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def read_watched(path: Path, channels: int) -> NDArray[np.uint8]:
-    """`read_image`, but listed in `files_being_read` meanwhile."""
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """List a file in `files_being_read` while this thread reads it."""
     _being_read[threading.get_ident()] = path
     try:
-        return read_image(path, channels)
+        yield
     finally:
         del _being_read[threading.get_ident()]
 
 
+def read_watched(path: Path, channels: int) -> NDArray[np.uint8]:
+    """`read_image`, but listed in `files_being_read` meanwhile."""
+    with reading(path):
+        return read_image(path, channels)
+
+
 def files_being_read() -> list[str]:
-    """For the report on a stalled run."""
+    """Return the files that threads are reading now, for the report on a stalled run."""
     return sorted({str(path) for path in list(_being_read.values())})

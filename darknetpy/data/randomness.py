@@ -29,14 +29,34 @@ def torch_seed(seed: int, purpose: Purpose, index: int = 0) -> int:
     return int(generator(seed, purpose, index).integers(2**63))
 
 
-def random_scale(rng: np.random.Generator, limit: float) -> float:
+def random_scale(rng: np.random.Generator | Draws, limit: float) -> float:
     """Uniform between 1 and `limit`, and inverted half of the time."""
     scale = 1 + (limit - 1) * rng.random()
     return scale if rng.random() < 0.5 else 1 / scale
 
 
-def mixes(seed: int, index: int, batch: int) -> bool:
-    """Darknet loads a batch in six chunks, and tosses the coin for mosaic or mixup per chunk."""
-    chunks = 6
-    chunk = index // batch * chunks + ((index % batch + 1) * chunks - 1) // batch
-    return generator(seed, Purpose.MIXING, chunk).random() < 0.5
+class Draws:
+    """SplitMix64, the twin of `Draws` in csrc/cpu/views.h: a stream that costs nothing to start."""
+
+    def __init__(self, key: int, index: int) -> None:
+        self._state = _scramble(key + _scramble(index))
+
+    def bits(self) -> int:
+        self._state += 0x9E3779B97F4A7C15
+        return _scramble(self._state)
+
+    def random(self) -> float:
+        return (self.bits() >> 11) / 2**53
+
+    def below(self, count: int) -> int:
+        return int(self.random() * count)
+
+    def coin(self) -> bool:
+        return self.random() < 0.5
+
+
+def _scramble(x: int) -> int:
+    x %= 2**64
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB % 2**64
+    return x ^ (x >> 31)

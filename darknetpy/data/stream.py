@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple, Protocol
@@ -11,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from darknetpy.data.augment.sources import Sources
 from darknetpy.data.prefetch import prefetch
 
 BATCHES_AHEAD = 2
@@ -19,8 +21,8 @@ BATCHES_AHEAD = 2
 class Samples(Protocol):
     """An endless list of training samples. Sizes are width and height."""
 
-    @property
-    def truth_shape(self) -> tuple[int, ...]: ...
+    truth_shape: tuple[int, ...]
+    sources: Sources
 
     def size_at(self, iteration: int) -> tuple[int, int]: ...
 
@@ -30,6 +32,15 @@ class Samples(Protocol):
         self, index: int, size: tuple[int, int]
     ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
         """Pixels, and truths that may be shorter than `truth_shape` along the first axis."""
+
+    def fill(
+        self, indices: Sequence[int], images: NDArray[np.uint8], truths: NDArray[np.float32]
+    ) -> None:
+        """Write these samples into a batch's arrays, padding their truths with zeros."""
+        _, height, width, _ = images.shape
+        for index, image, padded in zip(indices, images, truths, strict=True):
+            image[:], own = self.sample(index, (width, height))
+            padded[: len(own)], padded[len(own) :] = own, 0
 
 
 class BatchRequest(NamedTuple):
@@ -62,23 +73,23 @@ def stream_batches(
     threads: int,
     pinned: bool = False,
 ) -> Generator[Batch, None, None]:
-    """A batch for each request. `batch_images`, their usual length, sets how far to load ahead."""
+    """Yield a batch for each request. `batch_images` is their usual length."""
+    # Each thread fills a run of samples at a time, so that it seldom needs the interpreter lock.
+    run = math.ceil(max(batch_images, 1) / threads)
 
-    def slots() -> Iterator[tuple[Batch, BatchRequest, int]]:
+    def runs() -> Iterator[tuple[Batch, Sequence[int], int]]:
         for request in requests:
             batch = blank_batch(samples, request, channels, pinned)
-            # An empty order still needs a slot, to be delivered.
-            yield from ((batch, request, i) for i in range(max(len(request.indices), 1)))
+            # An empty request still needs a run, to be delivered.
+            for start in range(0, max(len(request.indices), 1), run):
+                yield batch, request.indices, start
 
-    def fill(slot: tuple[Batch, BatchRequest, int]) -> Batch | None:
-        batch, request, position = slot
-        if request.indices:
-            image, truths = samples.sample(request.indices[position], request.size)
-            batch.images.numpy()[position] = image
-            padded = batch.truths.numpy()[position]
-            padded[: len(truths)], padded[len(truths) :] = truths, 0
-        return batch if position >= len(request.indices) - 1 else None
+    def fill(task: tuple[Batch, Sequence[int], int]) -> Batch | None:
+        batch, indices, start = task
+        own = slice(start, start + run)
+        samples.fill(indices[own], batch.images.numpy()[own], batch.truths.numpy()[own])
+        return batch if own.stop >= len(indices) else None
 
-    ahead = BATCHES_AHEAD * max(batch_images, 1)
-    with closing(prefetch(fill, slots(), threads, ahead)) as filled:
+    ahead = BATCHES_AHEAD * math.ceil(max(batch_images, 1) / run)
+    with closing(prefetch(fill, runs(), threads, ahead)) as filled:
         yield from (batch for batch in filled if batch is not None)

@@ -11,17 +11,20 @@ from darknetpy.ops.runtime.native import HostKernel
 Pixels = NDArray[np.uint8]
 Truths = NDArray[np.float32]  # rows of x, y, w, h, class
 Rectangle = tuple[int, int, int, int]  # left, top, width, height
+ColourChange = tuple[float, float, float]  # a shift of hue, and factors of saturation and exposure
+
+SAME_COLOUR = (0.0, 1.0, 1.0)
 
 
 @HostKernel
-def cut_window(
+def paint_view(
     image: Pixels,
     window: Rectangle,
     fill: tuple[int, ...],
-    width: int,
-    height: int,
+    size: tuple[int, int],
     mirror: bool,
     part: Rectangle,
+    colour: ColourChange,
 ) -> Pixels:
     left, top, across, down = window
     channels = image.shape[2]
@@ -29,15 +32,23 @@ def cut_window(
     cut[:] = fill[:channels]
     inside = image[max(top, 0) : max(top + down, 0), max(left, 0) : max(left + across, 0)]
     cut[max(-top, 0) :, max(-left, 0) :][: inside.shape[0], : inside.shape[1]] = inside
-    resized = np.asarray(cv2.resize(cut, (width, height)), np.uint8).reshape(height, width, -1)
+    resized = np.asarray(cv2.resize(cut, size), np.uint8).reshape(*size[::-1], -1)
     left, top, across, down = part
     resized = resized[:, ::-1] if mirror else resized
-    return np.ascontiguousarray(resized[top : top + down, left : left + across])
+    return _recolour(np.ascontiguousarray(resized[top : top + down, left : left + across]), *colour)
 
 
-@HostKernel
-def map_levels(image: Pixels, tables: Pixels) -> None:
-    cv2.LUT(image, np.ascontiguousarray(tables.T[None]), dst=image)
+def _recolour(image: Pixels, hue: float, saturation: float, exposure: float) -> Pixels:
+    """Change the colours in HSV. As in Darknet the hue stops at 0, so red never turns magenta."""
+    if (hue, saturation, exposure) == SAME_COLOUR:
+        return image  # the round trip through HSV would lose precision
+    gain, shift = np.array([[1, saturation, exposure], [round(179 * hue), 0, 0]], np.float32)
+    levels = np.arange(256, dtype=np.float32)[:, None]
+    tables = (levels * gain + shift).round().clip(0, 255).astype(np.uint8)
+    if image.shape[2] < 3:
+        return tables[image, 2]
+    hsv = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), tables[None])
+    return np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), np.uint8)
 
 
 @HostKernel

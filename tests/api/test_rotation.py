@@ -8,7 +8,7 @@ from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.augment.rotation import TurnedWindow
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.model.spec import read_spec
-from darknetpy.ops.augment import cut_window
+from darknetpy.ops.augment import SAME_COLOUR, paint_view
 from project import tiny_cfg
 
 BOX = np.array([[0.35, 0.6, 0.3, 0.2, 2]], np.float32)
@@ -53,7 +53,7 @@ def test_a_quarter_turn_is_exact_and_no_turn_is_the_usual_cut():
     assert turned.truths(BOX)[0] == pytest.approx([0.6, 0.65, 0.2, 0.3, 2])
     assert turned.truths(BOX[:0]).shape == (0, 5)
     window, part = (50, 100, 200, 150), (0, 0, 100, 75)
-    usual = cut_window(SOURCE, window, (0, 0, 0, 0), 100, 75, True, part)
+    usual = paint_view(SOURCE, window, (0, 0, 0, 0), (100, 75), True, part, SAME_COLOUR)
     assert np.array_equal(
         TurnedWindow(SOURCE, 0, window, True, (100, 75)).pixels((0,), part), usual
     )

@@ -5,10 +5,12 @@ import pytest
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.data.augment import effects
 from darknetpy.data.augment.detection_samples import DetectionSamples
+from darknetpy.data.augment.sources import Source
+from darknetpy.data.augment.views import VIEW, ViewRanges, draw_views
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.data.stream import BatchRequest, stream_batches
-from darknetpy.errors import DarknetError
 from darknetpy.model.spec import read_spec
+from darknetpy.ops.runtime import native
 from project import tiny_cfg
 
 SIZE = 96, 64
@@ -86,16 +88,17 @@ def test_max_limits_the_boxes_of_a_mosaic(tmp_path):
     assert max(len(samples.sample(index, SIZE)[1]) for index in range(60)) == 2
 
 
-def test_a_seed_gives_the_same_batches_on_any_number_of_threads(tmp_path):
-    def batches(seed, threads):
-        net = {"mosaic": 1, "blur": 9, "gaussian_noise": 20, "hue": 0.1, "exposure": 1.5}
-        samples = samples_of(tmp_path, seed=seed, **net)
+@pytest.mark.parametrize("net", [{}, {"blur": 9, "gaussian_noise": 20}], ids=str)
+def test_a_seed_gives_the_same_batches_with_any_threads_and_cache(tmp_path, net):
+    def batches(seed, threads, cache=0):
+        samples = samples_of(tmp_path, seed=seed, mosaic=1, hue=0.1, exposure=1.5, **net)
+        samples.sources.cache_bytes = cache
         requests = [BatchRequest(range(start, start + 8), SIZE) for start in (0, 8, 16)]
         stream = stream_batches(samples, requests, channels=3, batch_images=8, threads=threads)
         return [tensor.numpy().tobytes() for batch in stream for tensor in batch]
 
     assert len(batches(1, 1)) == 6
-    assert batches(1, 1) == batches(1, 4) != batches(2, 1)
+    assert batches(1, 1) == batches(1, 4) == batches(1, 3, cache=10**6) != batches(2, 1)
 
 
 def test_random_sizes(tmp_path):
@@ -107,19 +110,52 @@ def test_random_sizes(tmp_path):
     assert samples.sizes()[-1] == (608, 608)
 
 
-def test_a_vanished_data_set_is_named_once_and_then_an_error(tmp_path, caplog):
-    samples = samples_of(tmp_path)
-    (tmp_path / "a.png").unlink()
-    with pytest.raises(DarknetError, match="can no longer be read"):
-        samples.sample(0, SIZE)
-    assert caplog.text.count("a.png") == 1
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "net",
+    [{}, {"mixup": 1}, {"mosaic": 1, "flip": 0}, {"mosaic": 1, "mosaic_bound": 1, "letter_box": 1}],
+    ids=str,
+)
+def test_native_samples_equal_their_twins(tmp_path, net, channels):
+    rng = np.random.default_rng(0)
+    for number, sides in enumerate([(50, 70), (300, 40), (1, 1), (97, 131)]):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), rng.integers(0, 256, (*sides, 3), np.uint8))
+        rows = rng.uniform(0.2, 0.6, (3 * number, 4))
+        lines = (f"{i % 3} {x} {y} {w} {h}\n" for i, (x, y, w, h) in enumerate(rows))
+        (tmp_path / f"{number}.txt").write_text("".join(lines))
+    (tmp_path / "all.txt").write_text("".join(f"{tmp_path}/{n}.png\n" for n in range(4)))
+    samples_of(tmp_path, "jitter=0.45\nresize=1.5\nmax=7\n", channels=channels, **net)
+    dataset = load_training_set(tmp_path / "all.txt", 3, 200)
+    samples = DetectionSamples(dataset, read_spec(tmp_path / "net.cfg"), 2**70)
+    for index in [*range(60), 2**40]:
+        image, truths = samples.sample(index, SIZE)
+        with native.twins_only():
+            twin_image, twin_truths = samples.sample(index, SIZE)
+        # Mixup rounds halves to the even level, which parts 0.5 and 1.5 by two.
+        assert np.abs(image.astype(int) - twin_image).max() <= 1 + ("mixup" in net)
+        np.testing.assert_allclose(truths, twin_truths, atol=1e-6)
 
 
-def test_hue_stops_at_red_and_values_saturate(kernels):
-    red = np.full((2, 2, 3), (200, 0, 0), np.uint8)
-    assert effects.recolour(red, -0.1, 1, 1.5)[0, 0].tolist() == [255, 0, 0]
-    assert effects.recolour(red, 0.1, 1, 1)[0, 0, 1] > 100
-    assert effects.recolour(red[..., :1], 0.1, 2, 0.5)[0, 0].tolist() == [100]
+def test_native_views_equal_their_twins():
+    shapes = np.random.default_rng(0).integers(1, 700, (200, 4, 2))
+    sources = [[Source(np.empty((*s, 1), np.uint8), (0,) * 4, 0) for s in four] for four in shapes]
+    ours, twins = np.zeros((2, 200, 4), VIEW)
+    arguments = 5, range(200), sources, SIZE, ViewRanges(0.3, 1.5, True, True, 0.1, 1.5, 2)
+    draw_views(*arguments, ours)
+    draw_views.twin(*arguments, twins)
+    assert ours.tolist() == twins.tolist()
+    hues, saturations, exposures = np.array(ours["colour"].ravel().tolist()).T
+    assert (hues.min(), hues.max()) == pytest.approx((-0.1, 0.1), abs=0.002)
+    assert (saturations.min(), saturations.max()) == pytest.approx((1 / 1.5, 1.5), abs=0.01)
+    assert np.mean(exposures > 1) == pytest.approx(0.5, abs=0.06)
+
+
+def test_mixing_ends_at_an_index(tmp_path, kernels):
+    samples = samples_of(tmp_path, "jitter=0\n", mixup=1)
+    before = [len(samples.sample(index, SIZE)[1]) for index in range(80)]
+    samples.mixing_ends = 40
+    assert [len(samples.sample(index, SIZE)[1]) for index in range(80)] == before[:40] + [1] * 40
+    assert set(before[:40]) == set(before[40:]) == {1, 2}
 
 
 def test_noise_only_brightens():

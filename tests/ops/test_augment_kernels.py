@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darknetpy.ops import augment
+from darknetpy.ops.augment import SAME_COLOUR
 from darknetpy.ops.match import match_truths
 from darknetpy.ops.runtime import native
 
@@ -17,35 +18,52 @@ def random_truths(rng, count):
     return np.column_stack([boxes, rng.integers(0, 2, count)]).astype(np.float32)
 
 
-def test_cut_window_equals_opencv_but_for_rounding(instruction_set):
+def test_paint_view_equals_opencv_but_for_rounding(instruction_set):
     @given(seeds, sides, sides, st.sampled_from([1, 3]), rectangles, sides, sides, st.booleans())
     def check(seed, height, width, channels, window, across, down, mirror):
         rng = np.random.default_rng(seed)
         image = rng.integers(0, 256, (height, width, channels), np.uint8)
         left, top = int(rng.integers(across)), int(rng.integers(down))
         part = left, top, int(rng.integers(across - left)) + 1, int(rng.integers(down - top)) + 1
-        arguments = image, window, (9, 130, 250, 0), across, down, mirror, part
-        ours, twins = augment.cut_window(*arguments), augment.cut_window.twin(*arguments)
+        arguments = image, window, (9, 130, 250, 0), (across, down), mirror, part, SAME_COLOUR
+        ours, twins = augment.paint_view(*arguments), augment.paint_view.twin(*arguments)
         assert ours.shape == twins.shape == (part[3], part[2], channels)
         assert np.abs(ours.astype(int) - twins).max() <= 1
 
     check()
 
 
+def recoloured(paint, image, colour):
+    whole = 0, 0, *image.shape[1::-1]
+    return paint(image, whole, (0,) * 4, whole[2:], False, whole, colour).astype(int)
+
+
 def test_an_untouched_window_is_the_image(kernels):
     image = np.random.default_rng(0).integers(0, 256, (7, 9, 3), np.uint8)
-    whole = (0, 0, 9, 7)
-    assert (augment.cut_window(image, whole, (0,) * 4, 9, 7, False, whole) == image).all()
+    assert (recoloured(augment.paint_view, image, SAME_COLOUR) == image).all()
 
 
-@given(seeds, sides, sides)
-def test_map_levels(seed, height, width):
-    rng = np.random.default_rng(seed)
-    image, tables = (rng.integers(0, 256, s, np.uint8) for s in [(height, width, 3), (3, 256)])
-    wanted = tables[np.arange(3), image]
-    for function in (augment.map_levels, augment.map_levels.twin):
-        function(mapped := image.copy(), tables)
-        assert (mapped == wanted).all()
+def test_colours_change_as_through_opencvs_hsv(instruction_set):
+    @given(seeds, st.sampled_from([1, 3]))
+    def check(seed, channels):
+        rng = np.random.default_rng(seed)
+        colour = tuple(rng.uniform([-0.5, 0.4, 0.4], [0.5, 2.5, 2.5]))  # as the loader draws them
+        image = rng.integers(0, 256, (40, 51, channels), np.uint8)
+        image[0], image[1] = image[0, :, :1], image[1] // 128 * 255  # greys, and pure colours
+        ours = recoloured(augment.paint_view, image, colour)
+        gaps = np.abs(ours - recoloured(augment.paint_view.twin, image, colour)).max(2)
+        # OpenCV divides by a table, so a hue on the edge of two of its 180 steps may take the
+        # other. A step is 8.5 levels at most, and at the seam between 179 and 0 it is any number.
+        assert np.mean(gaps > 1) < 0.03 and np.mean(gaps > 10) < 0.002
+
+    check()
+
+
+def test_hue_stops_at_red_and_values_saturate(kernels):
+    red = np.full((2, 2, 3), (200, 0, 0), np.uint8)
+    assert recoloured(augment.paint_view, red, (-0.1, 1, 1.5))[0, 0].tolist() == [255, 0, 0]
+    assert recoloured(augment.paint_view, red, (0.1, 1, 1))[0, 0, 1] > 100
+    assert recoloured(augment.paint_view, red[..., :1], (0.1, 2, 0.5))[0, 0].tolist() == [100]
 
 
 @given(seeds, st.integers(0, 12), rectangles, st.booleans())
@@ -75,8 +93,8 @@ def test_match_truths(seed, found, wanted, limit):
 @pytest.mark.parametrize(
     ("window", "part"), [((0, 0, 0, 4), (0, 0, 4, 4)), ((0, 0, 4, 4), (1, 0, 4, 4))]
 )
-def test_cut_window_refuses_what_would_lead_out_of_bounds(window, part):
+def test_paint_view_refuses_what_would_lead_out_of_bounds(window, part):
     with pytest.raises(ValueError, match=r"no area|outside"):
-        native.library().cut_window(
-            np.zeros((4, 4, 3), np.uint8), window, [0] * 4, 4, 4, False, part
+        native.library().paint_view(
+            np.zeros((4, 4, 3), np.uint8), window, [0] * 4, (4, 4), False, part, SAME_COLOUR
         )

@@ -12,6 +12,7 @@ from darknetpy.data.augment.sources import Sources
 from darknetpy.data.media.images import Pixels
 from darknetpy.data.randomness import Purpose, generator, random_scale
 from darknetpy.data.sets.class_set import ClassSet
+from darknetpy.data.stream import Samples
 from darknetpy.errors import DarknetError
 from darknetpy.model.spec import NetworkSpec
 
@@ -21,7 +22,7 @@ Sample = tuple[Pixels, NDArray[np.float32]]  # with a target for each class
 _USUAL_BLUR = 15  # the size that blur=1 stands for
 
 
-class ClassSamples:
+class ClassSamples(Samples):
     """An endless list of samples, each a function of the seed and its index."""
 
     def __init__(self, dataset: ClassSet, spec: NetworkSpec, classes: int, seed: int) -> None:
@@ -35,7 +36,9 @@ class ClassSamples:
                 "the targets of a class tree cannot be mixed: remove mixup, cutmix and mosaic",
                 spec.path,
             )
-        self._sources = Sources(dataset.images, channels, dataset.list_path)
+        stretch = max(options.aspect, 1 / max(options.aspect, 0.01))
+        detail = math.ceil(max(options.min_crop, options.max_crop) * stretch)
+        self.sources = Sources(dataset.images, channels, dataset.list_path, detail)
 
     def size_at(self, iteration: int) -> Size:
         return self.size
@@ -60,7 +63,7 @@ class ClassSamples:
 
     def _single(self, rng: np.random.Generator, size: Size) -> Sample:
         options = self.options
-        chosen, source = self._sources.draw(rng)
+        source, _, chosen = self.sources.draw(rng)
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         image = cv2.warpAffine(source, self._draw_crop(rng, source, size), size, flags=flags)
         image = recolour(
@@ -122,7 +125,7 @@ class ClassSamples:
 
 
 def recolour(image: Pixels, hue: float, saturation: float, exposure: float) -> Pixels:
-    """Unlike the detector's, the hue wraps, and values are cut only once they are RGB again."""
+    """Change the colours in HSV. Unlike a detector's the hue wraps, and values are cut last."""
     if (hue, saturation, exposure) == (0, 1, 1):
         return image
     if image.shape[2] < 3:

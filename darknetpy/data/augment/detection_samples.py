@@ -3,47 +3,58 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+import sys
+from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
-from darknetpy.data.augment import effects
-from darknetpy.data.augment.rotation import TurnedWindow
-from darknetpy.data.augment.sources import Sources
-from darknetpy.data.augment.window import Insets, draw_insets
-from darknetpy.data.randomness import Purpose, generator, mixes, random_scale
+from darknetpy.data.augment.render import Effects, render_samples, render_with_effects
+from darknetpy.data.augment.sources import Source, Sources
+from darknetpy.data.augment.views import (
+    MIXUP_VIEWS,
+    MOSAIC_VIEWS,
+    VIEW,
+    Mixing,
+    Size,
+    ViewRanges,
+    choose_images,
+    draw_views,
+)
+from darknetpy.data.randomness import Purpose, generator, random_scale, torch_seed
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.ops.augment import Pixels, Rectangle, Truths, cut_window, tile_truths, window_truths
-
-Size = tuple[int, int]  # width, height
+from darknetpy.ops.augment import Pixels, Truths
 
 _SIZE_PERIOD = 10  # iterations between changes of size under `random=`
 _FINAL_ITERATIONS = 100  # those at the end, which use the largest size
-
-
-class _View(NamedTuple):
-    """A source image, and how it is to be seen."""
-
-    image: Pixels
-    truths: Truths
-    insets: Insets
-    mirror: bool
-    degrees: float
 
 
 class DetectionSamples:
     """An endless list of samples, each a function of the seed, its index and the size."""
 
     def __init__(
-        self, dataset: DetectionSet, spec: NetworkSpec, seed: int, rotate: float = 0
+        self,
+        dataset: DetectionSet,
+        spec: NetworkSpec,
+        seed: int,
+        rotate: float = 0,
+        mixing_ends: int | None = None,
     ) -> None:
-        """`rotate` is the largest angle by which a source is turned, in degrees."""
-        self.dataset, self.seed, self.rotate = dataset, seed, rotate
+        """`rotate` is the largest angle by which a source is turned, in degrees.
+
+        From the sample of index `mixing_ends` on, there is no mosaic and no mixup.
+        """
+        self.dataset, self.seed, self.mixing_ends = dataset, seed, mixing_ends
         self.net, self.head, self.options = spec.net, spec.last_head, spec.net.augmentation
-        self.truth_shape = (self.head.max_boxes, 5)
-        self._sources = Sources(dataset.images, self.net.shape.channels, dataset.list_path)
+        self.truth_shape: tuple[int, ...] = (self.head.max_boxes, 5)
+        net, head, options = self.net, self.head, self.options
+        detail = max(self.sizes()[-1])
+        self.sources = Sources(dataset.images, net.shape.channels, dataset.list_path, detail)
+        self._key = torch_seed(seed, Purpose.SAMPLE)
+        self._mixed_views = MOSAIC_VIEWS if options.mosaic else MIXUP_VIEWS if options.mixup else 1
+        colours = options.hue, options.saturation, options.exposure
+        self._ranges = ViewRanges(head.jitter, head.resize, net.letter_box, options.flip, *colours)
+        self._effects = Effects(rotate, options.blur, options.gaussian_noise)
 
     def size_at(self, iteration: int) -> Size:
         """The input size for the step after `iteration` iterations."""
@@ -67,98 +78,41 @@ class DetectionSamples:
         return sorted({(width, height), *map(self.net.scaled_size, scales)}, key=math.prod)
 
     def sample(self, index: int, size: Size) -> tuple[Pixels, Truths]:
-        """The picture and at most `max` truths."""
-        rng = generator(self.seed, Purpose.SAMPLE, index)
-        may_mix = self.options.mosaic or self.options.mixup
-        mixed = may_mix and mixes(self.seed, index, self.net.batch)
-        if mixed and self.options.mosaic:
-            return self._mosaic(rng, size)
-        image, truths = self._render(rng, self._draw_view(rng, size), size, (0, 0, *size))
-        if mixed:
-            second, more = self._render(rng, self._draw_view(rng, size), size, (0, 0, *size))
-            cv2.addWeighted(image, 0.5, second, 0.5, 0, dst=image)
-            truths = np.concatenate([truths, more])[: self.head.max_boxes]
-        return image, truths
+        """Return a sample's pixels and its truths, of which there are at most `max`."""
+        images = np.empty((1, *size[::-1], self.net.shape.channels), np.uint8)
+        truths = np.empty((1, *self.truth_shape), np.float32)
+        self.fill([index], images, truths)
+        return images[0], truths[0, : np.count_nonzero(truths[0, :, 2])]
 
-    def _draw_view(self, rng: np.random.Generator, size: Size) -> _View:
-        chosen, image = self._sources.draw(rng)
-        truths = rng.permutation(self.dataset.truths(chosen))[: self.head.max_boxes]
-        height, width = image.shape[:2]
-        aspect = size[0] / size[1] if self.net.letter_box else None
-        insets = draw_insets(rng, width, height, self.head.jitter, self.head.resize, aspect)
-        mirror = self.options.flip and rng.random() < 0.5
-        degrees = rng.uniform(-self.rotate, self.rotate) if self.rotate else 0
-        return _View(image, truths, insets, mirror, degrees)
+    def fill(self, indices: Sequence[int], images: Pixels, truths: Truths) -> None:
+        """Write these samples into a batch's arrays, padding their truths with zeros."""
+        end = sys.maxsize if self.mixing_ends is None else self.mixing_ends
+        mixing = Mixing(self._mixed_views, self.net.batch, end)
+        cached, start = self.sources.cached, 0
+        pending: list[list[Source]] = []
+        for stop, chosen in enumerate(choose_images(self._key, indices, len(cached), mixing), 1):
+            found = [cached[image] for image in chosen]
+            decodes = None in found
+            pending.append(self._read(chosen, indices[stop - 1]) if decodes else found)  # type: ignore[arg-type]
+            # Cached images wait for one long call; the others are used while they are fresh.
+            if decodes or stop == len(indices):
+                self._render(indices[start:stop], pending, images[start:stop], truths[start:stop])
+                pending, start = [], stop
+
+    def _read(self, chosen: list[int], index: int) -> list[Source]:
+        sources = self.sources
+        return [
+            sources.read(image) or sources.draw(generator(self.seed, Purpose.SAMPLE, index))
+            for image in chosen
+        ]
 
     def _render(
-        self, rng: np.random.Generator, view: _View, size: Size, part: Rectangle
-    ) -> tuple[Pixels, Truths]:
-        """The pixels of `part` of the finished picture, and the truths of all of it."""
-        options = self.options
-        height, width = view.image.shape[:2]
-        window = view.insets.window(width, height)
-        padded = view.degrees or min(view.insets) < 0
-        fill = tuple(map(round, cv2.mean(view.image))) if padded else (0, 0, 0, 0)
-        blur = (0, effects.BACKGROUND, options.blur)[rng.integers(3)] if options.blur else 0
-        needed = (0, 0, *size) if blur else part
-        if view.degrees:
-            turned = TurnedWindow(view.image, view.degrees, window, view.mirror, size)
-            image, truths = turned.pixels(fill, needed), turned.truths(view.truths)
+        self, indices: Sequence[int], sources: list[list[Source]], images: Pixels, truths: Truths
+    ) -> None:
+        views = np.zeros((len(indices), MOSAIC_VIEWS), VIEW)
+        draw_views(self._key, indices, sources, images.shape[2:0:-1], self._ranges, views)
+        labels, bound = (self.dataset.boxes, self.dataset.offsets), self.options.mosaic_bound
+        if any(self._effects):
+            render_with_effects(sources, views, labels, bound, images, truths, self._effects)
         else:
-            image = cut_window(view.image, window, fill, *size, view.mirror, needed)
-            truths = window_truths(view.truths, width, height, window, view.mirror, *size)
-        image = effects.recolour(
-            image,
-            options.hue * (2 * rng.random() - 1),
-            random_scale(rng, options.saturation),
-            random_scale(rng, options.exposure),
-        )
-        if blur:
-            image = np.ascontiguousarray(effects.blur(image, blur, truths)[_slices(part)])
-        if options.gaussian_noise and rng.random() < 0.5:
-            image = effects.add_noise(image, options.gaussian_noise, rng)
-        return image, truths
-
-    def _mosaic(self, rng: np.random.Generator, size: Size) -> tuple[Pixels, Truths]:
-        """Four pictures, cropped and not shrunk: each shows the corner that touches the cut."""
-        width, height = size
-        cut_x, cut_y = (int(rng.integers(int(0.2 * side), int(0.8 * side) + 1)) for side in size)
-        canvas = np.empty((height, width, self.net.shape.channels), np.uint8)
-        truths = np.empty((0, 5), np.float32)
-        for below, right in ((False, False), (False, True), (True, False), (True, True)):
-            view = self._draw_view(rng, size)
-            if rng.random() < 0.5:
-                view = view._replace(insets=view.insets.flush_with(right != view.mirror, below))
-            pads = view.insets[:2][::-1] if view.mirror else view.insets[:2]
-            x, across, from_x = _tile_span(cut_x, width, right, pads, view.image.shape[1])
-            y, down, from_y = _tile_span(cut_y, height, below, view.insets[2:], view.image.shape[0])
-            if not across or not down:
-                continue
-            tile = x, y, across, down
-            canvas[_slices(tile)], own = self._render(
-                rng, view, size, (from_x, from_y, across, down)
-            )
-            own = own[: self.head.max_boxes - len(truths)]
-            bound = tile if self.options.mosaic_bound else None
-            truths = np.concatenate(
-                [truths, tile_truths(own, x - from_x, y - from_y, bound, *size)]
-            )
-        return canvas, truths
-
-
-def _tile_span(
-    cut: int, length: int, after_cut: bool, insets: tuple[int, ...], source_length: int
-) -> tuple[int, int, int]:
-    """Along one axis: a tile's start, its length, and where in its picture it is taken from.
-
-    The crop moves inward past the picture's padding, as far as it can.
-    """
-    before, after = (max(-inset * length // source_length, 0) for inset in insets)
-    if after_cut:
-        return cut, length - cut, min(before, cut)
-    return 0, cut, max(length - cut - after, 0)
-
-
-def _slices(rectangle: Rectangle) -> tuple[slice, slice]:
-    left, top, width, height = rectangle
-    return slice(top, top + height), slice(left, left + width)
+            render_samples(sources, views, labels, bound, images, truths)

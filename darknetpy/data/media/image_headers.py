@@ -3,6 +3,7 @@
 Pillow reads the headers of the rarer formats. JPEG and PNG are read here: importing Pillow takes
 30 ms, which one photo from the shell would pay, and it takes 36 us a JPEG against 6. It also
 refuses images below our limit on pixels, and does not tell where a JPEG's picture data begin.
+    jpeg_short_side: int = 0
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ class Header(NamedTuple):
 
     ends_well: bool
     jpeg_scan: int | None = None  # Where a JPEG's picture data begin.
+    jpeg_short_side: int = 0
 
 
 def read_header(file: BinaryIO, size: int, path: StrPath) -> Header:
@@ -36,8 +38,8 @@ def read_header(file: BinaryIO, size: int, path: StrPath) -> Header:
     if not head:
         raise DarknetError("the image file is empty. Copy it again.", path)
     if head.startswith(JPEG_START):
-        scan = _walk_jpeg(file, path)
-        return Header(_ends_with(file, size, JPEG_END), scan)
+        scan, short_side = _walk_jpeg(file, path)
+        return Header(_ends_with(file, size, JPEG_END), scan, short_side)
     if head.startswith(_PNG_START) and len(head) == 32:
         width, height = struct.unpack_from(">II", head, 16)
         _check_pixels(width, height, path)
@@ -60,9 +62,12 @@ def _check_pixels(width: int, height: int, path: StrPath) -> None:
         )
 
 
-def _walk_jpeg(file: BinaryIO, path: StrPath) -> int:
-    """Follow the segments, so that a thumbnail's markers are not taken for the picture's."""
-    position = 2
+def _walk_jpeg(file: BinaryIO, path: StrPath) -> tuple[int, int]:
+    """Return where the picture's data begin, and its shorter side.
+
+    It follows the segments, so that a thumbnail's markers are not taken for the picture's.
+    """
+    position, short_side = 2, 0
     for _ in range(_MOST_SEGMENTS):
         file.seek(position)
         segment = file.read(9)
@@ -73,9 +78,10 @@ def _walk_jpeg(file: BinaryIO, path: StrPath) -> int:
             position += 1  # Padding, which decoders pass over.
             continue
         if marker == _SCAN_MARKER:
-            return position
+            return position, short_side
         if marker in _FRAME_MARKERS:
             _check_pixels(width, height, path)
+            short_side = min(width, height)
         position += 2 + length
     raise DarknetError("the image is truncated or damaged in its header. Copy it again.", path)
 

@@ -20,6 +20,13 @@ Pixels = NDArray[np.uint8]
 
 # From OpenCV 4.11 on, the JPEG decoder can give RGB itself, which saves a pass.
 _JPEG_AS_RGB = getattr(cv2, "IMREAD_COLOR_RGB", cv2.IMREAD_COLOR)
+# The decoder can skip detail. Whatever their names say, these flags go with colour too.
+_JPEG_REDUCTIONS = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
 
 
 def read_image(path: StrPath, channels: int = 3) -> Pixels:
@@ -32,16 +39,21 @@ def image_bytes(path: StrPath) -> bytes:
         return file.read()
 
 
-def decode_image(content: bytes, path: StrPath, channels: int) -> Pixels:
+def decode_image(content: bytes, path: StrPath, channels: int, least_side: int = 0) -> Pixels:
+    """Given `least_side`, shrink it by 2, 4 or 8 as long as its shorter side keeps that length."""
     if channels not in (1, 3):
         raise DarknetError(f"images have 1 or 3 channels, but the cfg has channels={channels}.")
     header = read_header(io.BytesIO(content), len(content), path)
     colour = cv2.IMREAD_COLOR if header.jpeg_scan is None else _JPEG_AS_RGB
     mode = colour if channels == 3 else cv2.IMREAD_GRAYSCALE
+    flags = mode | _JPEG_REDUCTIONS[_reduction(header.jpeg_short_side, least_side)]
     if header.jpeg_scan is None or header.ends_well or content.find(JPEG_END, header.jpeg_scan) > 0:
-        pixels = _decode(content, mode, path)
+        pixels = _decode(content, flags, path)
     else:
-        pixels = _decode_unended_jpeg(content, mode, path)
+        pixels = _decode_unended_jpeg(content, flags, path)
+    if header.jpeg_scan is None and (factor := _reduction(min(pixels.shape[:2]), least_side)) > 1:
+        height, width = (-(-side // factor) for side in pixels.shape[:2])
+        pixels = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
     if pixels.ndim == 2:
         return np.repeat(pixels[:, :, None], 3, axis=2) if channels == 3 else pixels[:, :, None]
     if channels == 1:  # A few decoders ignore the request for grey.
@@ -49,6 +61,12 @@ def decode_image(content: bytes, path: StrPath, channels: int) -> Pixels:
     if mode == cv2.IMREAD_COLOR:
         cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
     return pixels
+
+
+def _reduction(side: int, least_side: int) -> int:
+    return max(
+        (factor for factor in _JPEG_REDUCTIONS if side >= factor * least_side > 0), default=1
+    )
 
 
 def probe_image(path: StrPath) -> None:

@@ -15,15 +15,17 @@ from darknetpy.data.stream import Samples
 MOST_PICTURES = 1000  # of a replica. Darknet saves every sample, until the disk is full.
 
 
-class ShownSamples:
+class ShownSamples(Samples):
     def __init__(self, samples: Samples) -> None:
-        self.truth_shape, self.size_at, self.sizes = (
-            samples.truth_shape,
-            samples.size_at,
-            samples.sizes,
-        )
+        self.truth_shape, self.sources = samples.truth_shape, samples.sources
         self._samples, self._saved = samples, itertools.count()
         self._prefix = f"aug_{int(time.time())}"  # so that no run replaces another's pictures
+
+    def size_at(self, iteration: int) -> tuple[int, int]:
+        return self._samples.size_at(iteration)
+
+    def sizes(self) -> list[tuple[int, int]]:
+        return self._samples.sizes()
 
     def sample(self, index: int, size: tuple[int, int]) -> tuple[Pixels, NDArray[np.float32]]:
         image, truths = self._samples.sample(index, size)

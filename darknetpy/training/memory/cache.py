@@ -1,0 +1,45 @@
+"""`-cache`: how much memory a replica may fill with decoded images."""
+
+from __future__ import annotations
+
+import logging
+import re
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+
+from darknetpy.machine import free_memory
+from darknetpy.training.memory.budget import Budget
+
+logger = logging.getLogger(__name__)
+
+# Of the memory that training leaves: what `auto` takes, and the most that a given size may.
+_AUTO_SHARE, _LARGEST_SHARE = 1 / 3, 0.8
+
+
+def cache_bytes(asked: str | int, budget: Budget) -> int:
+    """Return this replica's share of the machine's cache. Call it after the memory probes."""
+    if asked == "off":
+        return 0
+    peak = _peak_memory()
+    released = max(peak - psutil.Process().memory_info().rss, 0)  # each step takes it back
+    room = free_memory() // budget.sharers - released
+    if budget.limit and budget.device.type == "cpu":
+        room = min(room, budget.limit - peak)
+    if asked == "auto":
+        return int(max(room, 0) * _AUTO_SHARE)
+    share, most = int(asked) // budget.sharers, int(max(room, 0) * _LARGEST_SHARE)
+    if share > most:
+        total = most * budget.sharers / 2**20
+        logger.warning("-cache is cut to %.0f MiB, since training needs the other memory.", total)
+    return min(share, most)
+
+
+def _peak_memory() -> int:
+    if sys.platform == "linux":  # where getrusage would count the parent's peak too
+        if found := re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes()):
+            return int(found[1]) * 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
