@@ -13,6 +13,7 @@ from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.model.spec import read_spec
+from darknetpy.serving.chart import chart_stream
 from darknetpy.training.events import Event, Planned, Scored
 from darknetpy.training.launcher.launch import launch, warnings_left_to_ranks
 from darknetpy.training.options import CHECKS, TrainOptions
@@ -29,7 +30,7 @@ _QUIETLY_IDLE = "chart color colour dontshow nocolor nocolour noshow showdetails
 _IDLE = (
     "avg avgframes benchmark benchmarklayers c camera checkmistakes coco cudadebugsync "
     "dontdrawbbox dontuseopencv extoutput fp16 fps fullscreen half heatmap heatmaps height hier "
-    "httpposthost jsonfileoutput jsonport letterbox log mjpegport model names nms nmsthresh "
+    "httpposthost jsonfileoutput jsonport letterbox log model names nms nmsthresh "
     "numofclusters out outfilename outfolder plots points prefix random s savelabels show "
     "skipclasses t timelimitsec validshare width"
 )
@@ -83,7 +84,7 @@ def train(
         elif isinstance(event, Scored):
             scores.append(event.best)
 
-    with open_sinks(options, console=not quiet) as sinks:
+    with chart_stream(options) as show, open_sinks(options, not quiet, show) as sinks:
         ended = launch(options, [*sinks, note_scores], RecordSink(callback) if callback else None)
     final = Path(ended.weights).absolute()
     best = final.with_name(f"{final.name.removesuffix('final.weights')}best.weights")

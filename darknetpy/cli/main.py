@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from darknetpy.cli import interrupts
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import UsageError, parse
 from darknetpy.cli.parsing.usage import help_text
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # a name must not crash a narrow terminal
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        with messages.on_stderr(), warnings.catch_warnings():
+        with messages.on_stderr(), interrupts.raising(), warnings.catch_warnings():
             # Pillow only reads headers for us, so its worries about decoding do not apply.
             warnings.filterwarnings("ignore", module=r"PIL\.")
             return _run(words)

@@ -28,8 +28,8 @@ def caption(text: str, width: int = 24) -> str:
     return excerpt(text, width).replace("$", r"\$")
 
 
-def save_figure(figure: Figure, *paths: StrPath, fit: bool = False) -> None:
-    """With `fit`, the picture grows or shrinks to hold its labels."""
+def save_figure(figure: Figure, *paths: StrPath, fit: bool = False) -> bytes:
+    """Write the PNG and return it. With `fit`, it grows or shrinks to hold its labels."""
     png = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -37,3 +37,4 @@ def save_figure(figure: Figure, *paths: StrPath, fit: bool = False) -> None:
     for path in paths:
         with atomic_write(path) as file:
             file.write(png.getvalue())
+    return png.getvalue()

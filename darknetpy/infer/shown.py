@@ -17,7 +17,7 @@ from darknetpy.formats.printable import printable
 if TYPE_CHECKING:
     from darknetpy.infer.predict import Found
 
-_JSON_THRESHOLD = 0.005
+JSON_THRESHOLD = 0.005
 
 
 class Shown:
@@ -73,7 +73,7 @@ class Shown:
 
     def json_objects(self) -> Iterator[dict[str, Any]]:
         """Yield Darknet's JSON object for each box and class."""
-        for box, class_id in np.argwhere(self.scores > _JSON_THRESHOLD).tolist():
+        for box, class_id in np.argwhere(self.scores > JSON_THRESHOLD).tolist():
             sides = (round(value, 6) for value in self.boxes[box].tolist())
             keys = "center_x", "center_y", "width", "height"
             yield {

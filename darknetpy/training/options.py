@@ -45,6 +45,8 @@ class TrainOptions:
     rotate: float = _option(values.number(0, 180), 0.0)  # degrees
     show_imgs: bool = _option(values.switch, False)
     tensorboard: str | None = _option(values.path)
+    mjpeg_port: int | None = _option(values.integer(-1, 65535))  # to Darknet, -1 and 0 mean none
+    listen: str | None = _option(str)
 
     gpus: list[str] = field(default_factory=list, metadata={"check": values.devices})
     sync: str = _option(values.choice("weights", "exact"), "weights")

@@ -7,6 +7,7 @@ import re
 
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.errors import DarknetError
+from darknetpy.serving.chart import chart_stream
 from darknetpy.training.launcher.launch import launch
 from darknetpy.training.options import CHECKS, TrainOptions
 from darknetpy.training.sinks.opening import open_sinks
@@ -20,7 +21,7 @@ def train(arguments: Arguments) -> None:
         logger.warning(
             "Training is not timed by layer; `speed` with -benchmark_layers times a cfg."
         )
-    with open_sinks(options) as sinks:
+    with chart_stream(options) as show, open_sinks(options, show_chart=show) as sinks:
         launch(options, sinks)
 
 

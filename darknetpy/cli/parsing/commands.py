@@ -23,7 +23,8 @@ COMMON_FLAGS = "i nogpu gpus precision set dont_show verbose"
 
 TRAINING_FLAGS = (
     "clear seed show_imgs save_weights sync sync_every lr_scale stall_timeout memory_budget "
-    "resume recipe source_names cache auto_subdivisions map_every map_device tensorboard chart"
+    "resume recipe source_names cache auto_subdivisions map_every map_device tensorboard chart "
+    "mjpeg_port listen"
 )
 
 _TEST_FLAGS = "thresh hier ext_output out out_folder save_labels letter_box skip_classes"
@@ -152,6 +153,13 @@ COMMANDS = (
         "Write a detector or classifier for ONNX (.onnx) or ncnn (.param), and check it",
         "names layout fp16 fp32 nms nms_thresh thresh",
         "export:export",
+    ),
+    Command(
+        "serve",
+        "data cfg weights",
+        "Detect objects in the images that clients send over HTTP",
+        "port listen token thresh nms_thresh hier letter_box skip_classes",
+        "serve:serve",
     ),
     Command(
         "selftest",

@@ -38,7 +38,7 @@ def _training(name: str, help: str, value: str) -> Flag:
     return Flag(name, help, value, CHECKS[name.lower()])
 
 
-_STREAM_PORT = integer(-1, 65535)  # to Darknet, -1 and 0 mean none
+_STREAM_PORT = CHECKS["mjpeg_port"]
 
 FLAGS = (
     Flag("gpus", "devices, one replica on each, such as 0,1 or cpu,cpu", "LIST", devices),
@@ -127,6 +127,8 @@ FLAGS = (
     Flag("json_port", "stream each frame's detections as JSON", "PORT", _STREAM_PORT),
     Flag("http_post_host", "post what each frame holds to HOST/PATH or a URL", "URL", post_url),
     Flag("listen", "where to listen (default 127.0.0.1); 0.0.0.0 lets others in", "ADDRESS"),
+    Flag("port", "the service's port (default 8080; 0 takes a free one)", "N", integer(0, 65535)),
+    Flag("token", "the secret that clients must send (default: DARKNETPY_TOKEN)", "TEXT"),
     # Export
     Flag(
         "fp16",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.evaluation.figures import caption, new_figure, save_figure
@@ -12,13 +14,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+ShowChart = Callable[[bytes], None]  # takes each chart as a PNG
+
 _SECONDS_BETWEEN = 30.0  # so that drawing takes about a hundredth of one core
 _POINTS = 2000
 _BLUE, _ORANGE, _RED, _GREY = "#1f6fb4", "#e08a00", "#c62828", "#555555"
 
 
 class ChartSink:
-    def __init__(self) -> None:
+    def __init__(self, show: ShowChart | None = None) -> None:
+        self._show = show
         self._plan: Planned | None = None
         self._losses: list[list[float]] = []  # iteration, average loss, rate
         self._scores: list[list[Any]] = []  # iteration, score, validation loss or None
@@ -30,7 +35,8 @@ class ChartSink:
         if isinstance(event, DevicesChosen):
             new_figure(1, 1)  # imports matplotlib while the replicas read their lists
         elif isinstance(event, Planned):
-            self._plan, self._drawn_at = event, time.monotonic()
+            # Someone who watches should not wait for the first chart.
+            self._plan, self._drawn_at = event, -math.inf if self._show else time.monotonic()
             self._losses, self._scores = list(event.losses), list(event.scores)
         elif isinstance(event, Stepped) and self._plan:
             self._latest, self._stale = event, True
@@ -50,7 +56,9 @@ class ChartSink:
     def _draw(self) -> None:
         if self._plan and self._stale and self._losses:
             self._drawn_at, self._stale = time.monotonic(), False
-            save_figure(self.figure(self._plan), "chart.png", f"chart_{self._plan.name}.png")
+            png = save_figure(self.figure(self._plan), "chart.png", f"chart_{self._plan.name}.png")
+            if self._show:
+                self._show(png)
 
     def figure(self, plan: Planned) -> Figure:
         figure = new_figure(1000, 1000)

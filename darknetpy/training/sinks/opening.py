@@ -11,7 +11,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.training.events import Event
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.sinks.board import TensorBoardSink
-from darknetpy.training.sinks.chart import ChartSink
+from darknetpy.training.sinks.chart import ChartSink, ShowChart
 from darknetpy.training.sinks.console import ConsoleSink
 from darknetpy.training.sinks.records import LogSink
 
@@ -25,13 +25,15 @@ class Sink(Protocol):
 
 
 @contextmanager
-def open_sinks(options: TrainOptions, console: bool = True) -> Iterator[list[Sink]]:
+def open_sinks(
+    options: TrainOptions, console: bool = True, show_chart: ShowChart | None = None
+) -> Iterator[list[Sink]]:
     """They are closed however the run ends, so the chart also shows a run that diverged."""
     sinks: list[Sink] = [ConsoleSink()] if console else []
     sinks.append(LogSink())
     if options.tensorboard:
         sinks.append(TensorBoardSink(options.tensorboard))
-    sinks.append(ChartSink())
+    sinks.append(ChartSink(show_chart))
     try:
         yield sinks
     finally:

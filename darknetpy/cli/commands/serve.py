@@ -1,0 +1,69 @@
+"""`serve`"""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import time
+from contextlib import ExitStack, closing, suppress
+
+import numpy as np
+
+from darknetpy.cli import interrupts
+from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument
+from darknetpy.cli.output import messages
+from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.formats.datafile import read_data
+from darknetpy.formats.names import read_names
+from darknetpy.optional import require
+from darknetpy.serving.addresses import LOOPBACK, is_loopback, listen_on, url_of, who_can_reach
+
+logger = logging.getLogger(__name__)
+
+
+def serve(arguments: Arguments) -> None:
+    require("`serve`", "aiohttp")
+    from darknetpy.serving.batcher import Batcher
+    from darknetpy.serving.service import Service
+
+    token = _token(arguments)
+    defaults = {"thresh": arguments.get("thresh", 0.25), "nms": arguments.get("nms_thresh", 0.45)}
+    with ExitStack() as stack:
+        # First, so that a taken port costs no wait. Early clients are answered once we are ready.
+        listener = listen_on(arguments.get("listen", LOOPBACK), arguments.get("port", 8080))
+        address, port = stack.enter_context(listener).getsockname()[:2]
+        with messages.held_back():
+            data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
+            classes = spec.last_head.classes
+            names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
+            predictor = open_predictor(arguments, open_network(arguments, spec))
+        predictor([np.zeros((8, 8, predictor.channels), np.uint8)], 1.0)  # the first run is slow
+        stack.enter_context(interrupts.held())
+        batcher = stack.enter_context(closing(Batcher(predictor, predictor.channels)))
+        skipped = arguments.get("skip_classes", ())
+        stack.enter_context(Service(listener, batcher, names, defaults, token, skipped))
+        warn_if_open(address, token)
+        print(f"Serving at {url_of(address, port)} ({who_can_reach(address)}).")
+        with suppress(KeyboardInterrupt), interrupts.allowed():  # the usual way for it to end
+            while True:
+                time.sleep(1)
+        messages.say("Stopping, once the accepted requests are answered.")
+
+
+def warn_if_open(address: str, token: str | None) -> None:
+    if not (token or is_loopback(address)):
+        logger.warning(
+            "Anyone who can reach this machine can use the model. To ask for a token, set "
+            "DARKNETPY_TOKEN or pass -token."
+        )
+
+
+def _token(arguments: Arguments) -> str | None:
+    token = arguments.get("token", os.environ.get("DARKNETPY_TOKEN"))
+    if token is None:
+        return None
+    # An empty one is an unset variable in a script, and must not leave the service open.
+    if not re.fullmatch("[!-~]+", token := token.strip()):
+        raise UsageError("the token must be ASCII letters, digits or signs, without spaces")
+    return token
