@@ -1,0 +1,1 @@
+"""Benchmarks of inference on a CPU."""
