@@ -26,8 +26,8 @@ from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
 from darknetpy.paths import shipped
 from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.batch_split import BatchSplit
 from darknetpy.training.parallel.replicas import RankInfo, Replicas
+from darknetpy.training.parallel.sync import WeightAveraging
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
@@ -150,7 +150,7 @@ def _trainer(name: str, model: str, images: int, setting: Setting) -> Callable[[
     if name == "darknetpy":
         optimiser, net = Optimiser(FlatWeights(network), spec.net), spec.net
         ours = Step(
-            network, optimiser, BatchSplit(net), Replicas(RankInfo()), 0, precision=arithmetic
+            network, optimiser, WeightAveraging(Replicas(RankInfo())), net, 0, precision=arithmetic
         )
         step: Callable[[], object] = functools.partial(ours, batch, Clock(0, images, 10), 0.0)
     else:

@@ -13,7 +13,7 @@ import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,9 @@ from darknetpy.formats.atomic import atomic_write
 
 logger = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
 _HEADER_BYTES = 20  # of the .weights files that we write
+_DAMAGE = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile
 
 Buffers = Mapping[str, NDArray[np.float32]]
 
@@ -43,6 +44,12 @@ class Record:
     scored_up_to: int = 0  # the iteration
     losses: list[list[float]] = field(default_factory=list)  # iteration, average loss, rate
     scores: list[list[Any]] = field(default_factory=list)  # iteration, score, loss or None
+    # Since version 2:
+    batch: int | None = None
+    recipe: str = "darknet"
+    trained_layers: int = 0  # how many the run's start weights filled
+    into_round: int = 0  # steps since the last average; if any, each replica has `weights`
+    job: str | None = None  # a scheduler's name for the job that saved this
 
 
 def state_path(weights: Path) -> Path:
@@ -92,16 +99,34 @@ def read_state(weights: Path) -> tuple[Record, list[Buffers]] | None:
     with weights.open("rb") as file:
         while chunk := file.read(1 << 24):
             digest.update(chunk)
+    mismatched = False
     for path in candidates:
         try:
             state = _read_if_tied(path, digest.hexdigest(), weights.stat().st_size)
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        except _DAMAGE:
             logger.warning("%s is damaged, and is ignored.", path)
             continue
         if state:
             with suppress(OSError):  # finish the save that was cut short, if we may
                 os.replace(path, state_path(weights))
             return state
+        mismatched = True
+    if mismatched:
+        logger.warning(
+            "%s is not the file that its state was saved with: its hash differs. Unless you "
+            "replaced it, it may be damaged; then use an earlier checkpoint.",
+            weights,
+        )
+    return None
+
+
+def read_record(weights: Path) -> Record | None:
+    """Return the record beside these weights, without checking that it was saved with them."""
+    with suppress(*_DAMAGE), np.load(state_path(weights), allow_pickle=False) as archive:
+        header = json.loads(archive["record"].tobytes())
+        return Record(
+            **{one.name: header[one.name] for one in fields(Record) if one.name in header}
+        )
     return None
 
 

@@ -6,6 +6,7 @@ import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -61,6 +62,14 @@ def read_weights(path: StrPath) -> Weights:
             path,
         )
     return Weights((major, minor, revision), seen, values, Path(path))
+
+
+def read_seen(path: StrPath) -> int:
+    """Return the image count in the header, or 0 if the file has none."""
+    with suppress(OSError, DarknetError), open(path, "rb") as file:
+        head = file.read(1024)
+        return int(_header_of(head, path).unpack_from(head)[3])
+    return 0
 
 
 def _header_of(head: bytes, path: StrPath) -> struct.Struct:

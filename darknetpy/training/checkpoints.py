@@ -1,4 +1,4 @@
-"""The files in `backup`. Only the leading replica touches them, so no disk need be shared."""
+"""Saves a run's weights and state when they are due, and when a fault stops it."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import atomic_write, remove_leftovers
+from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.training_state import Buffers, Record, read_state, write_checkpoint
 from darknetpy.formats.weights import weights_chunks, write_weights
 from darknetpy.model.network import Network
+from darknetpy.training.backup import Backup
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import Emit, Saved
 from darknetpy.training.step.step import Step
@@ -23,41 +22,9 @@ from darknetpy.training.step.step import Step
 logger = logging.getLogger(__name__)
 
 
-class Backup:
-    """The folder, and the names of one cfg's files in it."""
-
-    def __init__(self, folder: Path, name: str) -> None:
-        self.folder, self.name = folder, name
-
-    def path(self, kind: str) -> Path:
-        return self.folder / f"{self.name}_{kind}.weights"
-
-    def claim(self) -> None:
-        """Create the folder, try it, and keep other runs of this name out until we exit."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(self.folder / f".{self.name}.lock")
-            self._lock.acquire(timeout=2)  # a run that was just killed may still be dying
-            remove_leftovers(self.folder, f"{self.name}_")
-            probe = self.folder / f".{self.name}.probe"
-            with atomic_write(probe) as file:
-                file.write(bytes(4096))
-            probe.unlink()
-        except Timeout:
-            raise DarknetError(
-                f"another run has locked this folder for {self.name}_*.weights: stop that run, "
-                "or give this one another `backup` in its .data file",
-                self.folder,
-            ) from None
-        except OSError as error:
-            raise DarknetError(
-                f"the backup folder cannot be written ({error.strerror}): "
-                "set `backup` in the .data file to a writable folder",
-                self.folder,
-            ) from error
-
-
 class Checkpoints:
+    """Every replica must call the methods that save, but `save_best` and `save_alone`."""
+
     def __init__(
         self,
         backup: Backup,
@@ -68,13 +35,13 @@ class Checkpoints:
         emit: Emit,
     ) -> None:
         self.backup, self.numbered, self.last = backup, numbered, last
+        self.step, self.record, self.emit = step, record, emit
         self.network, self.optimiser, self.replicas = step.network, step.optimiser, step.replicas
-        self.record, self.emit = record, emit
-        self._own_momentum = not step.split.exact
         self._unrated_best = False
+        self._saved_seen = self.network.seen
 
     def respect_earlier_best(self) -> None:
-        """On a resume. `_best` is written after `_last`, so its own state has the newer score."""
+        """Take the best score from `_best`'s own state, which is written after `_last`'s."""
         best = self.backup.path("best")
         if not self.replicas.leads or not best.is_file():
             return
@@ -83,42 +50,74 @@ class Checkpoints:
         self.record.best_score = max((s for s in scores if s is not None), default=None)
         self._unrated_best = self.record.best_score is None
 
+    def is_due(self, before: Clock, after: Clock) -> bool:
+        span = before.iteration, after.iteration
+        return bool(self.numbered.crossed(*span) or self.last.crossed(*span))
+
     def save_due(self, before: Clock, after: Clock, also_last: bool) -> None:
-        """Every replica must call this, `save_final` and `add_last_score`."""
         for milestone in self.numbered.crossed(before.iteration, after.iteration):
             if self.replicas.leads:
                 with self._saving(str(milestone), self.network) as path:
                     self.network.save_weights(path)
         if also_last or self.last.crossed(before.iteration, after.iteration):
-            self._save_resumable("last")
+            self._save_resumable("last", self.record, self._gather(self.optimiser.state()))
             self._save_average()
 
     def save_final(self) -> None:
-        self._save_resumable("final")
+        self._save_resumable("final", self.record, self._gather(self.optimiser.state()))
 
     def save_best(self, network: Network) -> None:
-        if self._unrated_best:
-            self._unrated_best = False
+        if self._unrated_best and self.backup.path("best").is_file():
             self._keep_copy(self.backup.path("best"), self.backup.path("best_before_resume"))
+        self._unrated_best = False
         with self._saving("best", network) as path:
             write_checkpoint(path, _chunks(network), self.record, [])
 
     def add_last_score(self) -> None:
         """`_final` is saved before it is scored. A run that goes on from it needs the score."""
-        buffers = self._gather_buffers()
+        buffers = self._gather(self.optimiser.state())
         if self.replicas.leads:
+            self.prepare_folder()
             write_checkpoint(self.backup.path("final"), _chunks(self.network), self.record, buffers)
 
-    def _gather_buffers(self) -> Sequence[Buffers]:
-        if self._own_momentum:
-            return self.replicas.gather(self.optimiser.state())
-        return [self.optimiser.state()] if self.replicas.leads else []
+    def save_at_fault(self, clock: Clock) -> None:
+        """Save `_last` between two steps. Inside a round, the state has each replica's weights."""
+        if clock.seen == self._saved_seen:
+            return
+        state, flat = self.optimiser.state(), self.step.flat
+        if clock.into_round:
+            state["weights"] = flat.in_file_order(flat.values)
+            self.step.sync.end_round(flat)
+        record = replace(self.record, into_round=clock.into_round)
+        if flat.is_finite():
+            self._save_resumable("last", record, self._gather(state))
 
-    def _save_resumable(self, kind: str) -> None:
-        buffers = self._gather_buffers()
+    def save_alone(self) -> None:
+        """Save what the leader has, if it is sound, when the others cannot be reached.
+
+        Replicas that average weights have more, so then the file does not replace `_last`.
+        """
+        step = self.step
+        if not self.replicas.leads or self.network.seen == self._saved_seen or not step.is_whole:
+            return
+        if step.flat.is_finite():
+            kind = "last" if step.sync.stride == 1 else "rescue"
+            self._save_resumable(kind, self.record, [self.optimiser.state()])
+
+    def prepare_folder(self) -> None:
+        """Make a deleted folder again. Its `_best` is gone, so the next score makes a new one."""
+        if self.backup.remake_if_gone():
+            self.record.best_score = None
+
+    def _gather(self, state: Buffers) -> Sequence[Buffers]:
+        return self.replicas.gather(state) if self.step.sync.stride > 1 else [state]
+
+    def _save_resumable(self, kind: str, record: Record, buffers: Sequence[Buffers]) -> None:
+        self._saved_seen = self.network.seen
         if self.replicas.leads:
             with self._saving(kind, self.network) as path:
-                write_checkpoint(path, _chunks(self.network), self.record, buffers)
+                record = replace(record, best_score=self.record.best_score)
+                write_checkpoint(path, _chunks(self.network), record, buffers)
 
     def _save_average(self) -> None:
         if not self.optimiser.averaging:
@@ -134,6 +133,7 @@ class Checkpoints:
     @contextmanager
     def _saving(self, kind: str, network: Network) -> Iterator[Path]:
         """A file is announced once it is there, since scripts wait for the line to open it."""
+        self.prepare_folder()
         path = self.backup.path(kind)
         yield path
         self.emit(Saved(kind, os.fspath(path), network.seen // network.spec.net.batch))

@@ -12,6 +12,7 @@ class Clock:
     max_batches: int
     stride: int = 1  # the cfg batches in one step of all replicas
     sync_every: int = 1  # the steps in a round
+    into_round: int = 0  # how many of them have been taken
 
     @property
     def iteration(self) -> int:
@@ -27,10 +28,16 @@ class Clock:
 
     @property
     def steps_in_round(self) -> int:
-        return min(self.sync_every, self.steps_left)
+        """Those that the round has left."""
+        return min(self.sync_every - self.into_round, self.steps_left)
 
     def advance(self) -> Clock:
-        return replace(self, seen=self.seen + self.stride * self.batch)
+        seen = self.seen + self.stride * self.batch
+        return replace(self, seen=seen, into_round=(self.into_round + 1) % self.sync_every)
+
+    def at_round_start(self) -> Clock:
+        seen = self.seen - self.into_round * self.stride * self.batch
+        return replace(self, seen=seen, into_round=0)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.model.spec import NetworkSpec, read_spec
+from darknetpy.model.training_sizes import check_training_inputs
 from darknetpy.training.options import TrainOptions
 
 
 def read_inputs(options: TrainOptions) -> tuple[DataFile, NetworkSpec]:
     data, spec = read_data(options.data), read_spec(options.cfg, options.overrides)
     check_trainable(spec)
+    check_training_inputs(spec)
     return data, spec
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from darknetpy.data.stream import Batch
+from darknetpy.errors import DarknetError
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock
-from darknetpy.training.progress import Progress
+from darknetpy.training.launcher.link import LauncherLink
+from darknetpy.training.progress import Diverged, Progress
 from darknetpy.training.scoring import Scoring
 from darknetpy.training.step.step import Step
 
@@ -21,37 +24,51 @@ class Loop:
     progress: Progress
     checkpoints: Checkpoints
     scoring: Scoring | None
+    link: LauncherLink
 
     def run(self, clock: Clock) -> Clock:
-        """Train until the clock is finished or the run is asked to stop.
+        """Train until the clock is finished or the run is asked to stop. A fault saves first."""
+        try:
+            return self._run_rounds(clock)
+        except Diverged:
+            raise
+        except Exception:
+            with suppress(Exception):  # the first fault is the one to report
+                if self.progress.is_sound():
+                    self.checkpoints.save_alone()
+            raise
 
-        Saving, scoring and stopping happen only between rounds, when the replicas are equal.
-        """
-        scoring, stop = self.scoring, False
-        if scoring and scoring.is_due(clock):  # the run was stopped just before a score
+    def _run_rounds(self, clock: Clock) -> Clock:
+        """Saving, scoring and stopping happen only between rounds, when the replicas are equal."""
+        scoring, checkpoints, stop = self.scoring, self.checkpoints, False
+        if clock.finished:  # the run was stopped after its last step
+            checkpoints.save_final()
+        if scoring and scoring.is_due(clock):  # or just before a score
             scoring.score(clock)
         while not clock.finished and not stop:
-            before = clock
+            before = clock.at_round_start()
             for _ in range(clock.steps_in_round):
                 clock = self._step(clock)
-            self._make_replicas_equal(clock)
-            stop = self.progress.stop_agreed and not clock.finished
+            self.step.sync.end_round(self.step.flat)
+            stop = self.step.replicas.any(self.link.stop_requested) and not clock.finished
             score_due = scoring is not None and scoring.is_due(clock)
-            # Before scoring, so that scoring cannot lose work.
-            self.checkpoints.save_due(before, clock, stop or (score_due and not clock.finished))
+            if stop or score_due or clock.finished or checkpoints.is_due(before, clock):
+                self.progress.catch_up()  # raises on every replica if one has diverged
+                # Before scoring, so that scoring cannot lose work.
+                checkpoints.save_due(before, clock, stop or (score_due and not clock.finished))
             if clock.finished:
-                self.checkpoints.save_final()
+                checkpoints.save_final()
             if scoring and not stop:
                 stop = score_due and scoring.score(clock)
-                scoring.collect(until_done=clock.finished)
+                scoring.collect()
         if scoring and clock.finished:
-            self.checkpoints.add_last_score()
+            scoring.collect(until_done=True)
+            checkpoints.add_last_score()
         return clock
 
     def _step(self, before: Clock) -> Clock:
         self.progress.begin_step()
-        batch = next(self.batches)
-        self.progress.got_data()
+        batch = self._next_batch(before)
         after = before.advance()
         rate = self.rate(after.iteration)
         statistics = self.step(batch, before, rate)
@@ -60,10 +77,19 @@ class Loop:
         self.progress.end_step(statistics, after, rate, size, next_score)
         return after
 
-    def _make_replicas_equal(self, clock: Clock) -> None:
-        flat = self.step.flat
-        if not self.step.split.exact:
-            self.step.replicas.average(flat.values[flat.changing])
-        # One sum finds any NaN or infinity, and every replica finds the same.
-        if not flat.values[flat.changing].sum().isfinite():
-            raise self.progress.diverged("weights", clock)
+    def _next_batch(self, clock: Clock) -> Batch:
+        """If any replica gets none, all of them save and then raise its fault."""
+        fault, replicas = "", self.step.replicas
+        try:
+            with self.link.waiting_for_data():
+                batch = next(self.batches)
+        except DarknetError as error:
+            fault = str(error)
+        self.progress.got_data()
+        if not replicas.any(bool(fault)):
+            return batch
+        fault = next(filter(None, replicas.exchange(fault)))
+        self.progress.catch_up()
+        self.checkpoints.save_at_fault(clock)
+        replicas.barrier()
+        raise DarknetError(fault)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,32 +11,35 @@ from pathlib import Path
 import cv2
 import torch
 
-from darknetpy.data.randomness import Purpose, generator
 from darknetpy.data.stream import BatchRequest, stream_batches
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import is_out_of_memory
 from darknetpy.layers.net import Net
+from darknetpy.machine import compute_threads, usable_cores
 from darknetpy.model.devices import choose_device
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import settle_precision
 from darknetpy.training import outline
-from darknetpy.training.checkpoints import Backup, Checkpoints
+from darknetpy.training.backup import Backup
+from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import DevicesChosen, Ended, Planned
 from darknetpy.training.inputs import read_inputs
 from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.loop import Loop
 from darknetpy.training.memory.budget import Budget
+from darknetpy.training.memory.cache import cache_bytes
 from darknetpy.training.memory.probe import MemoryProbe
 from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.batch_split import BatchSplit
-from darknetpy.training.parallel.replicas import RankInfo, Replicas
+from darknetpy.training.parallel.ranks import RankInfo
+from darknetpy.training.parallel.replicas import Replicas
+from darknetpy.training.parallel.sync import sync_mode
 from darknetpy.training.progress import Progress
 from darknetpy.training.scoring import BackgroundScoring, Scoring
 from darknetpy.training.start import find_start
 from darknetpy.training.step.flat import FlatWeights
-from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
+from darknetpy.training.step.recipes import RECIPES, Recipe
 from darknetpy.training.step.step import Step
 from darknetpy.training.step.uploads import upload_ahead
 from darknetpy.training.tasks.shown_samples import ShownSamples
@@ -45,13 +47,14 @@ from darknetpy.training.tasks.task import TASKS
 
 logger = logging.getLogger(__name__)
 
-_MAX_LOADER_THREADS = 16  # more only queue for the interpreter lock
+_MAX_LOADER_THREADS = 32
 
 
 class Run:
     def __init__(self, options: TrainOptions, rank_info: RankInfo, link: LauncherLink) -> None:
         self.options, self.link = options, link
         self.replicas = Replicas(rank_info)
+        self.sync = sync_mode(options.sync, self.replicas, options.sync_every)
         self._take_device(rank_info)
         self._open_inputs()
         link.beat()  # builds and data checks are over, so the watchdog may start
@@ -61,6 +64,10 @@ class Run:
         self.clock = self._set_clock()
         self.checkpoints = self._plan_checkpoints()
         self.scoring = self._plan_scoring(probe) if options.scores else None
+        self.samples.sources.cache_bytes = cache_bytes(options.cache, self.budget)
+        if self.replicas.leads:  # last, so that a run which cannot start moves nothing
+            self.backup.make_room(self.start.resumed)
+            self.checkpoints.respect_earlier_best()
 
     def train(self) -> None:
         split, clock, leads = self.step.split, self.clock, self.replicas.leads
@@ -76,8 +83,10 @@ class Run:
         )
         if self.device.type == "cuda":
             batches = upload_ahead(batches, self.device)
-        progress = Progress(self.spec, split, self.replicas, self.record, self.link)
-        loop = Loop(batches, self._rate, self.step, progress, self.checkpoints, self.scoring)
+        late = self.replicas.any(self.device.type == "cuda")
+        progress = Progress(self.step, self.record, self.link.emit, self.recipe.advice, late)
+        parts = self.step, progress, self.checkpoints, self.scoring, self.link
+        loop = Loop(batches, self.recipe.rate, *parts)
         self.budget.enforce(threads=2 * self.loader_threads + 2)
         try:
             with closing(batches):
@@ -96,19 +105,17 @@ class Run:
     def _take_device(self, rank_info: RankInfo) -> None:
         self.device, why = choose_device(rank_info.device)
         if self.device.type == "cuda":
-            if rank_info.device is None and "LOCAL_RANK" in os.environ:
-                self.device, why = choose_device(os.environ["LOCAL_RANK"])
+            if rank_info.device is None and rank_info.local_rank:
+                self.device, why = choose_device(rank_info.local_rank)
             torch.cuda.set_device(self.device)
         devices = self.replicas.exchange(why)
         if self.replicas.leads:
             self.link.emit(DevicesChosen(devices))
         self.replicas.connect_devices(self.device)
-        if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(torch.get_num_threads() // rank_info.local_count, 1))
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.loader_threads = min(
-            max((cores or 1) // rank_info.local_count, 1), _MAX_LOADER_THREADS
-        )
+        sharers = 1 if "OMP_NUM_THREADS" in os.environ else rank_info.local_count
+        torch.set_num_threads(max(compute_threads() // sharers, 1))
+        cores = max(usable_cores() // rank_info.local_count, 1)
+        self.loader_threads = min(cores, _MAX_LOADER_THREADS)
         cv2.setNumThreads(0)  # the loader's threads have an image each
         self.budget = Budget(self.device, self.options.memory_budget, rank_info.local_count)
 
@@ -116,13 +123,16 @@ class Run:
         options, leads = self.options, self.replicas.leads
         self.data, self.spec = read_inputs(options)
         self.backup = Backup(self.data.folder("backup", "backup"), Path(options.cfg).stem)
-        self.start = find_start(options, self.spec, self.replicas)
-        self.record = self.start.record
         if leads:
             self.backup.claim()
             self.map_device = choose_device(options.map_device)[0] if options.map_device else None
             if self.map_device:
                 native.prepare(self.map_device)
+        self.start = find_start(options, self.data, self.spec, self.backup, self.sync)
+        self.record = record = self.start.record
+        self.recipe: Recipe = RECIPES[record.recipe](
+            self.spec, record, self.sync.stride, options.lr_scale
+        )
         self.task = TASKS[options.task](options, self.data, self.spec, leads)
         self.samples = self.task.samples(self.record.seed)
         native.library("cpu")
@@ -156,16 +166,15 @@ class Run:
         self.network = self.start.network.to(self.device).train()
         flat = FlatWeights(self.network)
         self.replicas.copy_from_leader(flat.values)
-        self.optimiser = Optimiser(flat, self.spec.net)
+        self.optimiser = self.recipe.optimiser(flat)
         self.optimiser.restore(self.start.buffers)
         self.start.buffers = {}
 
     def _fit_step(self, probe: MemoryProbe) -> Step:
-        replicas, record = self.replicas, self.record
+        record = self.record
 
         def make_step(net: Net) -> Step:
-            split = BatchSplit(net, replicas.rank, replicas.count, self.options.sync == "exact")
-            shared = split, replicas, record.seed, self.link.beat, self.precision
+            shared = self.sync, net, record.seed, self.link.beat, self.precision
             return Step(self.network, self.optimiser, *shared)
 
         # A resumed run tries its earlier choice first, to stay the same run.
@@ -175,26 +184,21 @@ class Run:
         return step
 
     def _set_clock(self) -> Clock:
-        net, stride = self.spec.net, self.step.split.stride
-        darknets = 4 // math.gcd(4, stride)
-        sync_every = 1 if stride == 1 else self.options.sync_every or darknets
-        return Clock(self.network.seen, net.batch, net.schedule.max_batches, stride, sync_every)
+        net, every = self.spec.net, self.sync.steps_per_round
+        into_round, self.record.into_round = min(self.record.into_round, every - 1), 0
+        end = net.schedule.max_batches
+        return Clock(self.network.seen, net.batch, end, self.sync.stride, every, into_round)
 
     def _plan_checkpoints(self) -> Checkpoints:
         end = self.clock.max_batches
         usual = self.data.integer("saveweights", 1000 if end < 10000 else 10000, low=1)
         intervals = [self.options.save_weights or usual, self.data.integer("savelast", 100, low=1)]
         numbered, last = (Milestones(n, n, end) for n in self.replicas.exchange(intervals)[0])
-        checkpoints = Checkpoints(
-            self.backup, numbered, last, self.step, self.record, self.link.emit
-        )
-        if self.clock.iteration:
-            checkpoints.respect_earlier_best()
-        return checkpoints
+        return Checkpoints(self.backup, numbered, last, self.step, self.record, self.link.emit)
 
     def _plan_scoring(self, probe: MemoryProbe) -> Scoring:
         every = self.options.map_every or self.task.score_interval()
-        first = self.options.map_every or max(every, self.spec.net.schedule.burn_in)
+        first = self.options.map_every or max(every, self.recipe.warm_up)
         due = Milestones(first, every, self.clock.max_batches)
         kind = BackgroundScoring if self.options.map_device else Scoring
         scoring = kind(self.task, due, self.step, self.checkpoints, self.link)
@@ -207,16 +211,6 @@ class Run:
             )
         return scoring
 
-    @property
-    def rate_scale(self) -> float:
-        return self.clock.stride if self.options.lr_scale is None else self.options.lr_scale
-
-    def _rate(self, iteration: int) -> float:
-        schedule = self.spec.net.schedule
-        draws = schedule.policy == "random"
-        chance = generator(self.record.seed, Purpose.RATE, iteration).random() if draws else 0.0
-        return self.rate_scale * schedule.rate(iteration, chance)
-
     def _requests(self) -> Iterator[BatchRequest]:
         clock = self.clock
         while not clock.finished:
@@ -228,11 +222,10 @@ class Run:
     def _plan(self) -> Planned:
         split, clock = self.step.split, self.clock
         plan = [
-            self.start.story,
+            *self.start.story,
             outline.devices(self.replicas, self.kernels, self.loader_threads),
-            outline.step(split, clock, self.task.training_images),
-            *outline.short_run_advice(split, clock),
-            outline.rate(split.net, self.rate_scale),
+            outline.step(self.sync, split, clock, self.task.training_images),
+            *self.recipe.describe(),
             outline.saves(self.checkpoints, clock),
             *([outline.scores(self.scoring, self.options.map_device)] if self.scoring else []),
         ]

@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 import numpy as np
 import torch
 
+from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import default_batch
 from darknetpy.model.network import Network
 from darknetpy.training.checkpoints import Checkpoints
@@ -29,7 +30,7 @@ class _Stopped(Exception):
 
 
 class Scoring:
-    """On the live weights, with the images shared out among the replicas."""
+    """Scores the live weights, with the images shared out among the replicas."""
 
     def __init__(
         self,
@@ -47,7 +48,7 @@ class Scoring:
         self._started_up_to = self.record.scored_up_to
 
     def is_due(self, clock: Clock) -> bool:
-        if clock.iteration <= self._started_up_to:
+        if clock.iteration <= self._started_up_to or (clock.into_round and not clock.finished):
             return False
         return clock.finished or bool(self.due.crossed(self._started_up_to, clock.iteration))
 
@@ -94,7 +95,7 @@ class Scoring:
             release_cached(network.device)
 
     def _attempt(self, network: Network, indices: range) -> tuple[Arrays, str]:
-        """The measurements, or what went wrong."""
+        """Return the measurements, or else what went wrong."""
         try:
             return self._measure(network, indices, self._on_image), ""
         except _Stopped:
@@ -122,6 +123,7 @@ class Scoring:
                 self.task.score_name, iteration, troubles[0],
             )  # fmt: skip
             return
+        self.checkpoints.prepare_folder()
         # As in Darknet, a tie goes to the newer weights.
         best = record.best_score = max(result.score, record.best_score or 0.0)
         record.scores.append([iteration, result.score, result.loss])
@@ -139,7 +141,7 @@ class BackgroundScoring(Scoring):
     _images_done = 0
 
     def use_device(self, device: torch.device) -> None:
-        """On the leader."""
+        """Make the snapshot on this device. Only the leader calls this."""
         self._snapshot = Network(self.network.spec).to(device).eval()
 
     def probe_memory(self) -> None:
@@ -190,4 +192,5 @@ class BackgroundScoring(Scoring):
 
 
 def _summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".partition("\n")[0]
+    kind = "" if isinstance(error, DarknetError) else f"{type(error).__name__}: "
+    return f"{kind}{error}".partition("\n")[0]

@@ -1,22 +1,30 @@
-"""Where a run starts: fresh, from a backbone, or from a checkpoint and its state."""
+"""Where a run starts: fresh, from trained weights, or from a checkpoint and its state."""
 
 from __future__ import annotations
 
 import logging
+import math
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 
 from darknetpy.data.randomness import Purpose, torch_seed
 from darknetpy.errors import DarknetError
-from darknetpy.formats.training_state import Buffers, Record, read_state, state_path
-from darknetpy.formats.weights import read_weights
+from darknetpy.formats.datafile import DataFile
+from darknetpy.formats.training_state import Buffers, Record, read_record
+from darknetpy.formats.weights import Weights, read_weights
 from darknetpy.model.network import Network
+from darknetpy.model.outputs import output_layers
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.stored import split_weights
+from darknetpy.training.backup import Backup
+from darknetpy.training.fine_tuning import for_these_classes
 from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.replicas import Replicas
+from darknetpy.training.parallel.ranks import is_restart, job_name
+from darknetpy.training.parallel.sync import SyncMode
+from darknetpy.training.resuming import resumed_state
 
 logger = logging.getLogger(__name__)
 
@@ -26,93 +34,109 @@ class Start:
     network: Network  # only the leader's has the right weights yet
     record: Record
     buffers: Buffers  # for this replica's optimiser
-    story: str  # a line of the plan
+    story: list[str]  # lines of the plan
+    resumed: Path | None = None  # the checkpoint, unless the run starts at iteration 0
 
 
-def find_start(options: TrainOptions, spec: NetworkSpec, replicas: Replicas) -> Start:
+def find_start(
+    options: TrainOptions, data: DataFile, spec: NetworkSpec, backup: Backup, sync: SyncMode
+) -> Start:
     """Only the leader opens the weights and their state; it tells the others the rest."""
+    replicas = sync.replicas
     if replicas.leads:
-        start, shares = _read_start(options, spec, replicas.count)
+        start, shares = _read_start(_pointed_at_backup(options, backup), data, spec, sync)
         news = {"record": asdict(start.record), "seen": start.network.seen}
     else:
-        start, shares, news = Start(Network(spec), Record(0), {}, ""), [], None
+        start, shares, news = Start(Network(spec), Record(0), {}, []), [], None
     news = replicas.exchange(news)[0]
     start.record, start.network.seen = Record(**news["record"]), news["seen"]
     start.buffers = replicas.scatter(shares)
     return start
 
 
+def _pointed_at_backup(options: TrainOptions, backup: Backup) -> TrainOptions:
+    """Return options that name the checkpoint to resume, with `resume` on only if there is one."""
+    checkpoint = backup.resume_point() if options.resume or is_restart() else None
+    if checkpoint and not options.resume:
+        # A job that failed before its first step finds the files of the run before it.
+        record = read_record(checkpoint)
+        if record and record.job and job_name() not in (None, record.job):
+            checkpoint = None
+    if checkpoint is None:
+        return replace(options, resume=False)
+    return replace(options, weights=str(checkpoint), resume=True, clear=False, source_names=None)
+
+
 def _read_start(
-    options: TrainOptions, spec: NetworkSpec, count: int
+    options: TrainOptions, data: DataFile, spec: NetworkSpec, sync: SyncMode
 ) -> tuple[Start, list[Buffers]]:
-    weights = read_weights(options.weights) if options.weights else None
+    weights, stored, story = None, [], []
+    if options.weights:
+        weights, story = for_these_classes(read_weights(options.weights), spec, data, options)
+        stored = split_weights(spec, weights, partial=True)
+    iteration = _first_iteration(options, spec, weights)
+    record = Record(seed=secrets.randbits(31), scored_up_to=iteration, trained_layers=len(stored))
+    shares: list[Buffers] = [{}] * sync.replicas.count
+    if weights and iteration:
+        record, shares = resumed_state(weights, record, options, spec, sync)
+    record.seed = record.seed if options.seed is None else options.seed
+    record.recipe = options.recipe or record.recipe
+    record.devices, record.batch, record.job = sync.replicas.count, spec.net.batch, job_name()
+
+    generator = torch.Generator().manual_seed(torch_seed(record.seed, Purpose.INITIAL_WEIGHTS))
+    network = Network(spec, weights, backbone=True, generator=generator)
+    network.seen = iteration * spec.net.batch
+    loaded = {index for index, arrays in enumerate(stored) if "bias" in arrays}
+    _set_priors(network, loaded, options.objectness_bias, record.recipe == "fast")
+    _warn_of_frozen_noise(spec, len(stored))
+
+    if not weights:
+        line = "Starting from random weights"
+    elif iteration >= spec.net.schedule.max_batches:
+        line = f"The run has already reached iteration {iteration} in {options.weights}"
+    elif iteration:
+        line = f"Resuming at iteration {iteration} from {options.weights}"
+    else:
+        line = f"Starting from {options.weights}"
+    if weights and any(spec.stored_values()[len(stored) :]):
+        line += f", which holds the first {len(stored)} layers"
+    resumed = weights.path if weights and iteration else None
+    return Start(
+        network, record, {}, [f"{line}, with -seed {record.seed}", *story], resumed
+    ), shares
+
+
+def _first_iteration(options: TrainOptions, spec: NetworkSpec, weights: Weights | None) -> int:
     iteration = weights.seen // spec.net.batch if weights and not options.clear else 0
-    if iteration >= (end := spec.net.schedule.max_batches):
+    if iteration >= (end := spec.net.schedule.max_batches) and not options.resume:
         raise DarknetError(
             f"these weights are at iteration {iteration} of batch={spec.net.batch}, "
             f"and max_batches={end}: add -clear to fine-tune from them, or raise max_batches",
             options.weights,
         )
-    record = Record(seed=secrets.randbits(31), scored_up_to=iteration)
-    shares: list[Buffers] = [{}] * count
-    if options.weights and iteration:
-        record, shares = _resume(Path(options.weights), record, options, count)
-    if options.seed is not None:
-        record.seed = options.seed
-    record.devices = count
+    return iteration
 
-    generator = torch.Generator().manual_seed(torch_seed(record.seed, Purpose.INITIAL_WEIGHTS))
-    network = Network(spec, weights, backbone=True, generator=generator)
-    network.seen = iteration * spec.net.batch
-    if any(one.control.frozen and one.arrays() for one in spec.layers[network.loaded_layers :]):
+
+@torch.no_grad()
+def _set_priors(network: Network, loaded: set[int], objectness: float, classes: bool) -> None:
+    """Start new heads off seeing almost nothing, which is nearly right.
+
+    From Darknet's bias of 0, the first steps go on silencing thousands of cells, and wreck the
+    features on the way. With `classes`, each of those also starts at its share of the odds.
+    """
+    for one in output_layers(network.spec):
+        if one.fixed and one.layer.index not in loaded:
+            biases = network.blocks[one.layer.index].get_parameter("bias").view(one.anchors, -1)
+            biases[:, one.fixed - 1] = objectness
+            if classes:
+                biases[:, one.fixed :] = -math.log(max(one.classes - 1, 1))
+
+
+def _warn_of_frozen_noise(spec: NetworkSpec, loaded_layers: int) -> None:
+    if any(one.control.frozen and one.arrays() for one in spec.layers[loaded_layers:]):
         freezer = [one for one in spec.layers if one.control.stopbackward == 1][-1]
         freezer.section.warn(
             "stopbackward",
             "stopbackward=1 freezes layers that got no weights, so they stay random and the loss "
             "may overflow: start from trained weights, or remove this line.",
         )
-    if not weights:
-        story = "Starting from random weights"
-    elif iteration:
-        story = f"Resuming at iteration {iteration} from {options.weights}"
-    else:
-        story = f"Starting from {options.weights}"
-    if weights and any(spec.stored_values()[network.loaded_layers :]):
-        story += f", which holds the first {network.loaded_layers} layers"
-    return Start(network, record, {}, f"{story}, with -seed {record.seed}"), shares
-
-
-def _resume(
-    weights: Path, fresh: Record, options: TrainOptions, count: int
-) -> tuple[Record, list[Buffers]]:
-    nothing: list[Buffers] = [{}] * count
-    if not (state := read_state(weights)):
-        logger.warning(
-            "No state file (%s) goes with these weights, so momentum, the seed, the best mAP and "
-            "the history are reset.",
-            state_path(weights),
-        )
-        return fresh, nothing
-    record, buffers = state
-    if options.seed not in (None, record.seed):
-        logger.warning("The run's seed, %d, is replaced by -seed %d.", record.seed, options.seed)
-    # Under `-sync exact` all replicas have the same momentum, as on one device.
-    copies = count if options.sync == "exact" else 1
-    if len(buffers) * copies == count:
-        if record.devices != count:
-            logger.warning(
-                "The run had %d devices and now has %d; nothing is reset.", record.devices, count
-            )
-        return record, buffers * copies
-    if not buffers:
-        reason = f"{state_path(weights)} does not hold it"
-    elif record.devices != count:
-        reason = f"the run had {record.devices} devices and now has {count}"
-    else:
-        reason = "-sync has changed"
-    logger.warning("Momentum is reset, because %s. The seed and the best mAP are kept.", reason)
-    # The moving average is worth far more than momentum, and any replica's will do.
-    kept = {
-        name: values for own in buffers[:1] for name, values in own.items() if name == "average"
-    }
-    return record, [kept] * count

@@ -7,8 +7,8 @@ from darknetpy.data.stream import Batch
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.batch_split import BatchSplit
 from darknetpy.training.parallel.replicas import RankInfo, Replicas
+from darknetpy.training.parallel.sync import WeightAveraging
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
@@ -59,8 +59,8 @@ class Trainer:
         self.step = Step(
             network,
             Optimiser(self.flat, net),
-            BatchSplit(net),
-            Replicas(RankInfo()),
+            WeightAveraging(Replicas(RankInfo())),
+            net,
             seed=3,
             precision=Precision(precision, network.device),
         )

@@ -9,8 +9,8 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.model.network import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.batch_split import BatchSplit
 from darknetpy.training.parallel.replicas import RankInfo, Replicas
+from darknetpy.training.parallel.sync import WeightAveraging
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.step import Step
@@ -31,7 +31,7 @@ def train(case):
     spec = read_spec(case / "model.cfg")
     network, net = Network(spec, read_weights(case / "start.weights")).train(), spec.net
     step = Step(
-        network, Optimiser(FlatWeights(network), net), BatchSplit(net), Replicas(RankInfo()), 0
+        network, Optimiser(FlatWeights(network), net), WeightAveraging(Replicas(RankInfo())), net, 0
     )
     clock = Clock(network.seen, net.batch, net.schedule.max_batches)
     recorded = np.load(case / "batches.npz")

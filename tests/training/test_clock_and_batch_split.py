@@ -38,7 +38,7 @@ def test_replicas_take_each_sample_once_and_have_equal_work(
     net, size, subdivisions, replicas, exact
 ):
     net = replace(net, mini_batch=size, subdivisions=subdivisions)
-    splits = [BatchSplit(net, rank, replicas, exact) for rank in range(replicas)]
+    splits = [BatchSplit(net, rank, replicas, 1 if exact else replicas) for rank in range(replicas)]
     shares = [split.indices(1000) for split in splits]
     wanted = range(1000, 1000 + splits[0].stride * net.batch)
     assert sorted(index for share in shares for index in share) == list(wanted)

@@ -11,10 +11,6 @@ from training.live import with_patch
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.formats.training_state import read_state, write_checkpoint
 from darknetpy.formats.weights import read_weights
-from darknetpy.model.spec import read_spec
-from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.replicas import RankInfo, Replicas
-from darknetpy.training.start import find_start
 from project import TRAIN, run, step_lines, tiny_project
 
 LAST, BEST, FINAL = (f"backup/net_{kind}.weights" for kind in ("last", "best", "final"))
@@ -179,10 +175,4 @@ def test_backup_is_created_and_locked_before_the_first_step(tmp_path, start):
 def test_an_unwritable_backup_is_refused_before_the_first_step(tmp_path):
     (tiny_project(tmp_path) / "backup").write_text("a file")
     output = run(tmp_path, *TRAIN, status=1).stdout
-    assert "backup folder cannot be written" in output and not step_lines(output)
-
-
-def test_freezing_layers_that_got_no_weights_is_warned_of(tmp_path, caplog):
-    tiny_project(tmp_path, convolution(8, stride=2) * 2 + "stopbackward=1\n" + HEAD)
-    find_start(TrainOptions("", ""), read_spec(tmp_path / "net.cfg"), Replicas(RankInfo()))
-    assert "freezes layers that got no weights" in caplog.text
+    assert "backup: cannot write in this folder" in output and not step_lines(output)

@@ -40,15 +40,16 @@ def test_version_1_is_read(weights):
 
 
 def test_a_later_version_is_refused(weights):
-    write_by_hand(weights, 2)
-    with pytest.raises(DarknetError, match="version 2"):
+    write_by_hand(weights, 3)
+    with pytest.raises(DarknetError, match="version 3"):
         read_state(weights)
 
 
-def test_the_state_of_other_weights_is_not_used(weights):
+def test_the_state_of_other_weights_is_not_used_and_they_are_suspected(weights, caplog):
     assert read_state(weights)[0].seed == 7
     weights.write_bytes(b"".join(weights_chunks(64, [VALUES + 1])))
     assert read_state(weights) is None
+    assert "may be damaged" in caplog.text
 
 
 @pytest.mark.parametrize("keep", [0, 10, -30])

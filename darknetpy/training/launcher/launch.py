@@ -9,11 +9,13 @@ import logging
 import os
 import selectors
 import signal
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from darknetpy.errors import DarknetError
@@ -26,17 +28,20 @@ from darknetpy.training.events import (
     Failed,
     Logged,
     Reading,
+    Stepped,
 )
 from darknetpy.training.inputs import read_inputs
 from darknetpy.training.launcher import postmortem
 from darknetpy.training.launcher.child import STOP_SIGNALS, Child
 from darknetpy.training.launcher.link import REPORT, STOP, die_with_parent
 from darknetpy.training.options import TrainOptions
+from darknetpy.training.parallel.ranks import local_ranks, torchrun_rank, under_torchrun
 
 logger = logging.getLogger(__name__)
 
 _TICK = 0.1  # seconds
-_GRACE = 2.0  # seconds for the ranks to say their last words
+_GRACE = 4.0  # seconds for the ranks to say their last words
+_SAVE_GRACE = 20.0  # seconds for the leader to save after a fault
 _SAME_SIGNAL = 0.05  # seconds within which a signal is an echo, as `timeout` sends one
 
 
@@ -49,23 +54,27 @@ class Interrupted(KeyboardInterrupt):
 
 
 def launch(options: TrainOptions, sinks: Sequence[Emit], callback: Emit | None = None) -> Ended:
-    """Train to the end, passing each event to the sinks. Any other outcome raises."""
+    """Train to the end, passing each event to the sinks. Any other outcome raises.
+
+    A sink that cannot write is warned of. An exception from `callback` stops the run.
+    """
+    if sys.platform == "win32":
+        raise DarknetError("training does not run on Windows yet: use WSL (`wsl --install`)")
     with ExitStack() as stack:
-        if "TORCHELASTIC_RUN_ID" in os.environ or {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(
-            os.environ
-        ):
+        if "TORCHELASTIC_RUN_ID" in os.environ or under_torchrun():
             die_with_parent()
-            rank_infos = [_torchrun_rank(options.gpus)]
+        if under_torchrun():
+            ranks = [torchrun_rank(options.gpus)]
         else:
             with warnings_left_to_ranks():
                 read_inputs(options)
-            rank_infos = _local_ranks(options.gpus, stack)
-        supervisor = _Supervisor(
-            [*sinks, *filter(None, [callback])], options.stall_timeout, rank_infos[0]["rank"] == 0
-        )
+            # The ranks meet in a private folder, so that no port is opened.
+            folder = tempfile.TemporaryDirectory(prefix="darknetpy-", ignore_cleanup_errors=True)
+            ranks = local_ranks(options.gpus, os.path.join(stack.enter_context(folder), "store"))
+        supervisor = _Supervisor(sinks, callback, options.stall_timeout, ranks[0].rank == 0)
         stack.enter_context(_handling_signals(supervisor.on_signal))
-        for rank_info in rank_infos:
-            supervisor.children.append(child := Child(options, rank_info))
+        for info in ranks:
+            supervisor.children.append(child := Child(options, asdict(info)))
             stack.callback(child.end)
         stack.callback(supervisor.kill_all)
         return supervisor.watch()
@@ -80,31 +89,6 @@ def warnings_left_to_ranks() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
-
-
-def _local_ranks(gpus: list[str], stack: ExitStack) -> list[dict[str, Any]]:
-    devices: Sequence[str | None] = gpus or (None,)
-    store = None
-    if (count := len(devices)) > 1:  # they meet in a private folder, so that no port is opened
-        folder = tempfile.TemporaryDirectory(prefix="darknetpy-", ignore_cleanup_errors=True)
-        store = os.path.join(stack.enter_context(folder), "store")
-    return [
-        {"rank": rank, "count": count, "local_count": count, "device": device, "store": store}
-        for rank, device in enumerate(devices)
-    ]
-
-
-def _torchrun_rank(gpus: list[str]) -> dict[str, Any]:
-    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    gpus = gpus * local_count if gpus == ["cpu"] else gpus
-    if gpus and len(gpus) != local_count:
-        raise DarknetError(
-            f"-gpus names {len(gpus)} devices, but torchrun starts {local_count} processes on "
-            f"this machine: pass --nproc-per-node {len(gpus)} to torchrun"
-        )
-    device = gpus[int(os.environ.get("LOCAL_RANK", 0))] if gpus else None
-    return {"rank": rank, "count": count, "local_count": local_count, "device": device}
 
 
 @contextmanager
@@ -123,12 +107,17 @@ def _handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 
 class _Supervisor:
-    def __init__(self, sinks: Sequence[Emit], stall_timeout: float, leads: bool) -> None:
+    def __init__(
+        self, sinks: Sequence[Emit], callback: Emit | None, stall_timeout: float, leads: bool
+    ) -> None:
         self.children: list[Child] = []
         self.sinks, self.stall_timeout, self.leads = list(sinks), stall_timeout, leads
         self._selector = selectors.DefaultSelector()
         self._idle: float | None = None  # seconds without progress; None until training starts
         self._signal: tuple[int, float] | None = None  # its number and time
+        self._callback = callback
+        self._callback_error: Exception | None = None
+        self._stopping = self._stepped = False
         self._ended: Ended | None = None
         self._said: set[str] = set()
         self._held: list[Logged] | None = []  # until the devices have been named
@@ -141,6 +130,7 @@ class _Supervisor:
                 self._listen()
                 if any(child.failure or child.process.poll() for child in self.children):
                     self._listen_until(lambda: postmortem.is_explained(self.children))
+                    self._let_leader_save()
                     self._release_held()
                     raise postmortem.of_failure(self.children)
                 if self.stall_timeout and (self._idle or 0) > self.stall_timeout:
@@ -149,11 +139,14 @@ class _Supervisor:
             for child in self.children:
                 child.process.wait()
             raise postmortem.of_failure(self.children)
+        if self._callback_error:
+            raise self._callback_error
         if not self._ended.finished:
+            quiet_cause = signal.SIGPIPE if self._stopping else signal.SIGTERM
             raise Interrupted(
                 f"Stopped at iteration {self._ended.iteration}. To resume, run the same command "
-                f"with {self._ended.weights} as its weights, and without -clear.",
-                self._signal[0] if self._signal else signal.SIGTERM,
+                f"with -resume, which goes on from {self._ended.weights}.",
+                self._signal[0] if self._signal else quiet_cause,
             )
         return self._ended
 
@@ -162,13 +155,18 @@ class _Supervisor:
             raise Interrupted("Stopped before training began.", number)
         if self._signal is None:
             self._signal = number, time.monotonic()
-            for child in self.children:
-                child.order(STOP)
+            self._stop()
         elif time.monotonic() > self._signal[1] + _SAME_SIGNAL:
             raise Interrupted("Stopped at once. Earlier checkpoints are whole.", number)
 
+    def _stop(self) -> None:
+        """Have the ranks finish the round and save."""
+        self._stopping = True
+        for child in self.children:
+            child.order(STOP)
+
     def kill_all(self) -> None:
-        """All at once, so that none lives to complain about another."""
+        """Kill the ranks at once, so that none lives to complain about another."""
         for child in self.children:
             child.process.kill()
 
@@ -188,11 +186,16 @@ class _Supervisor:
             for event in events or ():
                 self._route(key.data, event)
 
-    def _listen_until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _GRACE
+    def _listen_until(self, condition: Callable[[], bool], seconds: float = _GRACE) -> None:
+        deadline = time.monotonic() + seconds
         self._listen()
         while not condition() and time.monotonic() < deadline:
             self._listen()
+
+    def _let_leader_save(self) -> None:
+        leader = self.children[0]
+        if self.leads and self._stepped:
+            self._listen_until(lambda: leader not in self._selector.get_map(), _SAVE_GRACE)
 
     def _route(self, child: Child, event: Event) -> None:
         if isinstance(event, Reading):
@@ -209,12 +212,13 @@ class _Supervisor:
             self._release_held()
         else:
             self._idle = 0.0
+            self._stepped |= isinstance(event, Stepped)
             self._ended = event if isinstance(event, Ended) else self._ended
             if child.rank == 0:
                 self._deliver(event)
 
     def _say(self, event: Logged) -> None:
-        """Once, though every rank may find the same fault."""
+        """Log a message once, though every rank may find the same fault."""
         if self._held is not None and self.leads:
             self._held.append(event)
         elif event.text not in self._said and (self.leads or self._idle is not None):
@@ -232,14 +236,32 @@ class _Supervisor:
                 sink(event)
             except BrokenPipeError:  # nobody reads any more, as after `| head`
                 self.sinks.remove(sink)
-                self.on_signal(signal.SIGPIPE)
+                # It is no signal: Ctrl-C also ends `tee`, and must not count twice for that.
+                if self._idle is None:
+                    raise Interrupted("Stopped before training began.", signal.SIGPIPE) from None
+                self._stop()
             except (OSError, DarknetError) as error:
                 text = f"A log or chart cannot be written ({error}). Training goes on."
                 self._say(Logged(logging.WARNING, text))
+        if self._callback and not self._callback_error:
+            try:
+                self._callback(event)
+            except Exception as error:
+                self._callback_error = error
+                self._stop()
 
     def _stalled(self) -> DarknetError:
         for child in self.children:
-            child.ask_for_stacks()
             child.order(REPORT)
         self._listen_until(lambda: all(child.reading is not None for child in self.children))
-        return postmortem.of_stall(self.children, self.stall_timeout)
+        if silent := [child for child in self.children if child.reading is None]:
+            for child in silent:
+                child.ask_for_stacks()
+            self._listen_until(lambda: all(child.stacks() for child in silent), _GRACE / 4)
+            self._listen()
+        error = postmortem.of_stall(self.children, self.stall_timeout)
+        if not silent and any(child.reading for child in self.children):
+            for child in self.children:
+                child.process.send_signal(signal.SIGUSR2)
+            self._let_leader_save()
+        return error

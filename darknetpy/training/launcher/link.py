@@ -9,9 +9,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
+from darknetpy.errors import DarknetError
 from darknetpy.training.events import Beat, Event, Logged, Reading
 
 # The launcher's orders, one a line.
@@ -28,7 +30,7 @@ def die_with_parent() -> None:
 
 
 class LauncherLink(logging.Handler):
-    """It also passes the rank's log records on, since only the launcher prints."""
+    """Sends a rank's events and log records to the launcher, and takes its orders."""
 
     def __init__(self, events: TextIO) -> None:
         super().__init__()
@@ -37,6 +39,7 @@ class LauncherLink(logging.Handler):
         self._events = events
         self._sending = threading.RLock()
         self._last_beat = -_BEAT_SECONDS
+        self._waiting = False
 
     def emit(self, record: Event | logging.LogRecord) -> None:
         event = record if isinstance(record, Event) else Logged(record.levelno, record.getMessage())
@@ -54,11 +57,26 @@ class LauncherLink(logging.Handler):
     def request_stop(self, *_: object) -> None:
         self.stop_requested = True
 
+    @contextmanager
+    def waiting_for_data(self) -> Iterator[None]:
+        """Mark a wait in which the weights are at rest, so that `give_up` may end it."""
+        self._waiting = True
+        try:
+            yield
+        finally:
+            self._waiting = False
+
+    def give_up(self, *_: object) -> None:
+        """Handle the launcher's signal that the run has stalled."""
+        if self._waiting:
+            raise DarknetError("the images stopped coming")
+
     def obey(self, orders: Iterable[str]) -> None:
-        """For a thread of its own."""
+        """Carry out the launcher's orders until it is gone. This needs a thread of its own."""
         for order in orders:
             if order.strip() == STOP:
                 self.request_stop()
             elif order.strip() == REPORT:
+                signal.raise_signal(signal.SIGUSR1)  # so the stacks are written before the answer
                 self.emit(Reading(self.files_being_read()))
         os._exit(1)

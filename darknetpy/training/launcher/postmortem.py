@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from darknetpy.errors import DarknetError
 from darknetpy.training.launcher.child import Child
 
-_AFTERWARDS = "Earlier checkpoints are whole: resume from the _last.weights file."
+_AFTERWARDS = "Earlier checkpoints are whole: -resume goes on from _last.weights."
 
 
 def _died_silently(child: Child) -> bool:

@@ -16,6 +16,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.training.events import Failed
 from darknetpy.training.launcher.link import LauncherLink, die_with_parent
 from darknetpy.training.options import TrainOptions
+from darknetpy.training.parallel.ranks import RankInfo
 
 
 def main() -> None:
@@ -29,6 +30,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, link.request_stop)
+    signal.signal(signal.SIGUSR2, link.give_up)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # The stacks come from C, so they do even while the interpreter is stuck.
     faulthandler.register(signal.SIGUSR1, job["stacks"])
@@ -46,7 +48,7 @@ def main() -> None:
 def _run(job: dict[str, Any], link: LauncherLink) -> Failed | None:
     try:
         from darknetpy.data.prefetch import files_being_read
-        from darknetpy.training.parallel.replicas import PeerLost, RankInfo
+        from darknetpy.training.parallel.replicas import PeerLost
         from darknetpy.training.run import Run
     except Exception as error:
         return Failed("user", f"a library does not load ({error}): install darknetpy again")

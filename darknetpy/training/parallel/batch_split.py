@@ -21,11 +21,7 @@ class BatchSplit:
     net: Net
     rank: int = 0
     replicas: int = 1
-    exact: bool = False  # the replicas share one cfg batch, instead of taking one each
-
-    @property
-    def stride(self) -> int:
-        return 1 if self.exact else self.replicas
+    stride: int = 1  # the cfg batches that the replicas share in a step
 
     @property
     def mini_batches(self) -> int:

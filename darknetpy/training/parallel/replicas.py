@@ -6,41 +6,28 @@ import io
 import json
 import os
 import shutil
-import socket
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 from torch import Tensor
 
+from darknetpy.training.parallel.meeting import JOIN_TIMEOUT, meet
+from darknetpy.training.parallel.ranks import RankInfo
+
 Arrays = Mapping[str, NDArray[Any]]
 
-_JOIN_TIMEOUT = timedelta(minutes=10)
 # Builds and data checks may take any time; hangs are the launcher's watchdog's to end.
 _NO_TIMEOUT = timedelta(days=20)
 
 
 class PeerLost(Exception):
     """Another replica went away. Its own failure is the cause to report."""
-
-
-@dataclass(frozen=True)
-class RankInfo:
-    """One process's place in a run."""
-
-    rank: int = 0
-    count: int = 1
-    local_count: int = 1  # of those, on this machine
-    device: str | None = None
-    store: str | None = None  # the file through which local ranks meet; torchrun has its own way
 
 
 class Replicas:
@@ -55,15 +42,14 @@ class Replicas:
         self._gpu_group: Any = None
         if self.count == 1:
             return
-        _choose_interface(rank_info)
-        store = dist.FileStore(rank_info.store, rank_info.count) if rank_info.store else None
         with _talking():
+            store = meet(rank_info)
             dist.init_process_group(
                 "gloo",
                 store=store,
                 rank=rank_info.rank,
                 world_size=rank_info.count,
-                timeout=_JOIN_TIMEOUT,
+                timeout=JOIN_TIMEOUT,
             )
             self._group: Any = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
 
@@ -94,6 +80,7 @@ class Replicas:
             self._collective(dist.broadcast, tensor, src=0)
 
     def any(self, flag: bool) -> bool:
+        """Return, on every replica, whether the flag is set on any."""
         return bool(self.add_up(torch.tensor([int(flag)])))
 
     def barrier(self) -> None:
@@ -166,17 +153,3 @@ def _to_json(value: Any) -> Arrays:
 
 def _from_json(arrays: Arrays) -> Any:
     return json.loads(arrays["json"].tobytes())
-
-
-def _choose_interface(rank_info: RankInfo) -> None:
-    """Left alone, Gloo listens on whatever the host's name resolves to."""
-    if rank_info.local_count == rank_info.count:
-        loopback = "lo0" if sys.platform == "darwin" else "lo"
-        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-        return
-    with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        probe.connect((os.environ["MASTER_ADDR"], 9))  # sends nothing; only picks the route
-        own = probe.getsockname()[0]
-        for name, addresses in psutil.net_if_addrs().items():
-            if not own.startswith("127.") and any(one.address == own for one in addresses):
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import time
-from pathlib import Path
 from typing import Any
 
-from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import make_folder
 from darknetpy.optional import require
 from darknetpy.training.events import Event, Planned, Scored, Stepped
 
@@ -16,13 +15,7 @@ _FLUSH_SECONDS = 10
 class TensorBoardSink:
     def __init__(self, folder: str) -> None:
         require("-tensorboard", "tensorboard")
-        self._folder = Path(folder).absolute()
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise DarknetError(
-                f"this folder cannot be made ({error.strerror}): give -tensorboard another", folder
-            ) from error
+        self._folder = make_folder(folder, "Give -tensorboard another.").absolute()
         self._writer: Any = None
         self._score_name = ""
 

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from darknetpy.training.events import DevicesChosen, Ended, Event, Planned, Saved, Scored, Stepped
 
@@ -47,25 +47,26 @@ class RecordSink:
 
 
 class LogSink(RecordSink):
-    """Adds to `<backup>/<name>_log.jsonl`, so that it holds every run of that name."""
+    """Adds to `<backup>/<name>_log.jsonl`, which so holds a run and all its resumptions."""
 
     def __init__(self) -> None:
         super().__init__(self._write)
-        self._file: BinaryIO | None = None
+        self._path: Path | None = None
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Planned):
-            self._file = file = Path(event.backup, f"{event.name}_log.jsonl").open("a+b", 0)  # noqa: SIM115
-            if file.seek(0, os.SEEK_END):
-                file.seek(-1, os.SEEK_END)
-                if file.read(1) != b"\n":  # a full disk cut the last line short
-                    file.write(b"\n")
+            self._path = Path(event.backup, f"{event.name}_log.jsonl").absolute()
         super().__call__(event)
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        """The file is open only while a line is written, so it returns if its folder does."""
 
     def _write(self, entry: Entry) -> None:
-        if self._file:
-            self._file.write(f"{json.dumps(entry)}\n".encode())
+        if not self._path:
+            return
+        with self._path.open("a+b", 0) as file:
+            ends_well = True
+            if file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                ends_well = file.read(1) == b"\n"  # a full disk may have cut the last line short
+            file.write((b"" if ends_well else b"\n") + f"{json.dumps(entry)}\n".encode())

@@ -29,6 +29,15 @@ class Rule(NamedTuple):
     convolutional: bool = False
 
 
+class Slot(NamedTuple):
+    """Where one array lies in the buffer."""
+
+    layer: Layer
+    array: Array
+    rule: Rule
+    part: slice
+
+
 class FlatWeights:
     def __init__(self, network: Network) -> None:
         burn_in = network.spec.net.schedule.burn_in
@@ -51,6 +60,13 @@ class FlatWeights:
             if rule.kind == _LEARNS:
                 self.segments[rule] = slice(start, end)
 
+        arrays = [(layer, array) for layer in network.spec.layers for array in layer.arrays()]
+        self.slots = [
+            Slot(layer, array, rule, slice(offset, offset + array.values))
+            for (layer, array), (rule, _), offset in zip(
+                arrays, entries, self._offsets, strict=True
+            )
+        ]
         self.values = torch.zeros(end, dtype=torch.float32, device=network.device)
         self.learning = slice(0, ends[_LEARNS])
         self.statistics = slice(ends[_LEARNS], ends[_ROLLS])
@@ -62,6 +78,9 @@ class FlatWeights:
             tensor.requires_grad_(rule.kind == _LEARNS)
             if rule.kind == _LEARNS:
                 tensor.grad = self._view(self.gradient, index)
+
+    def is_finite(self) -> bool:
+        return bool(self.values[self.changing].sum().isfinite())
 
     def in_file_order(self, buffer: Tensor) -> NDArray[np.float32]:
         """A buffer that is laid out like `values`, or like its start, in the layout of the

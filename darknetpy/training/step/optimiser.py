@@ -26,6 +26,9 @@ class Optimiser:
         self.buffers = {name: torch.zeros_like(flat.values[flat.learning]) for name in names}
         self.averaging = False
 
+    def settle_statistics(self, before: Tensor) -> None:
+        """Adjust a step's change to the rolling statistics, which Darknet leaves as it is."""
+
     def update(self, rate: float, iteration: int) -> None:
         """Apply the gradient, summed over a batch, and clear it."""
         net, flat = self.net, self.flat
@@ -104,3 +107,5 @@ class Optimiser:
         for name in self.buffers.keys() & state.keys():
             self.flat.from_file_order(state[name], self.buffers[name])
             self.averaging |= name == "average"
+        if "weights" in state:  # saved inside a round, when the replicas differed
+            self.flat.from_file_order(state["weights"], self.flat.values)

@@ -11,12 +11,13 @@ from torch import Tensor
 from darknetpy.data.randomness import Purpose, torch_seed
 from darknetpy.data.stream import Batch
 from darknetpy.layers.context import Context
+from darknetpy.layers.net import Net
 from darknetpy.model.network import Network
-from darknetpy.ops.batch_norm import ROLLING_RATE
 from darknetpy.ops.heads.twin import STATISTICS
 from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.batch_split import BatchSplit, Part
+from darknetpy.training.parallel.batch_split import Part
 from darknetpy.training.parallel.replicas import Replicas
+from darknetpy.training.parallel.sync import SyncMode
 from darknetpy.training.step.learner import Learner
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
@@ -36,39 +37,46 @@ class Step:
         self,
         network: Network,
         optimiser: Optimiser,
-        split: BatchSplit,
-        replicas: Replicas,
+        sync: SyncMode,
+        net: Net,
         seed: int,
         beat: Callable[[], None] = lambda: None,
         precision: Precision | None = None,
     ) -> None:
         self.network, self.optimiser, self.flat = network, optimiser, optimiser.flat
-        self.split, self.replicas, self.seed, self.beat = split, replicas, seed, beat
-        self.parts = split.parts()
+        self.sync, self.replicas, self.seed, self.beat = sync, sync.replicas, seed, beat
+        self.split = sync.split(net)
+        self.parts = self.split.parts()
+        self.is_whole = True  # False from a fault that left the weights between two steps
         self.precision = precision or Precision("fp32", network.device)
         self.learner = Learner(network, self.flat, self.precision)
         self._draws = any(layer.draws_random_numbers for layer in network.spec.layers)
 
     def __call__(self, batch: Batch, before: Clock, rate: float) -> Tensor:
-        """Returns (mini-batches of all replicas, objectives, sums), with this one's filled in."""
+        """Return (mini-batches of all replicas, objectives, sums), with this one's filled in."""
         network, after = self.network, before.advance()
         shape = self.split.mini_batches, len(network.spec.objectives), STATISTICS
         statistics = torch.zeros(shape, device=network.device)
         images, truths = (tensor.to(network.device, non_blocking=True) for tensor in batch)
-        shares = self.split.exact and self.replicas.count > 1
+        rolling = self.flat.values[self.flat.statistics]
+        rolling_before, self.is_whole = rolling.clone(), False
         with self.optimiser.moving_average(before.iteration, after.iteration):
-            rolling = self.flat.values[self.flat.statistics].clone() if shares else None
-            start = 0
-            for part in self.parts:
-                own = slice(start, start := start + part.images)
-                context = self._prepare(part, before)
-                statistics[part.mini_batch] = self.learner(images[own], truths[own], context)
-                self.beat()
-            if rolling is not None:
-                self._add_up_shares(rolling)
+            try:
+                start = 0
+                for part in self.parts:
+                    own = slice(start, start := start + part.images)
+                    context = self._prepare(part, before)
+                    statistics[part.mini_batch] = self.learner(images[own], truths[own], context)
+                    self.beat()
+                self.sync.before_update(self.flat, self.split, rolling_before)
+            except Exception:
+                rolling.copy_(rolling_before)
+                self.is_whole = True
+                raise
             self.precision.unscale(self.flat.gradient[self.flat.learning])
+            self.optimiser.settle_statistics(rolling_before)
             self.optimiser.update(rate, after.iteration)
-        network.seen = after.seen
+        network.seen, self.is_whole = after.seen, True
         return statistics
 
     def probe_memory(self, batch: Batch) -> None:
@@ -94,16 +102,3 @@ class Step:
         is_split = self.split.splits_mini_batches
         shared = SplitMiniBatch(size, part.first, self.replicas) if is_split else None
         return Context(iteration=before.iteration, seen=start + size, shared=shared)
-
-    def _add_up_shares(self, rolling_before: Tensor) -> None:
-        """Leave every replica with the gradient and statistics that one device would have."""
-        flat = self.flat
-        if self.split.splits_mini_batches:  # the statistics are equal already
-            self.replicas.add_up(flat.gradient[flat.learning])
-            return
-        # One device would fade this replica's change once for each mini-batch after its last.
-        later = self.split.mini_batches - 1 - self.parts[-1].mini_batch if self.parts else 0
-        rolling, change = flat.values[flat.statistics], flat.gradient[flat.statistics]
-        torch.sub(rolling, rolling_before, out=change).mul_((1 - ROLLING_RATE) ** later)
-        self.replicas.add_up(flat.gradient)
-        torch.add(rolling_before, change, out=rolling)

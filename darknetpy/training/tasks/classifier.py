@@ -17,6 +17,7 @@ from darknetpy.model.network import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays
+from darknetpy.training.tasks.outage import OutageWatch
 from darknetpy.training.tasks.score import Score
 
 _USUAL_TOP = 5
@@ -39,6 +40,7 @@ class ClassifierTask:
         if options.scores:
             self.validation = load_class_set(data.valid_list(), labels, False, report)
             self.validation_images = len(self.validation)
+            self._outage = OutageWatch(self.validation.images)
         self.training = load_class_set(data.file("train", "data/train.list"), labels, True, report)
         self.training_images = len(self.training)
 
@@ -51,12 +53,14 @@ class ClassifierTask:
     def measure(
         self, network: Network, indices: range, batch: int, on_image: Callable[[], None]
     ) -> Arrays:
+        self._outage.check_presence(indices)
         counts = [0, 0, 0]
         predictor = ClassPredictor(network)
         totals = running_accuracy(predictor, self.validation, indices, self.top, batch, self.leaves)
         for total in totals:
             counts = [total.images, total.first_hits, total.top_hits]
             on_image()
+        self._outage.check_presence(indices)
         return {"counts": np.array(counts)}
 
     def judge(self, shares: Iterable[Arrays]) -> Score:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import load_training_set, load_validation_set
@@ -18,6 +18,7 @@ from darknetpy.model.network import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays
+from darknetpy.training.tasks.outage import OutageWatch
 from darknetpy.training.tasks.score import Score
 
 
@@ -35,6 +36,7 @@ class DetectorTask:
             self.names = read_names(data.file("names", "data/names.list"), head.classes)
             self.validation = load_validation_set(data.valid_list(), head.classes, report)
             self.validation_images = len(self.validation)
+            self._outage = OutageWatch(self.validation.images)
             self.difficult = load_difficult(data, self.validation, head.classes)
         train_list = data.file("train", "data/train.txt")
         self.training = load_training_set(train_list, head.classes, head.max_boxes, report)
@@ -49,15 +51,19 @@ class DetectorTask:
     def measure(
         self, network: Network, indices: range, batch: int, on_image: Callable[[], None]
     ) -> Arrays:
+        self._outage.check_presence(indices)
+        # A copy, so that an image which cannot be read now is tried again the next time.
+        validation = replace(self.validation, unreadable=set(self.validation.unreadable))
         score = self._blank_score()
         score.measure(
             Predictor(network),
-            self.validation,
+            validation,
             indices,
             batch,
             self.difficult,
             lambda *_: on_image(),
         )
+        self._outage.check_losses(len(validation.unreadable - self.validation.unreadable), indices)
         return score.arrays()
 
     def judge(self, shares: Iterable[Arrays]) -> Score:

@@ -1,0 +1,110 @@
+"""The recipes: which update rule a run uses, and at what rate."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from darknetpy.data.randomness import Purpose, generator
+from darknetpy.formats.training_state import Record
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.training.pitfalls import warn_of_schedule
+from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.muon import MuonOptimiser
+from darknetpy.training.step.optimiser import Optimiser
+
+_FEW_STEPS = 300  # under which `-sync weights` is known to fall behind one device
+
+
+class Recipe(Protocol):
+    advice: str  # for a run that diverges
+    warm_up: int  # the iterations before which no score is due
+
+    def optimiser(self, flat: FlatWeights) -> Optimiser: ...
+
+    def rate(self, iteration: int) -> float:
+        """Return the rate of the step that ends at this iteration."""
+
+    def describe(self) -> list[str]:
+        """Return the recipe's lines of the plan."""
+
+
+class DarknetRecipe:
+    """The cfg's own optimiser and schedule. `stride` is the number of batches in a step."""
+
+    def __init__(self, spec: NetworkSpec, record: Record, stride: int, scale: float | None) -> None:
+        self.net, self.seed, self.stride = spec.net, record.seed, stride
+        warn_of_schedule(spec)
+        self.scale = stride if scale is None else scale
+        self.warm_up = spec.net.schedule.burn_in
+        self.advice = "lower learning_rate, raise burn_in, or try -recipe fast"
+        if stride > 1:
+            self.advice = f"try -lr_scale 1 or -sync exact; or {self.advice}"
+
+    def optimiser(self, flat: FlatWeights) -> Optimiser:
+        return Optimiser(flat, self.net)
+
+    def rate(self, iteration: int) -> float:
+        schedule = self.net.schedule
+        draws = schedule.policy == "random"
+        chance = generator(self.seed, Purpose.RATE, iteration).random() if draws else 0.0
+        return self.scale * schedule.rate(iteration, chance)
+
+    def describe(self) -> list[str]:
+        net, schedule, scale = self.net, self.net.schedule, self.scale
+        scaled = f" ({schedule.learning_rate:g} x {scale:g})" if scale != 1 else ""
+        lines = [
+            f"Learning Rate: {schedule.learning_rate * scale:g}{scaled}, "
+            f"Momentum: {net.momentum:g}, Decay: {net.decay:g}, policy={schedule.policy}, "
+            f"burn_in={schedule.burn_in}"
+        ]
+        if (
+            self.stride > 1
+            and (steps := _steps(net.schedule.max_batches, self.stride)) < _FEW_STEPS
+        ):
+            lines.append(
+                f"Note: with {self.stride} replicas this run has only {steps} steps, and may learn "
+                "less than on one device. -sync exact gives one device's result"
+            )
+        return lines
+
+
+class FastRecipe:
+    """Muon, at a rate that rises, stays and falls to 0, and follows from the run's length alone."""
+
+    advice = "try -lr_scale 0.5"
+    RATE, AT_STEPS, POWER = 0.04, 240, 1 / 3  # the peak rate falls with the run's length
+    WARM_UP, DECAY = 1 / 12, 0.7  # shares of the run
+
+    def __init__(self, spec: NetworkSpec, record: Record, stride: int, scale: float | None) -> None:
+        self.spec, self.trained_layers, self.stride = spec, record.trained_layers, stride
+        self.end = spec.net.schedule.max_batches
+        self.steps = _steps(self.end, stride)
+        self.peak = self.RATE * (self.AT_STEPS / max(self.steps, self.AT_STEPS)) ** self.POWER
+        self.peak *= 1 if scale is None else scale
+        self.warm_up = max(min(round(self.WARM_UP * self.end), 1000), 1)
+
+    def optimiser(self, flat: FlatWeights) -> Optimiser:
+        return MuonOptimiser(flat, self.spec, self.trained_layers, self.steps)
+
+    def rate(self, iteration: int) -> float:
+        left = max(self.end - iteration + self.stride, 0)
+        return self.peak * min(iteration / self.warm_up, 1, left / (self.DECAY * self.end))
+
+    def describe(self) -> list[str]:
+        keys = "learning_rate momentum decay policy steps scales burn_in adam ema_alpha"
+        replaced = [key for key in keys.split() if key in self.spec.net_section]
+        return [
+            f"Recipe: fast (Muon and Adam), in place of the cfg's {', '.join(replaced) or 'SGD'}",
+            f"Learning Rate: {self.peak:.3g} from iteration {self.warm_up}, falling to 0 from "
+            f"iteration {round((1 - self.DECAY) * self.end)}",
+        ]
+
+
+def _steps(iterations: int, stride: int) -> int:
+    return -(-iterations // stride)
+
+
+RECIPES: dict[str, type[DarknetRecipe | FastRecipe]] = {
+    "darknet": DarknetRecipe,
+    "fast": FastRecipe,
+}
