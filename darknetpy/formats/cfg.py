@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import StrPath
+from darknetpy.formats.files import StrPath, refuse_other_text
 from darknetpy.formats.limits import MAX_LAYERS
 from darknetpy.formats.printable import excerpt
 from darknetpy.formats.section import Section, is_comment
@@ -28,10 +28,13 @@ _HEAD_KEYS = frozenset({
 def read_cfg(path: StrPath, overrides: Mapping[str, str] | None = None) -> list[Section]:
     """Read a cfg: `[net]` first, then the layers. `overrides` replace keys of [net] or heads."""
     sections: list[Section] = []
-    for number, line in enumerate(read_lines(path, "cfg file"), 1):
+    lines = read_lines(path, "cfg file")
+    for number, line in enumerate(lines, 1):
         line = line.strip()
         if is_comment(line):
             continue
+        if not sections:
+            refuse_other_text(lines[number - 1 :], path, "cfg file")
         name = _section_name(line, path, number) if line.startswith("[") else None
         if not sections and name not in ("net", "network"):
             raise DarknetError(

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from darknetpy.errors import DarknetError, located
-from darknetpy.formats.files import StrPath
+from darknetpy.formats.files import StrPath, refuse_other_text
 from darknetpy.formats.paths import PathFinder, is_foreign, plain_spelling
 from darknetpy.formats.printable import excerpt
 from darknetpy.formats.section import Section, is_comment
@@ -86,13 +86,9 @@ class DataFile:
 
 def read_data(path: StrPath) -> DataFile:
     text = read_text(path, ".data file")
+    refuse_other_text(text.lines, path, ".data file")
     keys = Section("", path, None)
-    for number, line in enumerate(text.lines, 1):
-        line = line.strip()
-        if line.lower().startswith(("[net]", "[network]")):
-            raise DarknetError(
-                "this is a cfg, not a .data file. Check the order of the arguments.", path, number
-            )
+    for number, line in enumerate(map(str.strip, text.lines), 1):
         if not is_comment(line):
             keys.add_line(line, number)
     if not any([key in keys for key in _LIST_KEYS + _OTHER_KEYS]):  # noqa: C419 (asks for each)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import StrPath
+from darknetpy.formats.files import StrPath, refuse_other_text
 from darknetpy.formats.limits import MAX_LIST_BYTES
 from darknetpy.formats.paths import PathFinder, plain_spelling
 from darknetpy.formats.text import read_text
@@ -37,6 +37,8 @@ def read_numbered_list(
             continue
         found = finder.find(line, exists)
         if found or not line.startswith(("#", ";")):
+            if not found and not images:
+                refuse_other_text(text.lines, path, "image list")
             images.append((number, Path(found or plain_spelling(line))))
     if not images:
         raise DarknetError("the image list is empty: expected one image path a line.", path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from darknetpy.errors import DarknetError, located
-from darknetpy.formats.files import StrPath
+from darknetpy.formats.files import StrPath, refuse_other_text
 from darknetpy.formats.printable import counted
 from darknetpy.formats.text import read_text, unquoted
 
@@ -24,6 +24,7 @@ def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False
         raise DarknetError("the names file is empty: expected one class name a line.", path)
     if len(names) == classes:
         return names
+    refuse_other_text(lines, path, "names file")
     # A class may be called "#1" or "#", so such lines are comments only if the count says so.
     uncommented = [name for name in names if not name.startswith("#")]
     if len(uncommented) == classes:

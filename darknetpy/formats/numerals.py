@@ -15,7 +15,10 @@ _DECIMAL_COMMA = re.compile(r"[-+]?(?:[0-9]*,|0 ?, ?)[0-9]+(?:[eE][-+]?[0-9]+)?"
 _SPACED_THOUSANDS = re.compile(r"[0-9]{1,3}(?: [0-9]{3})+")
 _COMMA_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+")
 # What Darknet passes over after a number, and that cannot be a slip of the finger within it.
-_REMARK = re.compile(r"(?<=[0-9.,])(?:px$|f$|//| [(<]| [^\W\d]{2}| ?[\u2e80-\uffff])")
+_REMARK = re.compile(
+    r"(?<=[0-9.,])(?:px$|f$|//| ?/\*| ?[(=]| (?:<|%|--|->)| [^\W\d]{2}| ?[\u2e80-\uffff]"
+    r"| ?[`'\"\\~:!?)\]}]+$)"
+)
 _FLOAT32_MAX = 3.4028234e38
 _INT32_MAX = 2**31 - 1
 
@@ -90,6 +93,7 @@ def _without_remark(text: str) -> str:
 def _plain(text: str) -> float:
     if _SPACED_THOUSANDS.fullmatch(text) or text.startswith("- "):
         text = text.replace(" ", "")
+    text = re.sub(r"(?<=[0-9]) (?=\.)|(?<=\.) (?=[0-9])", "", text)  # Darknet drops all blanks.
     if not _NUMBER.fullmatch(text):
         raise ValueError("is not a number. Correct it.")
     value = float(text)

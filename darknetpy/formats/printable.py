@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import unicodedata
 from collections.abc import Iterable
 
@@ -30,9 +29,33 @@ def excerpt(text: str, width: int = 60) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """` Did you mean X?` for the known word nearest to a mistyped one, or nothing."""
-    nearest = difflib.get_close_matches(word[:100].lower(), sorted(known), n=1, cutoff=0.7)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+    """` Did you mean X?` if the word is a slip of the finger for one known word, else nothing."""
+    meant = mistyped(word, known)
+    return f" Did you mean {meant}?" if meant else ""
+
+
+def mistyped(word: str, known: Iterable[str]) -> str | None:
+    """Return the only known word that differs by one letter, or by two that changed places.
+
+    Words that are merely alike mean different things, and so do those with other digits.
+    """
+
+    def slips(text: str) -> set[str]:
+        return {text, *(text[:i] + text[i + 1 :] for i in range(len(text)))}
+
+    def digits(text: str) -> list[str]:
+        return [char for char in text if char.isdigit()]
+
+    word = word[:100].lower()
+    own = slips(word)
+    near = {
+        other
+        for other in known
+        if digits(other) == digits(word)
+        and (max(len(word), len(other)) > 3 or sorted(word) == sorted(other.lower()))
+        and own & slips(other.lower())
+    }
+    return near.pop() if len(near) == 1 else None
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
 from darknetpy.errors import DarknetError, located
@@ -23,6 +25,7 @@ _MISSING_EQUALS = re.compile(r"([a-z][a-z_0-9]*)(?:\s*:\s*(\S+)|\s+([-.0-9][-.,0
 _ONE_VALUE_KEYS = frozenset({"size", "stride", "pad", "padding", "dilation"})
 _TRUTH_WORDS = {"true": 1, "yes": 1, "on": 1, "false": 0, "no": 0, "off": 0}
 _MOST_WARNINGS = 50
+_silent = ContextVar("silent", default=False)
 
 
 class _Entry(NamedTuple):
@@ -40,6 +43,16 @@ def is_comment(line: str) -> bool:
     return not line or line.startswith(("#", ";", "//"))
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Read cfgs silently in this thread, to try out what an error could advise."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
 class Section:
     """Typed access to keys. It remembers which were asked for, to report the others."""
 
@@ -47,7 +60,9 @@ class Section:
         self.name = name
         self.path = path
         self.line = line
+        self.set_aside: dict[str, DarknetError] = {}  # the fault of each key that was dropped
         self._entries: dict[str, _Entry] = {}
+        self._without_equals: dict[str, _Entry] = {}  # faults if the key is asked for, else prose
         self._asked: set[str] = set()
         self._warned: set[str] = set()
 
@@ -76,6 +91,21 @@ class Section:
         """Replace a key with a value that comes from no line of the file."""
         self._entries[key.strip().lower()] = _Entry(key.strip(), str(value).strip(), None)
 
+    def respell(self, key: str, value: str) -> None:
+        """Replace a key's value by another spelling of it."""
+        self._entries[key] = self._entries[key]._replace(written=value)
+
+    def drop(self, key: str) -> None:
+        """Go on as if the key were not written."""
+        self._entries.pop(key, None)
+        self._without_equals.pop(key, None)
+
+    def key_at_fault(self, error: DarknetError) -> str | None:
+        """Return the key on whose line the error lies, if it is one of this section's."""
+        entries = (*self._entries.items(), *self._without_equals.items())
+        at_line = (key for key, entry in entries if entry.line == error.line)
+        return next(at_line, None) if error.path == self.path and error.line else None
+
     def __contains__(self, key: str) -> bool:
         return self._ask(key) is not None
 
@@ -98,7 +128,11 @@ class Section:
         return value
 
     def flag(self, key: str, default: bool = False) -> bool:
-        truth = _TRUTH_WORDS.get((self.text(key) or "").lower())
+        text = self.text(key) or ""
+        if re.fullmatch("1[A-Za-z]+", text):  # Whatever was meant to follow, the flag is on.
+            self.warn(key, f"{self._shown(key)} read as 1, as in Darknet.")
+            return True
+        truth = _TRUTH_WORDS.get(text.lower())
         if truth:
             self.warn(key, f"{self._shown(key)} read as 1. Write 1: Darknet reads a word as 0.")
         return bool(self.integer(key, default) if truth is None else truth)
@@ -144,6 +178,12 @@ class Section:
     def warn(self, key: str | None, message: str) -> None:
         self._warn_at(self.line_of(key), message + self._origin(key))
 
+    def warn_once(self, text: str) -> None:
+        """Log a whole warning, unless this section has done so before."""
+        if text not in self._warned and len(self._warned) < _MOST_WARNINGS and not _silent.get():
+            self._warned.add(text)
+            log.warning("%s", text)
+
     def accept(self, *keys: str) -> None:
         """Mark keys as known although they change nothing."""
         self._asked.update(key.lower() for key in keys)
@@ -176,10 +216,16 @@ class Section:
             if key not in self._asked and len(self._warned) < _MOST_WARNINGS:
                 hint = suggestion(key, self._asked)
                 self.warn(key, f"unknown key {excerpt(entry.key)}{place} is ignored.{hint}")
+        for entry in self._without_equals.values():
+            self._warn_of_prose(entry.key, entry.line)
 
     def _ask(self, key: str) -> _Entry | None:
         self._asked.add(key.lower())
         entry = self._entries.get(key.lower())
+        if not entry and (stray := self._without_equals.get(key.lower())):
+            meant = excerpt(f"{key}={stray.written}")
+            message = f"'{excerpt(stray.key)}' has no '='. Write {meant}."
+            raise DarknetError(message, self.path, stray.line)
         if entry and entry.key != key and key.islower():
             self.warn(key, f"{entry.key} read as {key}. Write it so: Darknet ignores it.")
         return entry
@@ -208,12 +254,12 @@ class Section:
 
     def _stray_line(self, text: str, line: int) -> None:
         if setting := _MISSING_EQUALS.fullmatch(text):
-            meant = excerpt(f"{setting[1]}={setting[2] or setting[3]}")
-            raise DarknetError(f"'{excerpt(text)}' has no '='. Write {meant}.", self.path, line)
+            self._without_equals[setting[1]] = _Entry(text, setting[2] or setting[3], line)
+        else:
+            self._warn_of_prose(text, line)
+
+    def _warn_of_prose(self, text: str, line: int | None) -> None:
         self._warn_at(line, f"'{excerpt(text)}' is not key=value, so the line is ignored.")
 
-    def _warn_at(self, line: int, message: str) -> None:
-        text = located(message, self.path, line)
-        if text not in self._warned and len(self._warned) < _MOST_WARNINGS:
-            self._warned.add(text)
-            log.warning("%s", text)
+    def _warn_at(self, line: int | None, message: str) -> None:
+        self.warn_once(located(message, self.path, line))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
+
 from darknetpy.formats.cfg import Section
 from darknetpy.formats.printable import excerpt, suggestion
-from darknetpy.layers.activation import Activation, Empty
+from darknetpy.layers.activation import Activation, Empty, translate_activation
 from darknetpy.layers.avgpool import Avgpool
 from darknetpy.layers.base import Layer, Place
 from darknetpy.layers.batchnorm import Batchnorm
@@ -25,6 +27,7 @@ from darknetpy.layers.reorg import Reorg, Reorg3d
 from darknetpy.layers.route import Route
 from darknetpy.layers.shortcut import Shortcut
 from darknetpy.layers.softmax import Softmax
+from darknetpy.layers.training_keys import parse_past_training_faults
 from darknetpy.layers.tree_region import TreeRegion
 from darknetpy.layers.upsample import Upsample
 from darknetpy.layers.yolo import Yolo
@@ -95,7 +98,9 @@ def parse_layer(place: Place) -> Layer:
     if name not in LAYERS:
         remedy = suggestion(name, LAYERS) or f" Use one of: {', '.join(LAYERS)}."
         raise section.error(None, f"[{excerpt(name)}] is no layer that darknetpy knows.{remedy}")
-    layer = LAYERS[name].parse(place)
+    if "activation" in {field.name for field in fields(LAYERS[name])}:
+        translate_activation(section)
+    layer = parse_past_training_faults(section, lambda: LAYERS[name].parse(place))
     section.accept(*layer.unsupported_in_training)
     section.warn_unread()
     return layer

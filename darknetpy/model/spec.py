@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section, read_cfg
+from darknetpy.formats.section import without_warnings
 from darknetpy.formats.tree import Tree
 from darknetpy.layers.base import INPUT, Layer, Objective, Place
 from darknetpy.layers.cost import Cost
@@ -17,7 +19,10 @@ from darknetpy.layers.head import Head
 from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING, Net
 from darknetpy.layers.softmax import Softmax
 from darknetpy.layers.table import parse_layer, refuse_unsupported
+from darknetpy.layers.training_keys import idle_net_keys, parse_past_training_faults
 from darknetpy.layers.tree_region import TreeRegion
+
+_ROUND_SIDE = 512  # a size that every usual stride divides
 
 
 @dataclass(frozen=True)
@@ -60,10 +65,20 @@ class NetworkSpec:
         return [sum(array.values for array in layer.arrays()) for layer in self.layers]
 
     def refuse_untrainable(self) -> None:
-        """Raise if a key asks for a way of training that is not built."""
+        """Raise if a key of training is faulty, or asks for a way of training that is not built."""
+        for _, fault, harmless in self._faults_set_aside():
+            if not harmless:
+                raise fault
         self.net_section.refuse(*UNSUPPORTED_IN_TRAINING)
         for layer in self.layers:
             layer.section.refuse(*layer.unsupported_in_training)
+
+    def _faults_set_aside(self) -> Iterator[tuple[Section, DarknetError, bool]]:
+        """Yield the faults in training's keys, each with whether training too can do without."""
+        idle = idle_net_keys(self.net, bool(self.heads))
+        for section in (self.net_section, *(layer.section for layer in self.layers)):
+            for key, fault in section.set_aside.items():
+                yield section, fault, section is self.net_section and key in idle
 
     def resized(self, width: int, height: int) -> NetworkSpec:
         """The same network on another input size; an error if its layers do not allow that."""
@@ -88,19 +103,41 @@ class NetworkSpec:
         yield f"Total BFLOPS {sum(layer.flops() for layer in self.layers) / 1e9:5.3f} "
 
 
-def read_spec(path: str | PathLike[str], overrides: Mapping[str, str] | None = None) -> NetworkSpec:
-    """`overrides` replaces keys of [net]."""
+def read_spec(
+    path: str | PathLike[str], overrides: Mapping[str, str] | None = None, training: bool = False
+) -> NetworkSpec:
+    """`overrides` replaces keys. Unless `training`, faults in its keys are only warnings."""
     first, *sections = read_cfg(path, overrides)
     for section in sections:  # first, since such a cfg's [net] has faults that follow from it
         refuse_unsupported(section)
-    net = Net.parse(first)
-    first.accept(*UNSUPPORTED_IN_TRAINING)
-    first.refuse("time_steps", neutral=1)
+    net = parse_past_training_faults(first, lambda: _parse_net(first))
     first.warn_unread()
     if not 0 < len(sections) <= limits.MAX_LAYERS:
         raise first.error(
             None, f"a cfg needs 1 to {limits.MAX_LAYERS} layers after [net], not {len(sections)}"
         )
+    layers: list[Layer] = []
+    try:
+        layers.extend(_parse_layers(net, sections))
+    except DarknetError as fault:
+        raise _size_at_fault(first, net, sections[: len(layers) + 1]) or fault from None
+    spec = NetworkSpec(Path(path), first, net, _spread_freezing(layers))
+    _check_classes_agree(spec.heads)
+    if training:
+        spec.refuse_untrainable()
+    for section, aside, harmless in spec._faults_set_aside():
+        effect = "It changes nothing here" if harmless else "Only training needs this key"
+        section.warn_once(f"{str(aside).rstrip('.')}. {effect}.")
+    return spec
+
+
+def _parse_net(section: Section) -> Net:
+    section.accept(*UNSUPPORTED_IN_TRAINING)
+    section.refuse("time_steps", neutral=1)
+    return Net.parse(section)
+
+
+def _parse_layers(net: Net, sections: list[Section]) -> Iterator[Layer]:
     layers: list[Layer] = []
     stored = 0
     for section in sections:
@@ -112,9 +149,34 @@ def read_spec(path: str | PathLike[str], overrides: Mapping[str, str] | None = N
                 f"with this layer the network has {stored:,} parameters, over the limit of "
                 f"{limits.MAX_PARAMETERS:,}: lower its filters or size",
             )
-    spec = NetworkSpec(Path(path), first, net, _spread_freezing(layers))
-    _check_classes_agree(spec.heads)
-    return spec
+        yield layers[-1]
+
+
+def _size_at_fault(first: Section, net: Net, sections: list[Section]) -> DarknetError | None:
+    """Return an error that names working sizes, if the last section would fit at one nearby."""
+
+    def layers_at(width: int, height: int) -> list[Layer]:
+        resized = replace(net, shape=net.shape._replace(width=width, height=height))
+        with without_warnings(), suppress(DarknetError):
+            return list(_parse_layers(resized, sections))
+        return []
+
+    widths = [one.shape.width for one in layers_at(_ROUND_SIDE, _ROUND_SIDE)]
+    stride = max([_ROUND_SIDE // width for width in widths if 1 < width <= _ROUND_SIDE], default=1)
+    sides = {"width": net.shape.width, "height": net.shape.height}
+    lower = {key: max(side // stride, 1) * stride for key, side in sides.items()}
+    upper = {key: -(-side // stride) * stride for key, side in sides.items()}
+    working = [size for size in (lower, upper) if size != sides and layers_at(**size)]
+    if not working:
+        return None
+    odd = [key for key, side in sides.items() if side % stride]
+    choices = [" or ".join(dict.fromkeys(str(size[key]) for size in working)) for key in odd]
+    return first.error(
+        odd[0],
+        f"at {sides['width']}x{sides['height']} the [{sections[-1].name}] on line "
+        f"{sections[-1].line} does not fit the layers before it. Use multiples of this network's "
+        f"stride of {stride}: {', and '.join(map('{}={}'.format, odd, choices))}",
+    )
 
 
 def _within_limits(layer: Layer) -> Layer:

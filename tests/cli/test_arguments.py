@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 from darknetpy.cli.main import main
 from darknetpy.cli.parsing.arguments import parse
 from darknetpy.cli.parsing.commands import COMMANDS
-from project import ENVIRONMENT
+from project import COMMAND, ENVIRONMENT
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,53 @@ def test_flags_stand_anywhere(line):
     assert parse(line.split()).values == {
         "data": "a.data", "cfg": "b.cfg", "weights": "c.weights", "map": True, "gpus": ["0", "1"],
     }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("written", "meant", "warning"),
+    [
+        ("c -map\r", "c -map", ""),
+        ("c\r", "c", ""),
+        ("c -thresh .3\r \r", "c -thresh .3", ""),
+        ("  c \u2013map", "c -map", ""),
+        ("c -clear=true", "c -clear", ""),
+        ("c -clear 1", "c -clear", "-clear takes no value: it is on"),
+        ("-clear 0 c", "c -clear", "-clear takes no value: it is on"),
+        ("c -i 0,1", "c -i 0", "the first is used"),
+        ("c -gpus -map", "c -map", "`-gpus` is ignored, as in Darknet. -gpus needs a value"),
+        ("c -dont_shwo -map", "c -map", "Did you mean -dont_show?"),
+        ("c -max_batches 9 -map", "c -map", "`-max_batches 9` is ignored"),
+        ("c pause now", "c", "`pause now` is ignored"),
+        ("c -c /dev/video0", "c", "-c has no effect"),
+    ],
+)
+def test_scripts_that_darknet_ran_still_run(written, meant, warning, caplog):
+    def values(line):
+        return parse(f"detector train a b {line}".split(" ")).values
+
+    assert values(written) == values(meant)
+    assert len(caplog.messages) == bool(warning) and warning in caplog.text
+
+
+def test_a_number_after_a_switch_may_be_the_camera():
+    assert parse(["detector", "demo", "a", "b", "c", "-dont_show", "0"])["video"] == "0"
+
+
+def test_a_path_that_lacks_its_quotes_is_pointed_out(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my old net.cfg").touch()
+    assert main(["detector", "map", "a", "my", "old", "net.cfg", "c"]) == 2
+    assert 'write "my old net.cfg" in quotes' in capsys.readouterr().err
+
+
+def test_help_into_a_closed_pipe_ends_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run(
+        [*COMMAND, "--help"], env=ENVIRONMENT, stdout=writing, stderr=subprocess.PIPE
+    )
+    os.close(writing)
+    assert done.stderr == b""
 
 
 def test_the_first_of_two_flags_counts(caplog):
@@ -42,7 +90,12 @@ def test_sizes_and_overrides():
         ("detector test a b c -tresh 0.5 dog.jpg", "-tresh is no flag. Did you mean -thresh?"),
         ("detector trian a b", "Did you mean detector train?"),
         ("detector train a", "`cfg` is missing"),
-        ("detector map a b c d", "`d` is one argument too many"),
+        ("check a b c d", "`d` is one argument too many"),
+        ("init a b -modle yolov4", "-modle is no flag. Did you mean -model?"),
+        ("-frob detector train a b", "-frob is no flag. --help"),
+        ("detector map a b -int4", "-int4 is no flag. --help"),
+        ("detector train a b -batch 8", "write -set batch=VALUE"),
+        ("detector train a b -map=often", "-map takes no value"),
         ("detector train a b -gpus", "-gpus needs a value"),
         ("detector train a b -gpus -map", "-gpus needs a value"),
         ("detector train a b -gpus 0;1", "such as 0,1"),

@@ -24,6 +24,10 @@ def read(net, kind, line):
         ("integer", "filters=30 (3*10)", 30),
         ("integer", "filters=30 // was 255", 30),
         ("integer", "filters=30修改", 30),
+        ("integer", "filters=30 = (5+5)*3", 30),
+        ("integer", "filters=30 % was 255", 30),
+        ("integer", "filters=30`", 30),
+        ("number", "decay=0. 0005", 0.0005),
         ("integer", 'filters="30"', 30),
         ("integer", "max_batches=6000.0", 6000),
         ("integer", "max_batches=500 200", 500200),
@@ -58,6 +62,7 @@ def test_read_silently(net, caplog, kind, line, value):
         ("numbers", "anchors=61,45  61,45", (61, 45, 61, 45)),
         ("numbers", "scales=0,1,0,01", (0.1, 0.01)),
         ("flag", "flip=true", True),
+        ("flag", "pad=1q", True),
     ],
 )
 def test_read_with_a_warning(net, caplog, kind, line, value):
@@ -114,6 +119,15 @@ def test_unread_keys_and_stray_lines_are_warned_of(net, caplog):
     assert "Did you mean momentum?" in caplog.text
 
 
+@pytest.mark.parametrize("line", ["width: 416", "width 416"])
+def test_a_line_without_equals_is_a_fault_only_if_its_key_is_read(net, caplog, line):
+    section = net(f"stage 2\n{line}")
+    with pytest.raises(DarknetError, match=r":3: .*Write width=416"):
+        section.integer("width", 0)
+    section.warn_unread()
+    assert "'stage 2' is not key=value" in caplog.text
+
+
 def test_unsupported_keys_pass_only_when_neutral(net):
     section = net("xnor=0\ncoords=4\nbinary=1")
     section.refuse("xnor", "absent")
@@ -137,8 +151,6 @@ def test_overrides(net):
         ("\n[convolutional]\n", r":2: .*\[net\]"),
         ("[net]\n[maxpool\n", r":2: .*lacks its"),
         ("[net] batch=1\n", ":1: .*line of its own"),
-        ("[net]\nwidth: 416\n", ":2: .*Write width=416"),
-        ("[net]\nbatch_normalize 1\n", ":2: .*Write batch_normalize=1"),
     ],
 )
 def test_malformed_files(put, text, message):

@@ -46,11 +46,12 @@ def test_headers(put, header, seen, transposed):
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         (b"[net]\nbatch=1\nwidth=416\nheight=416\n", "text"),
         (b"404: Not Found", "text"),
-        (b"PK\3\4" + bytes(40), "PyTorch"),
-        (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19." + bytes(40), "not a Darknet"),
+        (b"PK\3\4" + bytes(40), "zip archive"),
+        (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19." + bytes(40), "PyTorch"),
+        (b"\x93NUMPY\1\0" + bytes(40), "not a Darknet"),
         (HEADER + struct.pack("<3f", 1, np.nan, -np.inf), "2 of its 3 values are not finite"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_is_not_weights(put, content, cause):
     with pytest.raises(DarknetError, match=f"a.weights: .*{cause}"):

@@ -87,7 +87,8 @@ REFUSED = {
 
 def test_every_file_has_a_case():
     files = {path.relative_to(WILD).as_posix() for path in WILD.glob("*/*")}
-    assert {name for name in files if not name.startswith("LICENSES/")} == {*READ, *REFUSED}
+    others = ("LICENSES/", "voc-cards/")  # the second is for `init`
+    assert {name for name in files if not name.startswith(others)} == {*READ, *REFUSED}
 
 
 @pytest.mark.parametrize("name", READ)

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-import difflib
+import itertools
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from darknetpy.cli.parsing.commands import ABSENT_COMMANDS, COMMANDS, COMMON_FLAGS, Command
 from darknetpy.cli.parsing.flags import FLAGS, Flag
 from darknetpy.errors import DarknetError
+from darknetpy.formats.printable import excerpt, mistyped
 
 logger = logging.getLogger(__name__)
+
+# Darknet's own commands. It ignores whatever follows their files, and so scripts hold such words.
+_LENIENT = ("detector", "detect", "classifier", "classify", "partial", "ops", "speed")
+# Web pages and word processors turn a hyphen into a dash.
+_FLAG = re.compile(r"(?:--?|[\u2010-\u2014\u2212])([A-Za-z][^=]*)(?:=(.*))?", re.DOTALL)
+_SWITCH_VALUES = {"1": True, "true": True, "0": False, "false": False}
+_CFG_KEYS_TRIED_AS_FLAGS = ("batch", "subdivisions", "max_batches", "learning_rate", "burn_in")
+_SLOTS_FOR_FILES = ("data", "cfg", "weights", "image")
 
 
 class UsageError(DarknetError):
@@ -51,18 +61,43 @@ def _plain(name: str) -> str:
 _FLAGS = {_plain(name): flag for flag in FLAGS for name in (flag.name, *flag.aliases.split())}
 
 
+class _Word(NamedTuple):
+    """A word that no flag has taken."""
+
+    text: str
+    fault: str = ""  # why it is no flag, if it looks like one
+    switch: str = ""  # the switch before it, if it looks like a value for one
+
+
 def parse(argv: Sequence[str]) -> Arguments:
-    words, flags = _split(argv)
-    command = find_command(words)
-    positionals = _bind(command, words[len(command.name.split()) :])
+    words, given = _split([_without_line_ends(word) for word in argv])
+    command = _command_of(words)
     read = {*COMMON_FLAGS.split(), *command.flags.split()}
-    for flag in [_FLAGS[_plain(name)] for name in flags if name not in read]:
-        del flags[flag.name]
-        if flag.idle:
-            logger.warning("-%s %s.", flag.name, flag.help)
-        else:
-            logger.warning("-%s has no effect on `%s`.", flag.name, command.name)
+    positionals = _bind(command, words[len(command.name.split()) :], read)
+    flags: dict[str, Any] = {}
+    for flag, text in given:
+        if flag.name not in read:
+            effect = flag.help if flag.idle else f"has no effect on `{command.name}`"
+            logger.warning("-%s %s.", flag.name, effect)
+        elif flag.repeats:
+            flags.setdefault(flag.name, []).append(_convert(flag, text))
+        elif flags.setdefault(flag.name, value := _convert(flag, text)) != value:
+            logger.warning("-%s is given twice; as in Darknet, the first counts.", flag.name)
     return Arguments(command, {**flags, **positionals})
+
+
+def _without_line_ends(word: str) -> str:
+    """Darknet drops them too, so that a script saved on Windows runs."""
+    return word if os.path.lexists(word) else re.sub("[\t\r\n]", "", word)
+
+
+def _command_of(words: list[_Word]) -> Command:
+    try:
+        return find_command([word.text for word in words])
+    except UsageError:
+        if faulty := next((word for word in words[:2] if word.fault), None):
+            raise UsageError(_explained(faulty, [flag.name for flag in FLAGS])) from None
+        raise
 
 
 def find_command(words: Sequence[str]) -> Command:
@@ -86,30 +121,37 @@ def find_command(words: Sequence[str]) -> Command:
 
 def _suggest(typed: str, known: Iterable[str], prefix: str = "") -> str:
     by_plain = {_plain(name): name for name in known}
-    nearest = difflib.get_close_matches(_plain(typed), by_plain, n=1)
-    return f" Did you mean {prefix}{by_plain[nearest[0]]}?" if nearest else ""
+    meant = mistyped(_plain(typed), by_plain)
+    return f" Did you mean {prefix}{by_plain[meant]}?" if meant else ""
 
 
-def _split(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    words: list[str] = []
-    flags: dict[str, Any] = {}
-    rest = _with_nms_spelt_out(argv)
-    for word in rest:
+def _split(argv: Sequence[str]) -> tuple[list[_Word], list[tuple[Flag, str | None]]]:
+    """Return the flags, each with its value's text, and the other words."""
+    words: list[_Word] = []
+    given: list[tuple[Flag, str | None]] = []
+    rest = list(_with_nms_spelt_out(argv))[::-1]
+    while rest:
+        word = rest.pop()
         if word == "--":
-            words.extend(rest)
-        elif match := re.fullmatch(r"(-{1,2}[A-Za-z][^=]*)(?:=(.*))?", word, re.DOTALL):
-            if not (flag := _FLAGS.get(_plain(match[1]))):
-                hint = _suggest(match[1], (flag.name for flag in FLAGS), "-")
-                raise UsageError(f"{match[1]} is no flag.{hint or ' --help lists them.'}")
-            text = next(rest, None) if flag.value and match[2] is None else match[2]
-            value = _convert(flag, text)
-            if flag.repeats:
-                flags.setdefault(flag.name, []).append(value)
-            elif flags.setdefault(flag.name, value) != value:
-                logger.warning("-%s is given twice; as in Darknet, the first counts.", flag.name)
+            words += map(_Word, reversed(rest))
+            break
+        if not (match := _FLAG.fullmatch(word)):
+            if word.strip():  # Not what an empty variable or a stray backslash leaves.
+                words.append(_Word(word))
+        elif not (flag := _FLAGS.get(_plain(match[1]))):
+            words.append(_Word(word, f"{word.partition('=')[0]} is no flag."))
+        elif match[2] is not None:
+            given.append((flag, match[2]))
+        elif not flag.value:
+            given.append((flag, None))
+            if rest and rest[-1].lower() in _SWITCH_VALUES and not os.path.lexists(rest[-1]):
+                words.append(_Word(rest.pop(), switch=flag.name))
+        elif rest and not (rest[-1].startswith("-") and _plain(rest[-1]) in _FLAGS):
+            given.append((flag, rest.pop()))
         else:
-            words.append(word)
-    return words, flags
+            fault = f"-{flag.name} needs a value: -{flag.name} {flag.value} ({flag.help})."
+            words.append(_Word(word, fault))
+    return words, given
 
 
 def _with_nms_spelt_out(argv: Sequence[str]) -> Iterator[str]:
@@ -124,30 +166,76 @@ def _with_nms_spelt_out(argv: Sequence[str]) -> Iterator[str]:
 
 
 def _convert(flag: Flag, text: str | None) -> Any:
-    if not flag.value:
-        if text is not None:
-            raise UsageError(f"-{flag.name} takes no value")
+    if text is None:
         return True
-    if text is None or (text.startswith("-") and _plain(text) in _FLAGS):
-        raise UsageError(f"-{flag.name} needs a value: -{flag.name} {flag.value} ({flag.help})")
+    if not flag.value:
+        if text.lower() not in _SWITCH_VALUES:
+            raise UsageError(f"-{flag.name} takes no value")
+        return _SWITCH_VALUES[text.lower()]
+    if flag.name == "i" and "," in text:
+        logger.warning(
+            "-i takes one device, so the first is used, as in Darknet. -gpus takes more."
+        )
+        text = text.partition(",")[0]
     try:
         return flag.convert(text)
     except ValueError as error:
         raise UsageError(f"-{flag.name} takes {error}, not `{text}`") from None
 
 
-def _bind(command: Command, words: list[str]) -> dict[str, Any]:
+def _explained(word: _Word, read: Iterable[str]) -> str:
+    """Return a faulty flag's fault, with the remedy if one is certain."""
+    name = _plain(_FLAG.sub(r"\1", word.text))
+    if name in _FLAGS:
+        return word.fault
+    if key := next((key for key in _CFG_KEYS_TRIED_AS_FLAGS if _plain(key) == name), None):
+        return f"{word.fault} To change that key of the cfg, write -set {key}=VALUE."
+    return word.fault + (_suggest(name, read, "-") or " --help lists them.")
+
+
+def _bind(command: Command, words: list[_Word], read: Iterable[str]) -> dict[str, Any]:
+    """Give each positional its word. As in Darknet, a faulty flag in a file's place is fatal."""
     usage = f"darknetpy {command.name} {command.positionals}"
+    lenient = command.name.split()[0] in _LENIENT
+    slots = dict(zip(command.slots, command.positionals.split(), strict=True))
     values: dict[str, Any] = {}
-    for slot, name in zip(command.positionals.split(), command.slots, strict=True):
-        if not words:
-            if not slot.startswith("["):
-                raise UsageError(f"`{slot}` is missing. Usage: {usage}")
-            break
-        if "..." in slot:
-            values[name], words = words, []
+    surplus: list[_Word] = []
+    for word in words:
+        name = next((one for one in slots if one not in values or "..." in slots[one]), None)
+        if word.switch and (name is None or name in _SLOTS_FOR_FILES):
+            logger.warning(
+                "-%s takes no value: it is on, and `%s` is ignored.", word.switch, word.text
+            )
+        elif name is None and lenient:
+            surplus.append(word)
+        elif word.fault:
+            raise UsageError(_explained(word, read))
+        elif name is None:
+            _refuse_unquoted_path(words)
+            raise UsageError(f"`{word.text}` is one argument too many. Usage: {usage}")
         else:
-            values[name], words = words[0], words[1:]
-    if words:
-        raise UsageError(f"`{words[0]}` is one argument too many. Usage: {usage}")
+            values[name] = [*values.get(name, ()), word.text] if "..." in slots[name] else word.text
+    for name, slot in slots.items():
+        if name not in values and not slot.startswith("["):
+            raise UsageError(f"`{slot}` is missing. Usage: {usage}")
+    if surplus:
+        _refuse_unquoted_path(words)
+        _warn_of_surplus(surplus, read, usage)
     return values
+
+
+def _refuse_unquoted_path(words: list[_Word]) -> None:
+    texts = [word.text for word in words[:20]]
+    for start, end in itertools.combinations(range(len(texts) + 1), 2):
+        path = " ".join(texts[start:end])
+        if end - start > 1 and os.path.isfile(path) and not os.path.isfile(texts[start]):
+            raise UsageError(f'the shell has split a path at its spaces: write "{path}" in quotes')
+
+
+def _warn_of_surplus(surplus: list[_Word], read: Iterable[str], usage: str) -> None:
+    """One warning for each faulty flag with the words after it, and one for those before any."""
+    starts = [index for index, word in enumerate(surplus) if word.fault or not index]
+    for start, end in itertools.pairwise([*starts, len(surplus)]):
+        first, shown = surplus[start], " ".join(word.text for word in surplus[start:end])
+        cause = _explained(first, read) if first.fault else f"Usage: {usage}"
+        logger.warning("`%s` is ignored, as in Darknet. %s", excerpt(shown), cause)
