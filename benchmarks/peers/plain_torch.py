@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.layers.base import INPUT
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.head import Head
+from darknetpy.layers.maxpool import Maxpool
+from darknetpy.layers.route import Route
+from darknetpy.layers.upsample import Upsample
 from darknetpy.model.network import Network
 from darknetpy.ops.activations import LEAKY_SLOPE, activate
 
@@ -29,8 +33,26 @@ def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
                 y = F.batch_norm(y, *rolling, block.scale, block.bias, network.training, 0.01)
             leaky = layer.activation == "leaky"
             y = F.leaky_relu_(y, LEAKY_SLOPE) if leaky else activate(y, layer.activation)
-        else:  # on a GPU, pools, routes, shortcuts and upsampling are torch's anyway
+        elif isinstance(layer, Route):
+            widths = [x.shape[1] // layer.groups for x in inputs]
+            parts = [
+                x.narrow(1, layer.group_id * width, width) if layer.groups > 1 else x
+                for x, width in zip(inputs, widths, strict=True)
+            ]
+            y = torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+        elif isinstance(layer, Maxpool):
+            y = _max_pool(layer, inputs[0])
+        elif isinstance(layer, Upsample):
+            y = F.interpolate(inputs[0], scale_factor=layer.stride)
+        else:  # shortcuts and the rarer layers are torch's anyway
             y = block(*inputs)
         values = {key: x for key, x in values.items() if last_reader.get(key) != layer.index}
         values[layer.index] = y
     return [values[index] for index in network.spec.outputs]
+
+
+def _max_pool(layer: Maxpool, x: Tensor) -> Tensor:
+    before, after = layer.padding // 2, layer.padding - layer.padding // 2
+    if before == after or (layer.stride[0] > 1 and x.shape[2] % 2 == x.shape[3] % 2 == 0):
+        return F.max_pool2d(x, layer.size, layer.stride, before)
+    return F.max_pool2d(F.pad(x, (before, after) * 2, value=-torch.inf), layer.size, layer.stride)

@@ -1,6 +1,5 @@
 // Batch norm fused with its activation, over channels-last rows.
-#include "cuda/reduce.cuh"
-#include "cuda/rows.cuh"
+#include "cuda/norm.cuh"
 
 namespace darknetpy::cuda {
 namespace {
@@ -22,58 +21,6 @@ struct Moments {
     results[columns + column] = squares / count;
   }
 };
-
-// The constants of one thread's channels.
-template <int N>
-struct Channels {
-  float mean[N], inverse[N], scale[N], bias[N];
-
-  DK_DEVICE Channels(const Normalisation& norm, int64_t column) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      mean[i] = norm.mean[column + i];
-      inverse[i] = rsqrtf(norm.variance[column + i] + kNormEpsilon);
-      scale[i] = norm.scale[column + i];
-      bias[i] = norm.bias[column + i];
-    }
-  }
-
-  // Turns x into units of deviation. Both passes round alike, so they agree on the side of a kink.
-  DK_DEVICE void normalise(float (&x)[N], float (&scaled)[N]) const {
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      x[i] = (x[i] - mean[i]) * inverse[i];
-      scaled[i] = fmaf(x[i], scale[i], bias[i]);
-    }
-  }
-
-  // Also takes the gradient back through the activation.
-  DK_DEVICE void retrace(Activation activation, float (&x)[N], float (&gradient)[N]) const {
-    float slopes[N];
-    normalise(x, slopes);
-    transform<true>(activation, slopes);
-#pragma unroll
-    for (int i = 0; i < N; ++i) gradient[i] *= slopes[i];
-  }
-};
-
-// Merges the threads of a block that share channels. partials: (columns, gridDim.y).
-template <class Partial, int N>
-DK_DEVICE void leave_partials(Partial (&own)[N], int lanes, int64_t columns, Partial* partials) {
-  Partial* by_warp = static_cast<Partial*>(block_memory());
-  const int width = lanes * N, lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    merge_in_warp(own[i], lanes);
-    if (lane < lanes) by_warp[warp * width + lane * N + i] = own[i];
-  }
-  __syncthreads();
-  const int64_t column = int64_t{blockIdx.x} * width + threadIdx.x;
-  if (int(threadIdx.x) >= width || column >= columns) return;
-  Partial total{};
-  for (int from = 0; from < kThreads / kWarp; ++from) total.merge(by_warp[from * width + threadIdx.x]);
-  partials[column * gridDim.y + blockIdx.y] = total;
-}
 
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads) sum_moments(int lanes, Moments* partials, Matrix x) {
@@ -110,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
   walk.over({x}, [&](int64_t row, float(&values)[1][N]) {
     float result[N];
     channels.normalise(values[0], result);
-    transform(norm.activation, result);
+    transform<T>(norm.activation, result);
     walk.write(result, y, row);
   });
 }
@@ -123,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   if (walk.has_work) {
     const Channels<N> channels(norm, walk.column);
     walk.over({x, gradient}, [&](int64_t, float(&values)[2][N]) {
-      channels.retrace(norm.activation, values[0], values[1]);
+      channels.template retrace<T>(norm.activation, values[0], values[1]);
 #pragma unroll
       for (int i = 0; i < N; ++i) own[i].merge({{values[1][i], values[1][i] * values[0][i]}});
     });
@@ -138,33 +85,12 @@ __global__ void __launch_bounds__(kThreads, 2)
   const RowWalk<T, N> walk(x, lanes);
   if (!walk.has_work) return;
   const Channels<N> channels(norm, walk.column);
-  float offset[N], tilt[N];
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    offset[i] = share * sums[walk.column + i];
-    tilt[i] = share * sums[x.columns + walk.column + i];
-  }
+  const BatchEffect<N> effect(sums, share, walk.column, x.columns);
   walk.over({x, gradient}, [&](int64_t row, float(&values)[2][N]) {
-    channels.retrace(norm.activation, values[0], values[1]);
-    float result[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const float centred = values[1][i] - (offset[i] + values[0][i] * tilt[i]);
-      result[i] = centred * (channels.scale[i] * channels.inverse[i]);
-    }
-    walk.write(result, x_gradient, row);
+    channels.template retrace<T>(norm.activation, values[0], values[1]);
+    effect.apply(channels, values[0], values[1]);
+    walk.write(values[1], x_gradient, row);
   });
-}
-
-// Runs a kernel that ends in leave_partials, and merges what it left.
-template <int N, class Partial, class... Rest>
-void reduce_rows(Queue& queue, void (*kernel)(int, Partial*, Matrix, Rest...), RowGrid grid,
-                 float* results, Matrix x, Rest... rest) {
-  const int64_t count = grid.shape.blocks[1];
-  Partial* partials = scratch<Partial>(queue, x.columns * count);
-  grid.shape.shared_bytes = kThreads / kWarp * grid.lanes * N * sizeof(Partial);
-  launch(queue, kernel, grid.shape, grid.lanes, partials, x, rest...);
-  report_totals(queue, partials, x.columns, count, results);
 }
 
 }  // namespace

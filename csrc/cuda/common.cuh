@@ -43,6 +43,9 @@ T* scratch(Queue& queue, int64_t count) {
 
 DK_DEVICE int64_t thread_in_grid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
+// In a max pool. NaN wins, so that it shows.
+DK_DEVICE bool beats(float value, float best) { return value > best || value != value; }
+
 DK_DEVICE float widen(float value) { return value; }
 DK_DEVICE float widen(__half value) { return __half2float(value); }
 DK_DEVICE float widen(__nv_bfloat16 value) { return __bfloat162float(value); }
@@ -124,9 +127,23 @@ DK_DEVICE void transform_as(float (&values)[N]) {
   for (int i = 0; i < N; ++i) values[i] = Slope ? slope<A>(values[i]) : activate<A>(values[i]);
 }
 
+// Mish by the hardware's approximate exp and division, which are good to about 1e-6. The exact ones
+// take longer than the memory does to deliver 16-bit values, whose rounding is far coarser.
+template <bool Slope, int N>
+DK_DEVICE void transform_as_fast_mish(float (&values)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const float x = at_most(values[i], kMishSaturation);
+    const float e = __expf(x), n = e * (e + 2.f), inverse = __fdividef(1.f, n + 2.f);
+    values[i] = Slope ? inverse * (n + 4.f * x * (e * inverse) * (e + 1.f))
+                      : values[i] * (n * inverse);
+  }
+}
+
 // Replaces values by their activations, or by the slopes there. All threads take the same branch,
 // which costs nothing beside the memory traffic and saves compiling each kernel seven times.
-template <bool Slope = false, int N>
+// T is the type that the values are stored in.
+template <class T, bool Slope = false, int N>
 DK_DEVICE void transform(Activation activation, float (&values)[N]) {
   static_assert(int(Activation::count) == 7, "add the new activation here");
   switch (activation) {
@@ -134,7 +151,9 @@ DK_DEVICE void transform(Activation activation, float (&values)[N]) {
     case Activation::relu: return transform_as<Activation::relu, Slope>(values);
     case Activation::relu6: return transform_as<Activation::relu6, Slope>(values);
     case Activation::logistic: return transform_as<Activation::logistic, Slope>(values);
-    case Activation::mish: return transform_as<Activation::mish, Slope>(values);
+    case Activation::mish:
+      if constexpr (sizeof(T) < sizeof(float)) return transform_as_fast_mish<Slope>(values);
+      else return transform_as<Activation::mish, Slope>(values);
     case Activation::swish: return transform_as<Activation::swish, Slope>(values);
     default: return transform_as<Activation::linear, Slope>(values);
   }

@@ -159,13 +159,13 @@ DK_DEVICE void finish_run(const Problem& problem, int64_t pixel, int64_t filter,
   const int count = epilogue.y.columns - filter < kRun ? int(epilogue.y.columns - filter) : kRun;
 #pragma unroll
   for (int i = 0; i < kRun; ++i) run[i] += i < count ? epilogue.bias[filter + i] : 0.f;
-  transform(epilogue.first, run);
+  transform<T>(epilogue.first, run);
   if (epilogue.shortcut.data) {
     float added[kRun] = {};
     move_run<false>(element<T>(epilogue.shortcut, pixel, filter), added, count, problem.packed_output);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) run[i] += added[i];
-    transform(epilogue.last, run);
+    transform<T>(epilogue.last, run);
   }
   move_run<true>(element<T>(epilogue.y, pixel, filter), run, count, problem.packed_output);
 }

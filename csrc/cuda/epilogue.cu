@@ -19,13 +19,13 @@ __global__ void __launch_bounds__(kThreads) finish_rows(int lanes, Matrix sums, 
     float(&result)[N] = values[0];
 #pragma unroll
     for (int i = 0; i < N; ++i) result[i] += bias[i];
-    transform(epilogue.first, result);
+    transform<T>(epilogue.first, result);
     if (epilogue.shortcut.data) {
       float added[N];
       Pack<T, N>::read(element<T>(epilogue.shortcut, row, walk.column), added);
 #pragma unroll
       for (int i = 0; i < N; ++i) result[i] += added[i];
-      transform(epilogue.last, result);
+      transform<T>(epilogue.last, result);
     }
     walk.write(result, epilogue.y, row);
   });

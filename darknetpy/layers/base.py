@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from darknetpy.layers.context import Context
     from darknetpy.layers.net import Net
+    from darknetpy.ops.deferred import Value
 
 INPUT = -1  # the source of the first layer
 
@@ -203,6 +204,12 @@ class Layer:
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
         """`block` has the arrays and constants as attributes, `training` and `lender`."""
         raise NotImplementedError
+
+    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
+        """`forward` in training, on values that may be deferred (see ops/deferred.py)."""
+        from darknetpy.ops.deferred import written
+
+        return self.forward(block, context, *map(written, inputs))
 
     def describe_change(self) -> str:
         cost = f" {self.flops() / 1e9:5.3f} BF" if self.flops() else ""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from darknetpy.layers.context import Context
+    from darknetpy.ops.deferred import Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,13 +138,19 @@ class Convolutional(Windowed):
         return f"conv{kind:2s}{self.filters:5d}{groups:5s} {window}{self.describe_change()}"
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+        from darknetpy.ops.deferred import written
+
+        return written(self.forward_deferred(block, context, *inputs))
+
+    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
         from darknetpy.ops.batch_norm import Norm
         from darknetpy.ops.convolution import Geometry, conv_bias_activate, conv_norm_activate
+        from darknetpy.ops.deferred import written
 
         held = block if self.share_index is None else block.lender
         weight = held.weight.t().reshape(self.weight_shape) if self.flipped else held.weight
         weight = _binary_weights(weight) if self.binary else weight
-        x = _signs(inputs[0]) if self.xnor else inputs[0]
+        x = _signs(written(inputs[0])) if self.xnor else inputs[0]
         geometry = Geometry(self.step, self.padding, self.dilation, self.groups)
         if self.batch_normalize:
             norm = Norm(held.scale, held.bias, held.rolling_mean, held.rolling_variance)
@@ -153,7 +160,8 @@ class Convolutional(Windowed):
             )
         else:
             x = conv_bias_activate(x, weight, geometry, held.bias, self.activation)
-        return _with_coordinates(self.blur(x)) if self.coordconv else self.blur(x)
+        x = self.blur(written(x)) if self.antialiasing else x
+        return _with_coordinates(written(x)) if self.coordconv else x
 
 
 def _binary_weights(weight: Tensor) -> Tensor:

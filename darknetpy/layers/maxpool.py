@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from darknetpy.layers.context import Context
+    from darknetpy.ops.deferred import Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,3 +67,10 @@ class Maxpool(Pool):
             return self.blur(x.unflatten(1, (-1, self.out_channels)).max(1).values)
         pooled = max_pool(x, self.size, self.step, self.padding)
         return self.blur(x * (x == pooled) if self.zero_nonmax else pooled)
+
+    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
+        from darknetpy.ops.deferred import pooled_as_written, written
+
+        halves = self.is_plain and (self.size, self.stride) == (2, (2, 2)) and self.padding < 2
+        pooled = pooled_as_written(inputs[0]) if halves else None
+        return self.forward(block, context, written(inputs[0])) if pooled is None else pooled

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from darknetpy.layers.context import Context
+    from darknetpy.ops.deferred import Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +58,11 @@ class Route(Layer):
         return f"route  {' '.join(map(str, self.sources))}{gap}{group:>14s} -> {self.shape} "
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        import torch
+        from darknetpy.ops.deferred import written
 
-        if self.groups > 1:
-            widths = [x.shape[1] // self.groups for x in inputs]
-            inputs = tuple(
-                x.narrow(1, self.group_id * width, width)
-                for x, width in zip(inputs, widths, strict=True)
-            )
-        return inputs[0] if len(inputs) == 1 else torch.cat(inputs, 1)
+        return written(self.forward_deferred(block, context, *inputs))
+
+    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
+        from darknetpy.ops.deferred import channel_group, joined
+
+        return joined([channel_group(x, self.group_id, self.groups) for x in inputs])

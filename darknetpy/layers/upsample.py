@@ -40,9 +40,14 @@ class Upsample(Layer):
         return f"{name:24s}{abs(self.stride):2d}x  {self.describe_change()}"
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+        import torch
         import torch.nn.functional as F
 
         x = inputs[0] if self.scale == 1 else inputs[0] * self.scale
         if self.stride < 0:
             return F.avg_pool2d(x, -self.stride, divisor_override=1)
-        return F.interpolate(x, (x.shape[2] * self.stride, x.shape[3] * self.stride))
+        sides = x.shape[2] * self.stride, x.shape[3] * self.stride
+        if not torch.is_autocast_enabled("cuda"):
+            return F.interpolate(x, sides)
+        with torch.autocast("cuda", enabled=False):  # which would copy the pixels as float32
+            return F.interpolate(x, sides)

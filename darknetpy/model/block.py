@@ -51,5 +51,11 @@ class Block(nn.Module):
     def forward(self, *inputs: Tensor, context: Context = _OUTSIDE_A_NETWORK) -> Tensor:
         return self.spec.forward(self, context, *inputs)
 
+    @property
+    def has_hooks(self) -> bool:
+        """Whether a user's hook expects this module to be called, with tensors."""
+        forward = self._forward_pre_hooks or self._forward_hooks
+        return bool(forward or self._backward_pre_hooks or self._backward_hooks)
+
     def extra_repr(self) -> str:
         return " ".join(self.spec.describe().split())

@@ -20,6 +20,7 @@ from darknetpy.model.devices import Device
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.stored import split_weights
+from darknetpy.ops.deferred import Value, written
 
 
 class HeadLoss(NamedTuple):
@@ -128,20 +129,24 @@ class Network(nn.Module):
         """The outputs of the layers `wanted`. All others are let go after their last use."""
         context = context._replace(input_size=(images.shape[3], images.shape[2]))
         learns_from = self._first_learning_layer(context.iteration) if self.training else 0
-        outputs = {INPUT: images.contiguous(memory_format=torch.channels_last)}
-        for layer, block in zip(self.spec.layers, self.layers, strict=True):
+        defers = torch.is_grad_enabled() and not torch.compiler.is_compiling()
+        outputs: dict[int, Value] = {INPUT: images.contiguous(memory_format=torch.channels_last)}
+        for layer, block in zip(self.spec.layers, self.blocks, strict=True):
             index = layer.index
             if index in wanted or index in self._last_reader or not isinstance(layer, Head):
                 inputs = [outputs[source] for source in layer.sources]
                 if index < learns_from or layer.control.onlyforward:
+                    inputs = [written(x) for x in inputs]  # with a gradient, for other readers
                     with torch.no_grad():
                         outputs[index] = block(*inputs, context=context).detach()
+                elif defers and not block.has_hooks:
+                    outputs[index] = layer.forward_deferred(block, context, *inputs)
                 else:
-                    outputs[index] = block(*inputs, context=context)
+                    outputs[index] = block(*map(written, inputs), context=context)
             for source in layer.sources:
                 if self._last_reader[source] == index and source not in wanted:
                     outputs.pop(source, None)
-        return [outputs[index] for index in wanted]
+        return [written(outputs[index]) for index in wanted]
 
     def head_losses(self, images: Tensor, truths: Tensor, context: Context) -> list[HeadLoss]:
         """A forward pass, and the loss of each of `spec.objectives`."""

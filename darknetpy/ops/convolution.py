@@ -7,34 +7,53 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.ops.activations import activate
-from darknetpy.ops.batch_norm import Norm, SharedBatch, batch_norm_activate
+from darknetpy.ops.batch_norm import Norm, SharedBatch
 from darknetpy.ops.convolution_cpu import Convolve
+from darknetpy.ops.cuda import layout
+from darknetpy.ops.deferred import Value, remade_for_backward, written
+from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.support import Geometry, has_native_kernel, tuned_library
 
 
 def conv_norm_activate(
-    x: Tensor,
+    x: Value,
     weight: Tensor,
     geometry: Geometry,
     norm: Norm,
     activation: str,
     training: bool,
     shared: SharedBatch | None = None,
-) -> Tensor:
+) -> Value:
     convolved = _convolve(x, weight, None, geometry)
     return batch_norm_activate(convolved, norm, activation, training, shared)
 
 
 def conv_bias_activate(
-    x: Tensor, weight: Tensor, geometry: Geometry, bias: Tensor, activation: str
+    x: Value, weight: Tensor, geometry: Geometry, bias: Tensor, activation: str
 ) -> Tensor:
     return activate(_convolve(x, weight, bias, geometry), activation)
 
 
-def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    """The choice depends on shapes and the CPU alone, so that runs repeat bit for bit."""
-    stride, padding, dilation, groups = geometry
-    if (
+def _convolve(value: Value, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    x = written(value)
+    if torch.compiler.is_compiling():  # which fuses around torch's own
+        return F.conv2d(x, weight, bias, *geometry)
+    planar = _goes_planar(x, weight, geometry)
+    with remade_for_backward(value, planar) as x:
+        if _is_ours(x, weight, geometry):
+            return Convolve.apply(x, weight, bias, geometry[:3])
+        y = F.conv2d(x, weight.contiguous() if planar else weight, bias, *geometry)
+    return y.contiguous(memory_format=torch.channels_last) if planar else y
+
+
+def _goes_planar(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
+    return layout.is_strict(x) and layout.trains_planar(x, weight, geometry)
+
+
+def _is_ours(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
+    """Whether the CPU's own kernel runs. Shapes and the CPU decide, so runs repeat bit for bit."""
+    stride, _, dilation, groups = geometry
+    return (
         x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.numel() > 0
@@ -42,8 +61,5 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
         and groups == 1
         and max(stride) <= (weight.shape[2] if dilation == 1 else 1)
         and has_native_kernel(weight.shape, geometry)
-        and not torch.compiler.is_compiling()  # which fuses around torch's own
-        and tuned_library()
-    ):
-        return Convolve.apply(x, weight, bias, (stride, padding, dilation))
-    return F.conv2d(x, weight, bias, *geometry)
+        and tuned_library() is not None
+    )

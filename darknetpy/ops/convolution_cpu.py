@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from darknetpy.ops.batch_norm import keep_for_backward, restore
 from darknetpy.ops.runtime.registry import Op
 
 
@@ -84,18 +83,17 @@ class Convolve(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, window: tuple[Any, ...]
     ) -> Tensor:
-        kept, ctx.activation = keep_for_backward(x)
-        ctx.save_for_backward(weight, *kept)
+        ctx.save_for_backward(weight, x if ctx.needs_input_grad[1] else None)
         ctx.window, ctx.sides = window, x.shape[2:]
         return convolve(adjacent_channels(x), weight, bias, *window)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        weight, *kept = ctx.saved_tensors
+        weight, x = ctx.saved_tensors
         gradient = adjacent_channels(gradient)
         of_x = of_weight = of_bias = None
         if ctx.needs_input_grad[1]:
-            x = adjacent_channels(restore(kept, ctx.activation))
+            x = adjacent_channels(x)
             of_weight = convolve_weight_gradient(gradient, x, weight.shape[2], *ctx.window)
             del x  # before its gradient needs as much room
         if ctx.needs_input_grad[0]:

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.ops.convolution_cpu import adjacent_channels, empty_channels_last
-from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.registry import Op
 
 _MAX_SIZE = 16  # whose pixels a byte can count
@@ -19,14 +18,13 @@ _MAX_SIZE = 16  # whose pixels a byte can count
 def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Tensor:
     """`padding` is the total along an axis; its smaller half comes first."""
     if (
-        x.is_cpu
-        and x.requires_grad
-        and x.dtype == torch.float32
+        (x.requires_grad and x.dtype == torch.float32 if x.is_cpu else x.dtype != torch.float64)
         and x.numel() > 0
         and max(size, *stride) <= _MAX_SIZE
         and padding <= 2 * (size - 1)
         and not torch.compiler.is_compiling()
-        and native.library("cpu")
+        and pool_with_winners.is_native(x.device)
+        and pool_gradient.is_native(x.device)
     ):
         return _Pool.apply(x, (size, stride, padding))
     before, after = padding // 2, _padding_after(x.shape[2:], size, stride, padding)
@@ -72,10 +70,11 @@ def _like_input(gradient: Tensor, _: Tensor, sides: Sequence[int], *__: Any) -> 
 def _gradient_twin(gradient: Tensor, winners: Tensor, sides: Sequence[int], *window: Any) -> Tensor:
     size, stride, padding = window
     taps = winners.permute(0, 3, 1, 2).long()
-    rows = torch.arange(taps.shape[2])[:, None] * stride[0] + taps // size - padding // 2
-    columns = torch.arange(taps.shape[3]) * stride[1] + taps % size - padding // 2
-    sums = gradient.new_zeros((*gradient.shape[:2], sides[0] * sides[1]))
-    sums.scatter_add_(2, (rows * sides[1] + columns).flatten(2), gradient.flatten(2))
+    down, across = (torch.arange(side, device=taps.device) for side in taps.shape[2:])
+    rows = down[:, None] * stride[0] + taps // size - padding // 2
+    columns = across * stride[1] + taps % size - padding // 2
+    sums = gradient.new_zeros((*gradient.shape[:2], sides[0] * sides[1]), dtype=torch.float32)
+    sums.scatter_add_(2, (rows * sides[1] + columns).flatten(2), gradient.flatten(2).float())
     return _like_input(gradient, winners, sides).copy_(sums.unflatten(2, sides))
 
 
@@ -86,13 +85,11 @@ pool_with_winners = Op(
     f"pool_with_winners(Tensor x, {_WINDOW}) -> (Tensor, Tensor)",
     _results,
     _winners_twin,
-    devices=("cpu",),
 )
 pool_gradient = Op(
     f"pool_gradient(Tensor gradient, Tensor winners, int[] sides, {_WINDOW}) -> Tensor",
     _like_input,
     _gradient_twin,
-    devices=("cpu",),
 )
 
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from darknetpy.ops import batch_norm, resize, suppress, update
+from darknetpy.ops import batch_norm, pool, resize, suppress, update
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
-from darknetpy.ops.cuda import convolution
+from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import TILES, Geometry
 from darknetpy.ops.heads import dispatch
 from darknetpy.ops.heads.boxes import MSE
@@ -107,7 +107,79 @@ def _backward_sums(source: Source) -> Iterator[Sample]:
 
 def _backward_input(source: Source) -> Iterator[Sample]:
     for name, arguments in _backward_sums(source):
-        yield Sample(name, (*arguments, source.normal(2, arguments[0].shape[1]), 0.25))
+        yield Sample(name, (*arguments, *_backward_ending(source, arguments[1])))
+
+
+def _backward_ending(source: Source, x: Tensor) -> tuple[Any, ...]:
+    """The sums, the share, and the place for the input's gradient."""
+    return source.normal(2, x.shape[1]), 0.25, _place_like(source, x, len(x))
+
+
+def _place_like(source: Source, x: Tensor, rows: int) -> Tensor:
+    """A matrix with the type, columns and margin of `x`."""
+    return source.matrix(rows, x.shape[1], int(x.storage_offset()), x.dtype)
+
+
+def _forward_into(source: Source) -> Iterator[Sample]:
+    for name, arguments in _forward(source):
+        yield Sample(name, (*arguments, _place_like(source, arguments[0], len(arguments[0]))))
+
+
+# Pooled rows, the maps' width, columns and margin.
+_POOLED = ((1, 2, 8, 0), (135, 6, 24, 8), (35, 10, 3, 0), (12, 4, 16, 1), (3, 2, 264, 0))
+
+
+def _pooled_inputs(source: Source) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    layouts = [*_POOLED, *[(104 * 400, 208, 64, 0)] * source.large]
+    for dtype, (rows, width, columns, margin) in itertools.product(source.types, layouts):
+        x = source.matrix(4 * rows, columns, margin, dtype)
+        x.mul_(4).round_().div_(4)  # so that there are ties, and no near ones
+        yield f"{(rows, width, columns, margin)} {dtype}", (x, *_norm(source, x), width)
+
+
+def _pooled_forward(source: Source) -> Iterator[Sample]:
+    for name, (x, *rest) in _pooled_inputs(source):
+        x[-1, -1] = float("nan")
+        yield Sample(name, (x, *rest, _place_like(source, x, len(x) // 4)))
+
+
+def _pooled_sums(source: Source) -> Iterator[Sample]:
+    for index, (name, (x, *rest)) in enumerate(_pooled_inputs(source)):
+        gradient = _place_like(source, x, len(x)) if index % 2 else None
+        yield Sample(name, (_place_like(source, x, len(x) // 4), gradient, x, *rest))
+
+
+def _pooled_input(source: Source) -> Iterator[Sample]:
+    for name, arguments in _pooled_sums(source):
+        yield Sample(name, (*arguments, *_backward_ending(source, arguments[2])))
+
+
+# The maps (images, height, width, channels), their margin, and the size, stride and padding.
+_POOLS = (
+    ((2, 6, 9, 16), 8, 2, [2, 2], 1),
+    ((1, 1, 1, 1), 0, 2, [1, 1], 1),
+    ((2, 7, 5, 3), 0, 3, [2, 1], 4),
+    ((1, 9, 14, 8), 0, 13, [1, 1], 12),
+    ((1, 5, 40, 72), 1, 2, [3, 3], 0),
+)
+
+
+def _maps(source: Source, shape: tuple[int, ...], margin: int, dtype: torch.dtype) -> Tensor:
+    """NCHW in shape and channels-last in memory, with many ties."""
+    rows = source.matrix(math.prod(shape[:3]), shape[3], margin, dtype)
+    return rows.mul_(2).round_().view(shape).permute(0, 3, 1, 2)
+
+
+def _pools(source: Source) -> Iterator[Sample]:
+    for dtype, (shape, margin, *window) in itertools.product(source.types, _POOLS):
+        yield Sample(f"{shape} {window} {dtype}", (_maps(source, shape, margin, dtype), *window))
+
+
+def _pool_gradients(source: Source) -> Iterator[Sample]:
+    for name, (x, *window) in _pools(source):
+        winners = pool.pool_with_winners.twin(x, *window)[1]
+        gradient = _maps(source, winners.shape, int(x.storage_offset()), x.dtype)
+        yield Sample(name, (gradient, winners, list(x.shape[2:]), *window))
 
 
 _YOLO = YoloOptions(1.05, 0, 0.3, 1, 1, 0, MSE, 0.75, 1, 1, 1e30, 0, 0, 0)
@@ -226,8 +298,14 @@ def _convolutions(source: Source) -> Iterator[Sample]:
 SAMPLES: dict[Op, Callable[[Source], Iterator[Sample]]] = {
     batch_norm.channel_moments: _moments,
     batch_norm.normalise_activate: _forward,
+    batch_norm.normalise_into: _forward_into,
     batch_norm.normalise_backward_sums: _backward_sums,
     batch_norm.normalise_backward_input: _backward_input,
+    pooled_norm.normalise_pool: _pooled_forward,
+    pooled_norm.pooled_backward_sums: _pooled_sums,
+    pooled_norm.pooled_backward_input: _pooled_input,
+    pool.pool_with_winners: _pools,
+    pool.pool_gradient: _pool_gradients,
     dispatch.head_loss: _losses,
     dispatch.head_decode: _decodings,
     suppress.suppress: _suppressions,

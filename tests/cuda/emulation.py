@@ -107,7 +107,8 @@ class Emulator:
         def call(*arguments):
             results = op.allocate(*arguments)
             unset = [results] if isinstance(results, torch.Tensor) else list(results or ())
-            self._call(op, arguments, [result.fill_(float("nan")) for result in unset])
+            marked = [one.fill_(torch.nan if one.is_floating_point() else 255) for one in unset]
+            self._call(op, arguments, marked)
             return results
 
         return call

@@ -41,7 +41,7 @@ def test_kernels_compile_without_spills_and_move_16_bytes_at_once(source, toolki
     assert [kernel for kernel in kernels if kernel[2:] != ("0", "0")] == []
 
     ptx = next(tmp_path.glob("*compute_90.ptx")).read_text()
-    if source.stem in ("batch_norm", "epilogue", "update"):
+    if source.stem in ("batch_norm", "epilogue", "pool", "pooled_norm", "update"):
         packed = [body for body in ptx.split(".entry ")[1:] if re.match(r"\w+Li[48]E", body)]
         assert packed
         assert all(re.search(r"ld\.global\S*\.v4\.", body) for body in packed)

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 import torch
 
-from darknetpy.ops import batch_norm, suppress
-from darknetpy.ops.cuda import convolution
+from darknetpy.ops import batch_norm, pool, suppress
+from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import Geometry
 from darknetpy.ops.runtime.registry import OPS
 from darknetpy.selftest import checks
@@ -120,9 +120,27 @@ def test_offsets_past_32_bits(emulator):
         (batch_norm.channel_moments, lambda m: (m,)),
         (batch_norm.normalise_activate, lambda m: (m, *norm)),
         (batch_norm.normalise_backward_sums, lambda m: (m, m, *norm)),
-        (batch_norm.normalise_backward_input, lambda m: (m, m, *norm, torch.ones(2, 8), 0.5)),
+        (pooled_norm.pooled_backward_sums, lambda m: (m[:1], m[1:], m[1:], *norm[:4], 2)),
     ):
         assert difference([emulator.run(op)(*arguments(far))], [op.twin(*arguments(x))]) == ""
+
+    ending = torch.ones(2, 8), 0.5
+    for op, rows, arguments in (
+        (batch_norm.normalise_backward_input, 5, lambda m: (m, m, *norm, *ending)),
+        (pooled_norm.normalise_pool, 1, lambda m: (m[1:], *norm[:4], 2)),
+        (
+            pooled_norm.pooled_backward_input,
+            4,
+            lambda m: (m[:1], None, m[1:], *norm[:4], 2, *ending),
+        ),
+    ):
+        emulator.run(op)(*arguments(far), found := far_apart(x)[-rows:])
+        op.twin(*arguments(x), expected := x[-rows:].clone())
+        assert difference([found], [expected]) == ""
+
+    op, window = pool.pool_with_winners, (2, [1, 1], 1)
+    found = emulator.run(op)(far[:, :, None, None], *window)
+    assert difference(found, op.twin(x[:, :, None, None], *window)) == ""
 
     op, window, expected = convolution.tensor_core_convolution, [1, 5, 1, 1, 1, 0, 1], x.clone()
     op.twin(x, weights, window, 0, 1, ones, 1, None, 0, expected)
@@ -172,3 +190,19 @@ def test_a_convolution_that_does_not_add_up_is_refused(change, message, emulator
     arguments = dict(enumerate([x, weights, [4, 4, 1, 1, 1, 0, 1], 0, 1, bias, 0, None, 0, y]))
     with pytest.raises(RuntimeError, match=message):
         emulator.run(convolution.tensor_core_convolution)(*(arguments | change).values())
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("normalise_pool", {5: 3}, "even sides"),
+        ("normalise_pool", {6: torch.zeros(2, 8)}, "wrong shape"),
+        ("pool_with_winners", {3: 3}, "empty or too large"),
+        ("pool_with_winners", {0: torch.zeros(2, 16, 6, 9)}, "not channels-last"),
+        ("pool_gradient", {2: [9, 9]}, "do not match the window"),
+    ],
+)
+def test_a_pool_that_does_not_add_up_is_refused(name, change, message, emulator):
+    sample = small_samples(OPS[name], (torch.float32,))[0]
+    with pytest.raises(RuntimeError, match=message):
+        emulator.run(OPS[name])(*(dict(enumerate(sample.arguments)) | change).values())

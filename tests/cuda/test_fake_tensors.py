@@ -14,6 +14,7 @@ from darknetpy.model.spec import read_spec
 from darknetpy.ops.cuda import graph as cuda_graph
 from darknetpy.ops.cuda.host_watch import HostWatch
 from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.registry import Op
 from darknetpy.ops.suppress import suppress
 from small_networks import Trainer
 from support import ROOT
@@ -35,7 +36,8 @@ def shipped_network(name, device):
 
 # Backward passes of fake CUDA tensors need a driver, so these are meta tensors.
 @pytest.mark.parametrize("name", ["yolov4-tiny", "yolov7-tiny", "yolov2-tiny", "darknet19"])
-def test_a_training_step_stays_on_the_device(name):
+def test_a_training_step_stays_on_the_device(name, monkeypatch):
+    monkeypatch.setattr(Op, "is_native", lambda op, device: "cuda" in op.devices)
     network = shipped_network(name, META)
     trainer = Trainer(network)
     truths = torch.empty((4, 9, 5) if network.spec.heads else (4, 1000), device=META)

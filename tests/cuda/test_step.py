@@ -2,11 +2,9 @@
 
 import gc
 import io
-from contextlib import nullcontext
 
 import pytest
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.errors import DarknetError
@@ -17,7 +15,6 @@ from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import RankInfo
 from darknetpy.training.run import Run
-from darknetpy.training.step import learner
 from darknetpy.training.step.uploads import upload_ahead
 from project import tiny_project
 from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
@@ -191,8 +188,7 @@ def test_no_autograd_graph_outlives_its_mini_batch(tmp_path):
     gc.disable()
     try:
         before = with_history()
-        with learner.keeping_less(), native.twins_only():
-            trainer.train(BATCHES[0])
+        trainer.train(BATCHES[0])
         assert with_history() == before
     finally:
         gc.enable()
@@ -263,29 +259,3 @@ def test_uploads_keep_the_order_and_run_one_batch_ahead(gpu):
         assert len(taken) == min(count + 2, len(BATCHES))
         assert found.images.device == gpu and found.images is not expected.images
         assert all(torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
-
-
-def test_making_activations_again_saves_memory_and_changes_no_gradient(tmp_path):
-    network = make_network(tmp_path, convolution(32) * 4 + "[maxpool]\n" + SIMPLE, CPU).train()
-    images = torch.rand(2, 3, 16, 16)
-
-    def gradients_and_results_kept(saving):
-        made = []
-        hooks = [
-            block.register_forward_hook(
-                lambda *call: made.append(StorageWeakRef(call[2].untyped_storage()))
-            )
-            for block in network.blocks[:4]
-        ]
-        with saving:
-            (output,) = network(images)
-        for hook in hooks:
-            hook.remove()
-        alive = sum(not storage.expired() for storage in made)
-        return torch.autograd.grad(output, list(network.parameters()), output.detach()), alive
-
-    with native.twins_only():  # so that the convolutions are torch's, as on a GPU
-        expected, usual = gradients_and_results_kept(nullcontext())
-        found, fewer = gradients_and_results_kept(learner.keeping_less())
-    assert (usual, fewer) == (4, 0)
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)

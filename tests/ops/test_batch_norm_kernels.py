@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -5,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
-from darknetpy.ops.batch_norm import Norm, batch_norm_activate, channel_moments, normalise_activate
+from darknetpy.ops.batch_norm import Norm, channel_moments, normalise_activate
 from darknetpy.ops.convolution import Geometry, conv_norm_activate
+from darknetpy.ops.deferred import written
+from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.runtime import native
 
 shapes = st.tuples(st.integers(2, 3), st.integers(1, 35), st.integers(2, 20), st.integers(2, 20))
@@ -23,9 +27,14 @@ def torchs(x, norm, activation, training):
     return activate(F.batch_norm(x, *rolling, norm.scale, norm.bias, training, 0.01), activation)
 
 
+def as_one_replica(x, *rest):
+    """A shared mini-batch is never left to torch, so without kernels the twins run."""
+    return batch_norm_activate(x, *rest, SimpleNamespace(images=len(x), add_up=torch.clone))
+
+
 def results(function, x, activation, training):
     x, norm = x.detach().requires_grad_(), make_norm(x.shape[1], x.dtype)
-    y = function(x, norm, activation, training)
+    y = written(function(x, norm, activation, training))
     pull = torch.linspace(-1, 2, y.numel()).sin().view(y.shape).to(y.dtype)
     gradients = torch.autograd.grad(y, [x, norm.scale, norm.bias], pull)
     return [y.detach(), *gradients, norm.rolling_mean, norm.rolling_variance]
@@ -56,6 +65,7 @@ def test_native_and_twin_equal_torch_in_double(activation, instruction_set):
         assert_all_close(results(batch_norm_activate, x, activation, training), wanted)
         with native.twins_only():
             assert_all_close(results(batch_norm_activate, x, activation, training), wanted)
+            assert_all_close(results(as_one_replica, x, activation, training), wanted)
 
     check()
 
@@ -92,7 +102,7 @@ def test_backward_keeps_no_activation_but_the_convolutions_output():
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
         y = conv_norm_activate(x, weight, Geometry((1, 1), 1, 1, 1), make_norm(32), "mish", True)
-    assert len({t.data_ptr() for t in kept if t.numel() >= y.numel()}) == 1
+    assert len({t.data_ptr() for t in kept if t.numel() >= written(y).numel()}) == 1
 
 
 def test_a_wrong_shape_is_refused_before_any_kernel_runs():

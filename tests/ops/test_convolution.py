@@ -5,8 +5,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from darknetpy.ops.batch_norm import Norm
-from darknetpy.ops.convolution import Geometry, conv_bias_activate, conv_norm_activate
+from darknetpy.ops.convolution import Geometry, conv_bias_activate
 from darknetpy.ops.convolution_cpu import (
     convolve,
     convolve_input_gradient,
@@ -96,28 +95,6 @@ def test_threads_change_no_bit(size):
     finally:
         torch.set_num_threads(before)
     assert_near(*results, tolerance=0)
-
-
-@needs_tuned
-def test_the_next_convolution_does_not_keep_a_batch_norms_result():
-    def two_layers(x, weight, scale):
-        for _ in range(2):
-            norm = Norm(scale, scale, torch.zeros(8), torch.ones(8))
-            x = conv_norm_activate(x, weight, Geometry((1, 1), 1, 1, 1), norm, "mish", True)
-        return x
-
-    inputs = operands(2, 8, 8, 3, (10, 10))
-    check(two_layers, *inputs)
-    saved = set()
-
-    def note(tensor):
-        if tensor.shape == inputs[0].shape:
-            saved.add(tensor.data_ptr())
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        with_gradients(two_layers, *inputs)
-    assert len(saved) == 3  # the input, and the result of each convolution
 
 
 @with_fixtures

@@ -5,13 +5,6 @@
 namespace darknetpy::bind {
 namespace {
 
-Normalisation normalisation(const Call& call, int64_t columns, const Tensor& mean,
-                            const Tensor& variance, const Tensor& scale, const Tensor& bias,
-                            int64_t activation) {
-  return {call.dense(mean, {columns}), call.dense(variance, {columns}),
-          call.dense(scale, {columns}), call.dense(bias, {columns}), activation_of(activation)};
-}
-
 void channel_moments(Tensor x, Tensor moments) {
   Call call(x);
   const Matrix in = call.matrix(x);
@@ -137,6 +130,7 @@ void resize_image(Tensor image, int64_t height, int64_t width, std::vector<int64
 DK_OPS(library) {
   library.impl("channel_moments", TORCH_BOX(&channel_moments));
   library.impl("normalise_activate", TORCH_BOX(&normalise_activate));
+  library.impl("normalise_into", TORCH_BOX(&normalise_activate));
   library.impl("normalise_backward_sums", TORCH_BOX(&normalise_backward_sums));
   library.impl("normalise_backward_input", TORCH_BOX(&normalise_backward_input));
   library.impl("head_loss", TORCH_BOX(&head_loss));

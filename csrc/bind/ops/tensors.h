@@ -79,12 +79,18 @@ class Call final : public Queue {
 
   // A matrix with the first tensor's type.
   Matrix any_matrix(const Tensor& tensor) const {
-    check_device(tensor);
+    const Dtype dtype = checked_type(tensor);
     STD_TORCH_CHECK(tensor.dim() == 2 && tensor.numel() > 0, "expected a matrix with values");
     const int64_t rows = tensor.size(0), columns = tensor.size(1);
-    STD_TORCH_CHECK(tensor.scalar_type() == first_.scalar_type(), "the matrices differ in type");
     STD_TORCH_CHECK(columns == 1 || tensor.stride(1) == 1, "a matrix's rows are not contiguous");
-    return {tensor.data_ptr(), rows, columns, tensor.stride(0), dtype_of(tensor)};
+    return {tensor.data_ptr(), rows, columns, tensor.stride(0), dtype};
+  }
+
+  // The type of a tensor, which must be the first tensor's, on the same device.
+  Dtype checked_type(const Tensor& tensor) const {
+    check_device(tensor);
+    STD_TORCH_CHECK(tensor.scalar_type() == first_.scalar_type(), "the tensors differ in type");
+    return dtype_of(tensor);
   }
 
  private:
@@ -107,5 +113,12 @@ class Call final : public Queue {
 #endif
   std::vector<Tensor> scratch_;
 };
+
+inline Normalisation normalisation(const Call& call, int64_t columns, const Tensor& mean,
+                                   const Tensor& variance, const Tensor& scale, const Tensor& bias,
+                                   int64_t activation) {
+  return {call.dense(mean, {columns}), call.dense(variance, {columns}),
+          call.dense(scale, {columns}), call.dense(bias, {columns}), activation_of(activation)};
+}
 
 }  // namespace darknetpy::bind

@@ -48,9 +48,12 @@ class Op:
     def __call__(self, *arguments: Any) -> Any:
         return self.overload(*arguments)
 
+    def is_native(self, device: torch.device) -> bool:
+        """Whether the kernel runs there, and not the twin."""
+        return native.runs(self.name, device) and device.type in self.devices
+
     def _run(self, *arguments: Any) -> Any:
-        device = arguments[0].device
-        if native.runs(self.name, device) and device.type in self.devices:
+        if self.is_native(arguments[0].device):
             return self.run_native(*arguments)
         return self.twin(*arguments)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from torch import Tensor
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import AnchorHead
 from darknetpy.model.network import Network
-from darknetpy.ops.batch_norm import keep_for_backward, restore
 from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.precision import Precision
@@ -21,16 +19,6 @@ logger = logging.getLogger(__name__)
 
 # Beside a graph, whose memory nothing else can use: for the update, and for a larger next batch.
 _SPARE_GRADIENTS, _SPARE_BYTES = 2, 64 << 20
-
-
-def keeping_less() -> AbstractContextManager[object]:
-    """Where torch's ops would save a batch norm's result, it is made again in the backward pass."""
-
-    def pack(tensor: Tensor) -> tuple[list[Tensor], int | None]:
-        kept, activation = keep_for_backward(tensor)
-        return [one.detach() for one in kept], activation  # or a result would hold on to itself
-
-    return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: restore(*packed))
 
 
 class Learner:
@@ -68,11 +56,8 @@ class Learner:
     def plainly(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
         precision = self.precision
         with precision.both_passes():
-            # The CPU's own convolution keeps less by itself.
-            with precision.forward_pass(), nullcontext() if images.is_cpu else keeping_less():
-                head_losses = self.network.head_losses(
-                    images.permute(0, 3, 1, 2) / 255, truths, context
-                )
+            with precision.forward_pass():
+                head_losses = self.network.head_losses(precision.pixels(images), truths, context)
             if taught := [head_loss for head_loss in head_losses if head_loss.x.requires_grad]:
                 gradients = [
                     precision.gradient(head_loss.delta, head_loss.x.dtype) for head_loss in taught

@@ -16,22 +16,30 @@ _GROWTH = 2 ** (1 / 1000)  # a step; so in the long run one step in a thousand i
 
 
 class Precision:
-    """With `one_size`, the images never change size, and cuDNN's search for algorithms pays."""
+    """With `one_size`, the images never change size, and cuDNN's search for algorithms pays.
+
+    In strict float32 it always searches, as its guesses for channels-last tensors are poor there.
+    """
 
     def __init__(self, name: str, device: torch.device, one_size: bool = False) -> None:
-        self.name, self.device, self.one_size = name, device, one_size
+        self.name, self.device, self.searches = name, device, one_size or name == "fp32"
         self.dtype = activation_type(name)
         # On the device, so that neither a graph nor the host has to know it.
         self.scale = torch.full((), _FIRST_SCALE, device=device) if name == "fp16" else None
 
     def both_passes(self) -> AbstractContextManager[object]:
         on_gpu = self.device.type == "cuda"
-        return cudnn_settings(self.name, self.one_size) if on_gpu else nullcontext()
+        return cudnn_settings(self.name, self.searches) if on_gpu else nullcontext()
 
     def forward_pass(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:
             return nullcontext()
         return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
+
+    def pixels(self, images: Tensor) -> Tensor:
+        """8-bit (images, height, width, channels) as the network's input, in one pass."""
+        scaled = torch.empty_like(images, dtype=self.dtype)
+        return torch.div(images, 255, out=scaled).permute(0, 3, 1, 2)
 
     def gradient(self, delta: Tensor, dtype: torch.dtype) -> Tensor:
         """Consumes a head's delta."""

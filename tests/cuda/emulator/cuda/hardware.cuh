@@ -22,6 +22,8 @@ inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_
 ALWAYS_INLINE float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline float rsqrtf(float value) { return float(1 / std::sqrt(double{value})); }
+#define __expf(value) expf(value)  // glibc has the name already
+inline float __fdividef(float above, float below) { return above / below; }
 inline int atomicAdd(int* total, int more) { return __atomic_fetch_add(total, more, __ATOMIC_RELAXED); }
 
 struct __half {

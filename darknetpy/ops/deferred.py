@@ -1,0 +1,170 @@
+"""Batch norm results that are not written until a layer reads them.
+
+Such a result is cheap to make from the convolution's output, which the backward pass keeps anyway.
+So it is written straight into a route's buffer, or by half for a split route, or already pooled;
+and a convolution that reads it has it made again for its backward pass, in place of keeping it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from darknetpy.ops.batch_norm import from_rows, normalise_into
+from darknetpy.ops.cuda.pooled_norm import LEAKY, POOLED_OPS, normalise_pool
+
+
+class Recipe(NamedTuple):
+    """What a batch norm's result is made from. `x` has one row a pixel."""
+
+    x: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+    bias: Tensor
+    activation: int
+
+    def columns(self, part: slice) -> Recipe:
+        x, mean, variance, scale, bias, activation = self
+        return Recipe(x[:, part], mean[part], variance[part], scale[part], bias[part], activation)
+
+
+class Piece(NamedTuple):
+    """Some channels of a deferred value.
+
+    In autograd's graph it is a stand-in: a tensor of the right shape with no memory behind it.
+    Its gradient reaches the batch norm's backward pass, as do those of the other stand-ins.
+    """
+
+    recipe: Recipe | None  # None if the stand-in is a real tensor
+    stand_in: Tensor
+    pooled: Tensor | None = None  # stands in for it after a 2x2 max pool
+    halves: tuple[Tensor, ...] = ()  # stand in for each half of its channels
+
+
+def halves_of(channels: int) -> tuple[slice, slice]:
+    return slice(0, channels // 2), slice(channels // 2, channels)
+
+
+class Deferred:
+    """A layer's output: pieces side by side along the channels."""
+
+    def __init__(self, pieces: Sequence[Piece]) -> None:
+        self.pieces = pieces
+        self._written: Tensor | None = None
+
+    def write(self) -> Tensor:
+        """The value as a tensor, which all its readers share."""
+        if self._written is None:
+            recipes = [piece.recipe for piece in self.pieces]
+            self._written = _Write.apply(recipes, *(piece.stand_in for piece in self.pieces))
+        return self._written
+
+
+Value = Tensor | Deferred
+
+
+def written(value: Value) -> Tensor:
+    return value.write() if isinstance(value, Deferred) else value
+
+
+def joined(values: Sequence[Value]) -> Value:
+    """The values side by side along the channels."""
+    if len(values) == 1:
+        return values[0]
+    if not any(isinstance(value, Deferred) for value in values):
+        return torch.cat([written(value) for value in values], 1)
+    lists = (one.pieces if isinstance(one, Deferred) else [Piece(None, one)] for one in values)
+    return Deferred([piece for pieces in lists for piece in pieces])
+
+
+def channel_group(value: Value, group: int, groups: int) -> Value:
+    """One of `groups` equal parts of the channels."""
+    if groups == 1:
+        return value
+    if (piece := _sole_piece(value)) and piece.recipe and len(piece.halves) == groups:
+        part = halves_of(piece.stand_in.shape[1])[group]
+        return Deferred([Piece(piece.recipe.columns(part), piece.halves[group])])
+    # Torch pads a slice's gradient into a contiguous tensor, which in this order is channels-last.
+    pixels = written(value).permute(0, 2, 3, 1)
+    width = pixels.shape[3] // groups
+    return pixels.narrow(3, group * width, width).permute(0, 3, 1, 2)
+
+
+def pooled_as_written(value: Value) -> Tensor | None:
+    """The value after a 2x2 max pool of stride 2, or None if no kernel can do both at once."""
+    pieces = value.pieces if isinstance(value, Deferred) else []
+    stand_ins = [piece.pooled for piece in pieces if piece.pooled is not None]
+    if not pieces or len(stand_ins) < len(pieces):
+        return None
+    return _Write.apply([piece.recipe for piece in pieces], *stand_ins)
+
+
+def can_pool(x: Tensor, activation: int) -> bool:
+    """Whether the batch norm of this NCHW tensor can be pooled as it is written."""
+    even = x.shape[2] % 2 == x.shape[3] % 2 == 0
+    return even and activation == LEAKY and all(op.is_native(x.device) for op in POOLED_OPS)
+
+
+@contextmanager
+def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
+    """Yields the value as a tensor, NCHW in memory if `planar`. If it is one batch norm's result,
+    ops in this block that save it for their backward pass save its recipe instead.
+
+    Routes are kept: making them again too would save a little memory for much more traffic.
+    """
+
+    def laid_out(tensor: Tensor) -> Tensor:
+        return tensor.contiguous() if planar else tensor
+
+    tensor, piece = laid_out(written(value)), _sole_piece(value)
+    if piece is None:
+        yield tensor
+        return
+    # The hooks live until the backward pass, so they must not hold the tensor.
+    recipe, shape, identity = piece.recipe, tensor.shape, id(tensor)
+
+    def pack(saved: Tensor) -> Any:
+        return recipe if id(saved) == identity else saved.detach()
+
+    def unpack(packed: Any) -> Tensor:
+        if isinstance(packed, Tensor):
+            return packed
+        rows = packed.x.new_empty(packed.x.shape)
+        normalise_into(*packed, rows)
+        return laid_out(from_rows(rows, shape))
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+        yield tensor
+
+
+def _sole_piece(value: Value) -> Piece | None:
+    return value.pieces[0] if isinstance(value, Deferred) and len(value.pieces) == 1 else None
+
+
+class _Write(torch.autograd.Function):
+    """Makes a tensor of pieces. One whose stand-in is smaller than its recipe is pooled."""
+
+    @staticmethod
+    def forward(ctx: Any, recipes: Sequence[Recipe | None], *stand_ins: Tensor) -> Tensor:
+        ctx.widths = [stand_in.shape[1] for stand_in in stand_ins]
+        images, _, height, width = stand_ins[0].shape
+        like = next(recipe.x for recipe in recipes if recipe)
+        rows = like.new_empty((images * height * width, sum(ctx.widths)))
+        places = rows.split_with_sizes(ctx.widths, 1)
+        for recipe, stand_in, place in zip(recipes, stand_ins, places, strict=True):
+            if recipe is None:
+                from_rows(place, stand_in.shape).copy_(stand_in)
+            elif len(recipe.x) == len(rows):
+                normalise_into(*recipe, place)
+            else:
+                normalise_pool(*recipe[:-1], 2 * width, place)
+        return from_rows(rows, torch.Size((images, rows.shape[1], height, width)))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return None, *gradient.split_with_sizes(ctx.widths, 1)
