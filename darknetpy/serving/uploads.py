@@ -69,11 +69,10 @@ async def _read(request: web.Request) -> tuple[bytes, str | None]:
         if not isinstance(part, BodyPartReader):
             raise ValueError("a form within a form")
         content = await _gather(request, functools.partial(part.read_chunk, 1 << 16))
-        if part.filename is None:
-            raise Refusal(
-                400, f"the field {part.name!r} is no file. Settings go in the query; {_HOW}"
-            )
-        files.append((content, part.filename))
+        if part.filename is not None:
+            files.append((content, part.filename))
+        elif part.name in ("thresh", "nms"):
+            raise Refusal(400, f"{part.name} goes in the query, as in /detect?{part.name}=0.5")
         if len(files) > 1:
             raise Refusal(400, "the form has several files: send one a request")
     return files[0] if files else (b"", None)

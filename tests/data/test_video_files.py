@@ -1,13 +1,11 @@
 """Reading and writing video files: damaged, turned, behind a URL, of odd sizes and rates."""
 
-import functools
-import http.server
-import threading
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+import servers
 
 from darknetpy.data.media.images import write_image
 from darknetpy.data.media.video import VideoSource
@@ -147,13 +145,9 @@ def test_an_odd_size_loses_no_pixel(name, shape, caplog):
 
 
 @pytest.fixture
-def web_folder(tmp_path):
-    """The URL of the working folder, on a server that cannot seek."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+def web_folder():
+    with servers.web_folder() as url:
+        yield url
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

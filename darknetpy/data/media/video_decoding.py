@@ -101,9 +101,9 @@ class FfmpegDecoder(Decoder):
                 return
             stream = file.streams.best("video")
             assert isinstance(stream, av.VideoStream)
-            stream.thread_type = "AUTO"
             if re.match("(?i)(https?|ftp)://", self._source):  # only a file has a length
-                self.live = not (file.duration or file.size > 0)
+                self.live = not (file.duration or (file.size or 0) > 0)
+            stream.thread_type = "SLICE" if self.live else "AUTO"  # whose threads hold frames back
             self.rate = float(stream.average_rate or stream.guessed_rate or 0)
             self.lost, self._timeline = 0, _Timeline(self.rate)
             for packet in _packets(file, stream):
