@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
-from darknetpy.formats.files import StrPath, open_input, refuse_foreign
+from darknetpy.formats.files import StrPath, open_input, refuse_foreign, refuse_other_text
 from darknetpy.formats.limits import MAX_PARAMETERS
 
 _VERSION = (0, 2, 5)
@@ -77,6 +77,7 @@ def _header_of(head: bytes, path: StrPath) -> struct.Struct:
     if not head:
         raise DarknetError("the weights file is empty. Download or copy it again.", path)
     if re.fullmatch(rb"[^\0-\x08\x0e-\x1f]+", head):
+        refuse_other_text(head.decode(errors="replace").splitlines(), path, "weights file")
         raise DarknetError(
             "this is text, not a weights file. Check the order of the arguments, or download it "
             "again.",
@@ -106,31 +107,32 @@ def _count_not_finite(values: NDArray[np.float32]) -> int:
 
 
 def count_layers(
-    weights: Weights, layer_sizes: Sequence[int], cfg_path: StrPath, partial: bool
+    weights: Weights,
+    layer_sizes: Sequence[int],
+    cfg_path: StrPath,
+    partial: bool,
+    advice: Callable[[], str | None] = lambda: None,
 ) -> int:
     """How many layers the file fills, given each layer's count of stored values.
 
-    With `partial` the file may be a backbone, which ends where a layer ends.
+    With `partial` the file may be a backbone, which ends where a layer ends. `advice` may know
+    what a file of another length fits.
     """
     ends = list(accumulate(layer_sizes))
     have, need = weights.values.size, ends[-1] if ends else 0
     if have == need:
         return len(ends)
     sizes = f"it has {have:,} values, and {cfg_path} needs {need:,}"
-    other_cfg = (
-        "Use the cfg that it was trained with (same classes, filters and channels). To fine-tune "
-        "it with this cfg, cut off its head with `darknetpy partial`."
-    )
+    other_cfg = "Use the cfg that it was trained with (same layers, classes and channels)."
     last = bisect_left(ends, have)
     if have > need:
-        message = f"the file is too long for this cfg: {sizes}. {other_cfg}"
+        message = f"the file is too long for this cfg: {sizes}. {advice() or other_cfg}"
     elif have == 0:
         message = f"the file is truncated after its header: {sizes}. Download it again."
     elif ends[last] != have:
-        message = (
-            f"the file is too short for this cfg: {sizes}. It ends inside layer {last}, so it is "
-            f"truncated or of another network. {other_cfg}"
-        )
+        guess = f"It ends inside layer {last}, so it is truncated or of another network."
+        message = f"the file is too short for this cfg: {sizes}. "
+        message += advice() or f"{guess} {other_cfg}"
     elif partial:
         return last + 1
     else:

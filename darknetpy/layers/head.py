@@ -87,6 +87,9 @@ class AnchorHead(Head):
             f"{needed} for classes={self.classes} on line {self.section.line_of('classes')}: "
             f"{len(self.mask)} anchors x (classes + {self.box_values + 1})"
         )
+        fitting, rest = divmod(found, len(self.mask))
+        if not rest and fitting > self.box_values + 1:
+            reason += f". As it is, it suits classes={fitting - self.box_values - 1}"
         if self.sources[0] != INPUT and "filters" in (before := place.earlier[-1].section):
             line = before.line_of("filters")
             raise before.error("filters", f"filters={found} on line {line} should be {reason}")
@@ -163,6 +166,13 @@ def parse_class_map(section: Section, classes: int) -> tuple[int, ...]:
 def parse_anchors(section: Section, mask: Sequence[int] = ()) -> tuple[tuple[float, float], ...]:
     count = section.integer("num", 1, low=1, high=limits.MAX_CHANNELS)
     sizes = section.numbers("anchors") or (0.5,) * (2 * count)
+    if mask and 2 * max(mask) + 1 < len(sizes) < 2 * count:
+        section.warn(
+            "anchors",
+            f"anchors has {len(sizes)} numbers, but num={count} needs {2 * count}. This head's "
+            "mask uses none of the missing ones, which are 0.5 as in Darknet",
+        )
+        sizes += (0.5,) * (2 * count - len(sizes))
     if len(sizes) < 2 * count:
         raise section.error(
             "anchors",

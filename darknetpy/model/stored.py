@@ -12,6 +12,7 @@ from darknetpy.formats.weights import Weights, count_layers
 from darknetpy.layers.base import Array, Layer
 from darknetpy.layers.batchnorm import Batchnorm
 from darknetpy.layers.connected import Connected
+from darknetpy.model.misfit import misfit_advice, without_port_header
 from darknetpy.model.spec import NetworkSpec
 
 Layout = Sequence[Sequence[Array]]
@@ -24,6 +25,7 @@ def split_weights(
 
     With `partial` the file may be a backbone, which ends where a layer ends.
     """
+    weights = without_port_header(spec, weights)
     layout = _layout(spec, weights)
     sizes = _sizes(layout)
     storing = [layer for layer in spec.layers if layer.arrays()]
@@ -31,7 +33,8 @@ def split_weights(
         weights = replace(weights, values=weights.values[: sum(sizes)])
     found: list[dict[str, NDArray[np.float32]]] = []
     end = 0
-    for layer in spec.layers[: count_layers(weights, sizes, spec.path, partial)]:
+    filled = count_layers(weights, sizes, spec.path, partial, lambda: misfit_advice(spec, weights))
+    for layer in spec.layers[:filled]:
         found.append({})
         for array in layout[layer.index]:
             values = weights.values[end : (end := end + array.values)]

@@ -9,7 +9,7 @@ from darknetpy.training.options import TrainOptions
 
 
 def read_inputs(options: TrainOptions) -> tuple[DataFile, NetworkSpec]:
-    data, spec = read_data(options.data), read_spec(options.cfg, options.overrides)
+    data, spec = read_data(options.data), read_spec(options.cfg, options.overrides, training=True)
     check_trainable(spec)
     check_training_inputs(spec)
     return data, spec

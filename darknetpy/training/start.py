@@ -15,6 +15,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.training_state import Buffers, Record, read_record
 from darknetpy.formats.weights import Weights, read_weights
+from darknetpy.model.misfit import without_port_header
 from darknetpy.model.network import Network
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.spec import NetworkSpec
@@ -72,7 +73,8 @@ def _read_start(
 ) -> tuple[Start, list[Buffers]]:
     weights, stored, story = None, [], []
     if options.weights:
-        weights, story = for_these_classes(read_weights(options.weights), spec, data, options)
+        weights = without_port_header(spec, read_weights(options.weights))
+        weights, story = for_these_classes(weights, spec, data, options)
         stored = split_weights(spec, weights, partial=True)
     iteration = _first_iteration(options, spec, weights)
     record = Record(seed=secrets.randbits(31), scored_up_to=iteration, trained_layers=len(stored))

@@ -44,7 +44,7 @@ def test_headers(put, header, seen, transposed):
         (HEADER + body(3)[:-1], "truncated"),
         (b"<!doctype html><title>Quota</title>", "HTML"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
-        (b"[net]\nbatch=1\nwidth=416\nheight=416\n", "text"),
+        (b"[net]\nbatch=1\nwidth=416\nheight=416\n", "a cfg file"),
         (b"404: Not Found", "text"),
         (b"PK\3\4" + bytes(40), "zip archive"),
         (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19." + bytes(40), "PyTorch"),

@@ -1,10 +1,13 @@
 """What Darknet ran rightly runs here too, with a warning at most."""
 
+import struct
 from pathlib import Path
 
 import pytest
 
 from darknetpy.errors import DarknetError
+from darknetpy.formats.weights import read_weights
+from darknetpy.model.misfit import without_port_header
 from darknetpy.model.spec import read_spec
 
 MAP = "detector map obj.data net.cfg net.weights -iou_thresh .1"
@@ -58,3 +61,31 @@ def test_another_librarys_name_for_the_same_activation(edit, caplog, written, me
     edit("net.cfg", "activation=leaky", f"activation={written}")
     assert read_spec("net.cfg").layers[0].activation == meant
     assert "the same function" in caplog.text
+
+
+def test_anchors_that_no_mask_uses_may_be_missing(darknetpy, edit):
+    clean = score(darknetpy(MAP))
+    edit("net.cfg", "num=3", "num=9")
+    output = darknetpy(MAP)
+    assert score(output) == clean and "uses none of the missing ones" in output
+
+
+@pytest.mark.parametrize("layout", ["<5i", "<5q"])
+def test_weights_that_a_pytorch_port_saved(darknetpy, edit, layout):
+    clean, path = score(darknetpy(MAP)), Path("net.weights")
+    values = read_weights(path).values
+    path.write_bytes(struct.pack(layout, 0, 0, 0, 32_013_312, 0) + values.tobytes())
+    output = darknetpy(MAP)
+    assert score(output) == clean and output.count("header that PyTorch ports") == 1
+    edit("net.cfg", "filters=24", "filters=18")  # to be fine-tuned
+    edit("net.cfg", "classes=3", "classes=1")
+    weights = without_port_header(read_spec("net.cfg"), read_weights(path))
+    assert weights.seen == 32_013_312 and weights.values.tolist() == values.tolist()
+
+
+def test_a_true_header_of_version_0_is_not_taken_for_a_ports(project):
+    values = read_weights("net.weights").values
+    values[0] = 0
+    Path("net.weights").write_bytes(bytes(16) + values.tobytes())
+    weights = read_weights("net.weights")
+    assert without_port_header(read_spec("net.cfg"), weights) is weights

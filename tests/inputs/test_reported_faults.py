@@ -179,7 +179,7 @@ def test_a_decimal_comma_in_the_rate_is_read(darknetpy, edit):
     ("old", "new", "message"),
     [
         ("classes=3", "classes=4", r"filters=24 on line \d+ should be 27"),
-        ("num=3", "num=4", r"net.cfg:\d+: .*anchors"),
+        (", 34,34", "", r"net.cfg:\d+: .*anchors"),
     ],
 )
 def test_a_half_edited_head_is_refused(darknetpy, edit, old, new, message):

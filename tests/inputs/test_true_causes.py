@@ -4,10 +4,12 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.printable import mistyped
+from darknetpy.formats.weights import write_weights
 from darknetpy.model.spec import read_spec
 from support import ROOT
 
@@ -25,11 +27,12 @@ DATA_YAML = b"train: train.txt\nval: valid.txt\nnc: 3\nnames: [a, b, c]\n"
         ("net.cfg", b"\0\0\0\0\2\0\0\0\5\0\0\0" + bytes(40), "a binary weights file"),
         ("valid.txt", b'{"images": [], "annotations": []}', "a COCO JSON file, .*init"),
         ("valid.txt", b"images/valid0.jpg 1,2,30,40,0\n", "a list of images with their boxes"),
+        ("net.weights", b"[net]\nbatch=1\n", "a cfg file, .*order"),
         ("net.weights", b"PK\3\4" + bytes(26) + b"best/data.pkl", "a PyTorch model"),
         ("net.weights", b"\x08\x07\x12\x07pytorch\x1a", "an ONNX model"),
         ("net.weights", b"\0\0\0\x20ftypisom\0\0\2\0", "a video"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_file_of_another_kind_is_called_what_it_is(darknetpy, name, content, kind):
     Path(name).write_bytes(content)
@@ -83,3 +86,22 @@ def test_a_wrong_route_is_not_blamed_on_the_size(project):
     Path("a.cfg").write_text(text.replace("layers=-1,-11", "layers=-1,3"))
     with pytest.raises(DarknetError, match="joins layers of different sizes"):
         read_spec("a.cfg", {"width": "400"})
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"classes=3": "classes=80", "filters=24": "filters=255"}, "classes=80, with filters=255"),
+        ({"classes=3": "classes=1", "filters=24": "filters=18"}, "classes=1, with filters=18"),
+        ({"channels=3": "channels=1"}, "fits this cfg with channels=1"),
+        ({"filters=8": "filters=7"}, "It fits other.cfg."),
+    ],
+)
+def test_weights_of_another_length_are_told_what_they_fit(darknetpy, changes, advice):
+    text = Path("net.cfg").read_text()
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    Path("other.cfg").write_text(text)
+    write_weights("net.weights", 0, [np.ones(sum(read_spec("other.cfg").stored_values()))])
+    output = darknetpy(MAP, status=1)
+    assert advice in output and "truncated" not in output

@@ -41,7 +41,13 @@ def _training(name: str, help: str, value: str) -> Flag:
 _STREAM_PORT = CHECKS["mjpeg_port"]
 
 FLAGS = (
-    Flag("gpus", "devices, one replica on each, such as 0,1 or cpu,cpu", "LIST", devices),
+    Flag(
+        "gpus",
+        "devices, one replica on each, such as 0,1 or cpu,cpu",
+        "LIST",
+        devices,
+        aliases="gpu",
+    ),
     Flag("i", "the device: a GPU's number, or cpu (default: GPU 0, else the CPU)", "N", device),
     Flag("nogpu", "use the CPU"),
     Flag(
@@ -161,5 +167,7 @@ FLAGS = (
     Flag("heatmaps", "does nothing: no heat maps are drawn", aliases="heatmap", idle=True),
     Flag("random", "does nothing: images are taken in their order", idle=True),
     Flag("fullscreen", "does nothing: the window has the picture's size", idle=True),
+    Flag("w", "does nothing: the source sets the size", "N", idle=True),
+    Flag("h", "does nothing: the source sets the size", "N", idle=True),
     Flag("fps", "does nothing: the source sets the frame rate", "N", idle=True),
 )
