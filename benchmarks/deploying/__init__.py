@@ -1,0 +1,1 @@
+"""Benchmarks of the ways to put a trained model to work."""
