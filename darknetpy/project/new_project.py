@@ -2,173 +2,103 @@
 
 from __future__ import annotations
 
-import logging
 import os
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.data.media.images import probe_image, read_image
-from darknetpy.data.sets.anchors import best_overlaps, find_anchors
-from darknetpy.data.sets.dataset import DetectionSet, training_set, validation_set
-from darknetpy.data.sets.scan import Scan, scan_entries
-from darknetpy.errors import DarknetError, located
-from darknetpy.formats.labels import find_label
-from darknetpy.formats.limits import MAX_LABEL_BOXES
-from darknetpy.formats.lists import images_in
+from darknetpy.data.sets.box_faults import wrong_convention
+from darknetpy.data.sets.findings import LOST_CONTRAST
+from darknetpy.errors import DarknetError
 from darknetpy.formats.printable import counted
-from darknetpy.layers.net import Net
-from darknetpy.model.architectures import MODELS, cfg_text
-from darknetpy.model.spec import read_spec
-from darknetpy.project.labelled_folder import find_names, read_class_names, split, split_of
-
-logger = logging.getLogger(__name__)
-
-_MOST_UNNAMED_CLASSES = 10_000
+from darknetpy.formats.weights import Weights, read_weights
+from darknetpy.model.outputs import output_layers
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.stored import split_weights
+from darknetpy.model.transfer import stored_classes
+from darknetpy.project import notes
+from darknetpy.project.cfgs.fitted_cfg import CfgFitter, FittedCfg, model_for
+from darknetpy.project.labelled_images import LabelledImage
+from darknetpy.project.reading.classifier_set import gather_classifier_set
+from darknetpy.project.reading.detector_set import gather_detector_set
+from darknetpy.project.split import split
 
 
 @dataclass(frozen=True)
 class InitOptions:
-    model: str = "yolov4-tiny"
+    model: str | None = None  # a shipped model or a cfg; by default that of the weights
+    weights: str | None = None
     names: str | None = None  # the file; by default it is looked for
-    valid_share: float = 0.2
+    valid_share: float | None = None
     seed: int = 0
-    net: Mapping[str, str] = field(default_factory=dict)  # keys of [net] to set
+    settings: Mapping[str, str] = field(default_factory=dict)  # keys of [net] or the heads
 
 
 class Project(NamedTuple):
     names: list[str]
-    train: list[Path]
-    valid: list[Path]
-    cfg: str  # its text
-    max_batches: int
-    anchor_fit: float | None = None  # the mean IoU of the boxes and their best anchors
+    train: list[LabelledImage]
+    valid: list[LabelledImage]
+    cfg: FittedCfg
+    needs_clear: bool  # Without -clear, training would go on from the weights' own iteration.
 
 
-def plan_project(folder: Path, options: InitOptions) -> Project:
-    """Reads the folder, and writes nothing."""
+def plan_project(folder: Path, options: InitOptions, scratch: Path) -> Project:
+    """Read the folder. Only `scratch` is written to, and the project needs it until it is saved."""
     if not folder.is_dir():
-        raise DarknetError("this is no folder. Name the one that holds the images.", folder)
-    net = _net_of(options)
+        hint = f", such as {folder.parent}" if folder.is_file() else ""
+        raise DarknetError(f"this is no folder. Name the one that holds the images{hint}.", folder)
     folder = Path(os.path.abspath(folder))
-    # A list has a path on each line, so it cannot name a file with a line end in its name.
-    images = [image for image in images_in(folder) if len(str(image).splitlines()) == 1]
-    plan = _plan_detector if MODELS[options.model].anchors else _plan_classifier
-    return plan(folder, images, options, net)
+    weights = read_weights(options.weights) if options.weights else None
+    fitter = CfgFitter(options.model or model_for(options.weights), options.settings)
+    whole = bool(
+        weights and output_layers(fitter.spec) and _is_whole(weights, fitter.spec, fitter.name)
+    )
+    if fitter.spec.heads:
+        gathered = gather_detector_set(
+            folder, Path(options.names) if options.names else None, scratch
+        )
+        _warn_of_contents(gathered.images)
+    else:
+        gathered = gather_classifier_set(folder, fitter.name)
+    names, images, sides, sources = gathered
+    train, valid = split(images, sides, sources, folder, options.valid_share, options.seed)
+    if faults := [fault for image in valid for fault in image.faults]:
+        summary = f"{counted(len(faults), 'bad label row')} for scoring would falsify the score."
+        raise DarknetError(notes.with_examples(summary, faults), folder)
+    if not any(len(image.boxes) for image in train):
+        raise DarknetError("the labels of all training images are empty.", folder)
+    cfg = fitter.fit(names, train, whole, options.seed)
+    if weights and not output_layers(cfg.spec):  # Their length then depends on the classes.
+        _is_whole(weights, cfg.spec, cfg.name)
+    return Project(names, train, valid, cfg, bool(weights and _would_resume(weights, cfg.spec)))
 
 
-def _plan_detector(folder: Path, images: list[Path], options: InitOptions, net: Net) -> Project:
-    labelled = [image for image in images if find_label(image)]
-    if not labelled:
-        raise DarknetError(
-            "no image has a label file. Put a .txt file in YOLO's format beside each, or in "
-            "labels/ next to images/. For a folder with one folder a class, use -model darknet19.",
-            folder,
-        )
-    if unlabelled := len(images) - len(labelled):
-        message = (
-            f"{counted(unlabelled, 'image')} without a label file left out. To use one as a "
-            "background, give it an empty label file."
-        )
-        logger.warning("%s", located(message, folder))
-    names_path = options.names or find_names(folder)
-    names = read_class_names(names_path) if names_path else []
-    if names_path:
-        logger.info("The class names are those of %s.", names_path)
-    classes = len(names) or _MOST_UNNAMED_CLASSES
-    scan = _scan(folder, labelled, classes)
-    usable = training_set(scan, MAX_LABEL_BOXES, report=False)
-    if faults := scan.bad_images + scan.bad_label_files + scan.bad_rows + scan.empty_boxes:
-        logger.warning(
-            "%s in the images and labels will be skipped; `darknetpy check` lists all.\n  %s",
-            counted(len(faults), "fault"),
-            faults[0],
-        )
-    if not names:
-        names = [f"class{class_id}" for class_id in range(int(usable.boxes[:, 4].max()) + 1)]
-        logger.warning("No class names were found, so they are numbered: edit the .names file.")
-    # A malformed row would falsify the score.
-    malformed = {os.fspath(fault.path or "") for fault in scan.bad_rows}
-    unfit = {image for image in usable.images if malformed and find_label(image) in malformed}
-    train, valid = split(usable.images, folder, options.valid_share, options.seed, unfit)
-    if unfit.intersection(valid):
-        validation_set(_scan(folder, valid, classes), report=False)  # raises, naming the rows
+def _is_whole(weights: Weights, spec: NetworkSpec, model: str) -> bool:
+    """Return whether the weights have trained heads. Raise if `train` would refuse them."""
+    if stored_classes(spec, weights) is not None:
+        return True
+    try:
+        filled = len(split_weights(spec, weights, partial=True))
+    except DarknetError as error:
+        message = error.message.replace(str(spec.path), model)
+        raise DarknetError(f"{message} -model names the weights' own cfg.", error.path) from None
+    return not any(spec.stored_values()[filled:])
 
-    sizes = _box_sizes(usable, train, net)
-    anchors = find_anchors(sizes, len(MODELS[options.model].anchors), options.seed).round().clip(1)
-    # The advice of Darknet's README.
-    iterations = max(2000 * len(names), 6000, len(train))
-    text, iterations = _cfg(options, net, len(names), iterations, anchors.astype(int).tolist())
-    return Project(
-        names, train, valid, text, iterations, float(best_overlaps(sizes, anchors).mean())
+
+def _would_resume(weights: Weights, spec: NetworkSpec) -> bool:
+    """Weights of another class count start at iteration 0 by themselves."""
+    classes = stored_classes(spec, weights)
+    return weights.seen >= spec.net.batch and (
+        classes is None or classes == output_layers(spec)[0].classes
     )
 
 
-def _scan(folder: Path, images: Sequence[Path], classes: int) -> Scan:
-    return scan_entries(folder, [(None, image) for image in images], classes, probe_image)
-
-
-def _box_sizes(dataset: DetectionSet, train: list[Path], net: Net) -> np.ndarray:
-    """Of the training boxes, in the network's pixels."""
-    training = set(train)
-    chosen = np.repeat([image in training for image in dataset.images], np.diff(dataset.offsets))
-    pixels = np.array([net.shape.width, net.shape.height], np.float32)
-    if net.letter_box:  # the typical image fills only part of the input
-        samples = train[:: max(len(train) // 15, 1)]
-        typical = np.median([read_image(image).shape[1::-1] for image in samples], axis=0)
-        pixels = (typical * (pixels / typical).min()).astype(np.float32)
-    return dataset.boxes[chosen, 2:4] * pixels
-
-
-def _plan_classifier(folder: Path, images: list[Path], options: InitOptions, net: Net) -> Project:
-    """An image's class is the name of its folder."""
-    images = [
-        one for one in images if one.parent != folder and not split_of(one, one.parent.parent)
-    ]
-    names = sorted({image.parent.name for image in images})
-    if len(names) < 2:
-        raise DarknetError(
-            f"{options.model} is a classifier: it needs a folder of images for each of two classes "
-            "or more. For boxes, choose a YOLO model.",
-            folder,
-        )
-    train, valid = split(images, folder, options.valid_share, options.seed)
-    hundred_epochs = 100 * len(train) // net.batch
-    return Project(names, train, valid, *_cfg(options, net, len(names), max(hundred_epochs, 1000)))
-
-
-def _cfg(
-    options: InitOptions,
-    net: Net,
-    classes: int,
-    iterations: int,
-    anchors: list[list[int]] | None = None,
-) -> tuple[str, int]:
-    """Its text and its max_batches."""
-    if "max_batches" in options.net:
-        iterations = net.schedule.max_batches
-    text = cfg_text(
-        options.model,
-        classes=classes,
-        anchors=tuple((width, height) for width, height in anchors) if anchors else None,
-        size=(net.shape.width, net.shape.height),
-        max_batches=iterations,
-        net={"burn_in": min(iterations // 6, 1000), **options.net},
-    )
-    return text, iterations
-
-
-def _net_of(options: InitOptions) -> Net:
-    """The model's [net] with the options in it; an error if the network cannot be built so."""
-    text = cfg_text(options.model)
-    with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, "net.cfg")).write_text(text)
-        try:
-            return read_spec(path, options.net).net
-        except DarknetError as error:
-            message = f"{options.model} does not work with these settings: {error.message}"
-            raise DarknetError(message) from None
+def _warn_of_contents(images: list[LabelledImage]) -> None:
+    """Warn of the faults that only the user can mend."""
+    if suspicion := wrong_convention(np.concatenate([image.boxes for image in images])):
+        notes.warn(suspicion)
+    if flat := [image.path for image in images if image.facts.loses_contrast]:
+        notes.warn(f"{counted(len(flat), 'image')} {LOST_CONTRAST}", flat)

@@ -7,19 +7,24 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknetpy.formats.atomic import atomic_write
-from darknetpy.model.architectures import MODELS
+from darknetpy.formats.atomic import atomic_write, make_folder
+from darknetpy.project.converted_folder import write_converted
 from darknetpy.project.new_project import Project
+from darknetpy.project.reading.manifests import OWN_MARK, own_files_in
 
 
-def write_project(project: Project, folder: Path, model: str) -> tuple[Path, Path]:
-    """Returns the .data file and the cfg. Their paths are absolute, to work from anywhere."""
+def write_project(project: Project, folder: Path) -> tuple[Path, Path]:
+    """Return the .data file and the cfg. Their paths are absolute, to work from anywhere."""
     folder = Path(os.path.abspath(folder))
+    images = project.train + project.valid
+    detects = bool(project.cfg.spec.heads)
+    links = write_converted(images, folder) if detects else {}
     # train.txt beside train.jpg would be taken for its labels.
-    labels = {image.with_suffix(".txt") for image in (*project.train, *project.valid)}
+    labels = {one.path.with_suffix(".txt") for one in images if one.path.parent == folder}
+    own = own_files_in(folder)
 
     def write(name: str, lines: Sequence[object]) -> Path:
-        """A file that is there already is used if it is the same, and else gets a sibling."""
+        """Use a file that is there already if it is the same, and else write a sibling."""
         content, wanted = os.fsencode("".join(f"{line}\n" for line in lines)), folder / name
         others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
         for path in itertools.chain([wanted], others):
@@ -28,16 +33,17 @@ def write_project(project: Project, folder: Path, model: str) -> tuple[Path, Pat
             if not os.path.lexists(path) and path not in labels:
                 with atomic_write(path) as file:
                     file.write(content)
+                own.add(path)
                 break
         return path
 
-    keys = {
-        "classes": len(project.names),
-        "train": write("train.txt", project.train),
-        "valid": write("valid.txt", project.valid),
-        "names" if MODELS[model].anchors else "labels": write("obj.names", project.names),
-        "backup": folder / "backup",
+    files = {
+        "train": write("train.txt", [links.get(one.path, one.path) for one in project.train]),
+        "valid": write("valid.txt", [links.get(one.path, one.path) for one in project.valid]),
+        "names" if detects else "labels": write("obj.names", project.names),
     }
-    (folder / "backup").mkdir(exist_ok=True)
-    data = write("obj.data", [f"{key} = {value}" for key, value in keys.items()])
-    return data, write(f"{model}.cfg", project.cfg.splitlines())
+    keys = {"classes": len(project.names), **files, "backup": make_folder(folder / "backup")}
+    # So that a later run does not take our own lists for the export's split.
+    mark = " ".join([OWN_MARK, *(path.name for path in files.values() if path in own)])
+    data = write("obj.data", [mark, *(f"{key} = {value}" for key, value in keys.items())])
+    return data, write(f"{project.cfg.name}.cfg", project.cfg.text.splitlines())

@@ -51,7 +51,8 @@ def test_a_plain_folder(init, labelled, scene):
     scene("my set/unlabelled.jpg")
     Path("my set/classes.txt").write_text(NAMES)
     command, names, train, valid, err = init("my set")
-    assert command == ["detector", "train", "my set/obj.data", "my set/yolov4-tiny.cfg", "-map"]
+    assert command[:4] == ["detector", "train", "my set/obj.data", "my set/yolov4-tiny.cfg"]
+    assert command[4:] == ["-map", "-recipe", "fast"]
     assert (names, len(train), len(valid)) == (["cat", "no"], 8, 2)
     assert "1 image without a label file left out" in err
     spec = read_spec(command[3])

@@ -27,6 +27,7 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.model.stored import split_weights
 from darknetpy.model.training_sizes import check_training_inputs
+from darknetpy.model.transfer import stored_classes
 from darknetpy.training.inputs import check_trainable
 from darknetpy.training.pitfalls import warn_of_mirroring, warn_of_schedule
 
@@ -91,6 +92,13 @@ def _check_weights(report: Report, path: str, spec: NetworkSpec | None) -> bool:
         "weights", f"{path}: version {version}, trained on {counted(weights.seen, 'image')}"
     )
     if not spec:
+        return False
+    classes = stored_classes(spec, weights)
+    if classes not in (None, _class_count(spec)):
+        report.warn(
+            f"{path}: these weights have {counted(classes or 0, 'class')}, and the cfg has "
+            f"{_class_count(spec):,}: they can only start training, which fine-tunes them."
+        )
         return False
     filled = len(split_weights(spec, weights, partial=True))
     if filled < len(spec.layers):

@@ -122,7 +122,7 @@ COMMANDS = (
         "init",
         "folder [project]",
         "Make the lists, .data file and cfg for a folder of labelled images",
-        "model names valid_share width height seed",
+        "model weights names valid_share width height seed",
         "init:init",
     ),
     Command(
@@ -143,7 +143,7 @@ COMMANDS = (
     Command(
         "check",
         "data [cfg] [weights]",
-        "Check a detector's files and report on its images, boxes and anchors",
+        "Check a project's files and report on its images, boxes and anchors",
         "",
         "check:check",
     ),

@@ -57,7 +57,11 @@ FLAGS = (
         choice(*PRECISIONS),
     ),
     Flag(
-        "set", "override a key of the cfg's [net]; may be repeated", "KEY=VALUE", assignment, True
+        "set",
+        "override a key of [net] or the heads; may be repeated",
+        "KEY=VALUE",
+        assignment,
+        True,
     ),
     Flag("dont_show", "open no window", aliases="no_show"),
     Flag(
@@ -146,7 +150,8 @@ FLAGS = (
     Flag("nms", "put NMS in the graph, whose output is then `detections`"),
     Flag("nms_thresh", "the IoU above which NMS drops a box (default .45)", "X", fraction),
     # New projects and anchors
-    Flag("model", "a shipped model, such as yolov4 or darknet19 (default yolov4-tiny)", "NAME"),
+    Flag("model", "a shipped model or a cfg (default: that of -weights, or yolov4-tiny)", "NAME"),
+    Flag("weights", "a backbone or trained weights to start from", "FILE"),
     Flag("names", "the file of class names (default: one found near the other files)", "FILE"),
     Flag("valid_share", "the share of images kept for scoring (default .2)", "X", fraction),
     Flag("num_of_clusters", "how many anchors (default 5)", "N", integer(1, 1000)),

@@ -102,14 +102,25 @@ def sizes_in_network(
     dataset: DetectionSet, facts: Sequence[ImageFacts | None], spec: NetworkSpec
 ) -> tuple[Sizes, NDArray[np.int64]]:
     """Return the width and height in network pixels of each box that has an area, and its image."""
-    frame = np.array([spec.net.shape.width, spec.net.shape.height], np.float32)
     images = _image_of_box(dataset)
-    sizes = dataset.boxes[:, 2:4] * frame
-    if spec.net.letter_box:
-        pixels = np.array([(x.width, x.height) if x else frame for x in facts]) / frame
-        sizes *= (pixels / pixels.max(axis=1, keepdims=True))[images]
+    sizes = dataset.boxes[:, 2:4] * image_sizes_in_network(facts, spec)[images]
     has_area = (sizes > 0).all(axis=1)
     return sizes[has_area], images[has_area]
+
+
+def image_sizes_in_network(facts: Sequence[ImageFacts | None], spec: NetworkSpec) -> Sizes:
+    """Return the part of the network's input that each image fills, in pixels."""
+    frame = np.array([spec.net.shape.width, spec.net.shape.height], np.float32)
+    if not spec.net.letter_box:
+        return np.tile(frame, (len(facts), 1))
+    pixels = np.array([(x.width, x.height) if x else frame for x in facts], np.float32)
+    return pixels / (pixels / frame).max(axis=1, keepdims=True)
+
+
+def anchor_unit(head: AnchorHead, spec: NetworkSpec) -> tuple[float, float]:
+    """Return the pixels of one unit: [region] counts its anchors in cells, and [yolo] in pixels."""
+    grid = head.inputs[0] if isinstance(head, Region) else spec.net.shape
+    return spec.net.shape.width / grid.width, spec.net.shape.height / grid.height
 
 
 def anchor_fit(sizes: Sizes, spec: NetworkSpec) -> AnchorFit | None:
@@ -141,9 +152,7 @@ def _anchors_in_pixels(spec: NetworkSpec) -> Iterator[tuple[float, float]]:
     for head in spec.heads:
         if not isinstance(head, AnchorHead):
             continue
-        # [region] counts its anchors in cells, and [yolo] in pixels.
-        unit = head.inputs[0] if isinstance(head, Region) else spec.net.shape
-        across, down = spec.net.shape.width / unit.width, spec.net.shape.height / unit.height
+        across, down = anchor_unit(head, spec)
         for index in head.mask:
             yield head.anchors[index][0] * across, head.anchors[index][1] * down
 

@@ -1,0 +1,1 @@
+"""Fits a cfg to a set."""

@@ -1,0 +1,61 @@
+"""An image with its boxes, whatever format they came in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from darknetpy.data.sets.survey import ImageFacts, Surveyor
+from darknetpy.errors import DarknetError
+from darknetpy.formats.printable import counted
+from darknetpy.project import notes
+
+Boxes = NDArray[np.float32]  # Rows of x, y, w, h and class.
+
+
+@dataclass(slots=True)
+class LabelledImage:
+    path: Path
+    facts: ImageFacts
+    boxes: Boxes
+    label_file: str | None = None  # The user's own, if training can read it as it is.
+    faults: Sequence[DarknetError] = ()  # Its malformed rows.
+    embedded: bool = False  # It was unpacked from its annotation, into a scratch folder.
+
+
+class Gathered(NamedTuple):
+    names: list[str]
+    images: list[LabelledImage]
+    sides: dict[Path, str]  # `train`, `val` or `test` for each image
+    sources: list[Path]  # The files and folders that state those.
+
+
+def measure_images(images: Sequence[Path], folder: Path) -> dict[Path, ImageFacts]:
+    """Decode every image, and return the facts of the readable ones."""
+    with tqdm(total=len(images), unit="image", leave=False, disable=None) as bar:
+        outcomes = dict(zip(images, Surveyor().look_at(images, bar.update), strict=True))
+    faults = [one for one in outcomes.values() if isinstance(one, DarknetError)]
+    if len(faults) > len(images) / 2:
+        summary = f"{len(faults):,} of {len(images):,} labelled images cannot be read."
+        raise DarknetError(notes.with_examples(summary, faults), folder)
+    if faults:
+        notes.warn(f"{counted(len(faults), 'unreadable image')} left out.", faults)
+    return {image: one for image, one in outcomes.items() if isinstance(one, ImageFacts)}
+
+
+def boxes_within_image(corners: NDArray[np.float64], ids: Sequence[float] | Boxes) -> Boxes:
+    """Return rows for corners in fractions: cut at the edges, without empty or repeated ones."""
+    corners = corners.clip(0, 1)
+    rows = np.empty((len(corners), 5))
+    rows[:, :2] = (corners[:, :2] + corners[:, 2:]) / 2
+    rows[:, 2:4] = corners[:, 2:] - corners[:, :2]
+    rows[:, 4] = ids
+    # Rounded as they will be written.
+    distinct = dict.fromkeys(tuple(row) for row in rows.round(6).tolist() if row[2] and row[3])
+    return np.array(list(distinct), np.float32).reshape(-1, 5)

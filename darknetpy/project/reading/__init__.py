@@ -1,0 +1,1 @@
+"""Finds the images, labels, class names and split in what labelling tools export."""
