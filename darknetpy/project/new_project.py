@@ -15,6 +15,7 @@ from darknetpy.data.sets.findings import LOST_CONTRAST
 from darknetpy.errors import DarknetError
 from darknetpy.formats.printable import counted
 from darknetpy.formats.weights import Weights, read_weights
+from darknetpy.model.misfit import without_port_header
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.stored import split_weights
@@ -53,6 +54,7 @@ def plan_project(folder: Path, options: InitOptions, scratch: Path) -> Project:
     folder = Path(os.path.abspath(folder))
     weights = read_weights(options.weights) if options.weights else None
     fitter = CfgFitter(options.model or model_for(options.weights), options.settings)
+    weights = weights and without_port_header(fitter.spec, weights)
     whole = bool(
         weights and output_layers(fitter.spec) and _is_whole(weights, fitter.spec, fitter.name)
     )

@@ -24,6 +24,7 @@ from darknetpy.formats.lists import read_numbered_list
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import counted
 from darknetpy.formats.weights import read_weights
+from darknetpy.model.misfit import without_port_header
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.model.stored import split_weights
 from darknetpy.model.training_sizes import check_training_inputs
@@ -93,6 +94,7 @@ def _check_weights(report: Report, path: str, spec: NetworkSpec | None) -> bool:
     )
     if not spec:
         return False
+    weights = without_port_header(spec, weights)
     classes = stored_classes(spec, weights)
     if classes not in (None, _class_count(spec)):
         report.warn(

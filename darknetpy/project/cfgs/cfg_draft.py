@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import Section, read_cfg
+from darknetpy.formats.section import without_warnings
 from darknetpy.model.spec import NetworkSpec, read_spec
 
 Result = TypeVar("Result")
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Drop the warnings of a cfg's keys: they come once, when the finished cfg is read."""
-    logger = logging.getLogger(Section.__module__)
-    before, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = before
 
 
 class CfgDraft:
@@ -67,7 +55,7 @@ class CfgDraft:
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch, "net.cfg")).write_text(self.text(), encoding="utf-8")
             try:
-                with quiet():
+                with without_warnings():  # They come once, when the finished cfg is read.
                     return reader(path)
             except DarknetError as error:
                 message = error.message.replace(str(path), self._name)

@@ -12,13 +12,14 @@ from darknetpy.data.sets.findings import mirrored_classes
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import HEAD_SECTIONS, Section, overridden_sections, read_cfg
 from darknetpy.formats.printable import excerpt, suggestion
+from darknetpy.formats.section import without_warnings
 from darknetpy.formats.text import read_lines
 from darknetpy.layers.table import ALIASES
 from darknetpy.model.architectures import MODELS, cfg_text
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.training_sizes import check_training_inputs
 from darknetpy.project import notes
-from darknetpy.project.cfgs.cfg_draft import CfgDraft, quiet
+from darknetpy.project.cfgs.cfg_draft import CfgDraft
 from darknetpy.project.cfgs.fitted_anchors import fit_anchors
 from darknetpy.project.labelled_images import LabelledImage
 
@@ -52,7 +53,7 @@ class CfgFitter:
         self._settings = {key.strip().lower(): value for key, value in settings.items()}
         self._shipped = model in MODELS or not os.path.lexists(model)
         if not self._shipped:
-            with quiet():
+            with without_warnings():
                 read_cfg(model)
             self.name = Path(model).stem
             self._draft = CfgDraft(read_lines(model, "cfg file"), model, Path(model))
@@ -66,7 +67,7 @@ class CfgFitter:
         for key, value in self._settings.items():
             for section in overridden_sections(self._draft.sections, key):
                 self._draft.set(section, key, value)
-        with quiet():
+        with without_warnings():
             if self._heads:  # People change `classes` and forget the filters.
                 self._set_classes(self._heads[-1].integer("classes", 20, low=1))
             self.spec = self._draft.spec(self._check_settings)
@@ -78,7 +79,7 @@ class CfgFitter:
     ) -> FittedCfg:
         """With `trained_heads`, the anchors stay unless they suit the boxes badly."""
         anchor_fit = None
-        with quiet():
+        with without_warnings():
             self._set_classes(len(names))
             if self._heads:  # The advice of Darknet's README.
                 self._set_schedule(max(2000 * len(names), 6000, len(train)))

@@ -18,6 +18,7 @@ from darknetpy.model.network import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays
+from darknetpy.training.pitfalls import warn_of_mirroring
 from darknetpy.training.tasks.outage import OutageWatch
 from darknetpy.training.tasks.score import Score
 
@@ -34,6 +35,8 @@ class DetectorTask:
         self.difficult = None
         if options.scores:
             self.names = read_names(data.file("names", "data/names.list"), head.classes)
+            if report:
+                warn_of_mirroring(spec, self.names)
             self.validation = load_validation_set(data.valid_list(), head.classes, report)
             self.validation_images = len(self.validation)
             self._outage = OutageWatch(self.validation.images)
