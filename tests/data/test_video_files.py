@@ -107,6 +107,24 @@ def test_a_file_that_is_cut_short_is_reported(name, caplog):
     assert f"{60 - count} frames could not be read" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
+def test_long_sound_and_a_varying_rate_are_no_damage(name, caplog):
+    import av
+
+    with av.open(name, "w") as file:
+        video, audio = file.add_stream("mpeg4", 25), file.add_stream("mp2", 32000)
+        video.width, video.height, audio.layout = 64, 48, "mono"
+        for number in range(30):
+            frame = av.VideoFrame.from_ndarray(numbered(number), "rgb24")
+            frame.pts = number + 2 * (number // 4)
+            file.mux(video.encode(frame))
+        sound = av.AudioFrame.from_ndarray(np.zeros((1, 4 * 32000), np.int16), "s16", "mono")
+        sound.sample_rate, sound.pts = 32000, 0
+        file.mux([*video.encode(None), *audio.encode(sound), *audio.encode(None)])
+    assert len(read(name)) == 30
+    assert not caplog.text
+
+
 def test_a_sequence_goes_on_after_a_damaged_image(caplog):
     for number in range(1, 7):
         write_image(f"{number:02d}.png", numbered(number))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterator
+from fractions import Fraction
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING
 
@@ -106,27 +107,31 @@ class FfmpegDecoder(Decoder):
             stream.thread_type = "SLICE" if self.live else "AUTO"  # whose threads hold frames back
             self.rate = float(stream.average_rate or stream.guessed_rate or 0)
             self.lost, self._timeline = 0, _Timeline(self.rate)
-            for packet in _packets(file, stream):
+            for packet in _packets(file):
+                if packet is not None:
+                    self._timeline.add_packet(packet)
+                    if packet.stream.index != stream.index:
+                        continue
                 try:
                     frames = stream.decode(packet)
                 except av.FFmpegError as error:
                     self.lost += packet is not None and not isinstance(error, EOFError)
                     continue
                 for frame in frames:
-                    self._timeline.add(frame.time)
+                    self._timeline.add_frame(frame.pts, stream.time_base)
                     yield frame
             if not self.live:
-                self.lost = max(self.lost, self._timeline.missing(file, stream))
+                self.lost = max(self._timeline.missing(file, stream), 0) or self.lost
 
 
-def _packets(file: InputContainer, stream: VideoStream) -> Iterator[Packet | None]:
+def _packets(file: InputContainer) -> Iterator[Packet | None]:
     """Yield the packets, past any damage to the container, and then None to drain the decoder."""
     import av
 
     failures = 0
     while failures < _MOST_BAD_READS:
         try:
-            for packet in file.demux(stream):
+            for packet in file.demux():
                 if packet.size:
                     failures = 0
                     yield packet
@@ -141,25 +146,32 @@ class _Timeline:
 
     def __init__(self, rate: float) -> None:
         self.count = self._gaps = self._in_gaps = 0
-        self._rate = rate
+        self._rate, self._end = rate, 0.0
         self._latest: float | None = None
 
-    def add(self, time: float | None) -> None:
+    def add_packet(self, packet: Packet) -> None:
+        """Packets of every stream count, since the sound may outlast the picture."""
+        if packet.pts is not None and packet.time_base:
+            self._end = max(
+                self._end, float((packet.pts + (packet.duration or 0)) * packet.time_base)
+            )
+
+    def add_frame(self, ticks: int | None, tick: Fraction | None) -> None:
         self.count += 1
+        time = float(ticks * tick) if ticks is not None and tick else None
         if time is not None and self._latest is not None and time - self._latest < _LONGEST_GAP:
             skipped = max(round((time - self._latest) * self._rate) - 1, 0)
             self._gaps, self._in_gaps = self._gaps + (skipped > 0), self._in_gaps + skipped
         self._latest = time
 
     def missing(self, file: InputContainer, stream: VideoStream) -> int:
-        if stated := stream.frames:
-            if "mp4" in file.format.name and stream.duration and stream.time_base:
-                # A trimmed MP4 still holds, and counts, the frames that it no longer shows.
-                stated = min(stated, int(stream.duration * stream.time_base * self._rate + 0.01))
-            return stated - self.count
-        if self._gaps > 1 + self.count / 20:  # its rate varies, as a screen recording's does
-            return 0
-        # The duration may be the sound's, so a small shortfall means nothing.
-        estimated = round((file.duration or 0) / 1e6 * self._rate)
-        is_cut_short = self.count + self._in_gaps < 0.9 * estimated - 2
-        return estimated - self.count if is_cut_short else self._in_gaps
+        if "mp4" in file.format.name and stream.frames and stream.duration and stream.time_base:
+            # A trimmed MP4 still holds, and counts, the frames that it no longer shows.
+            shown = int(stream.duration * stream.time_base * self._rate + 0.01)
+            return min(stream.frames, shown) - self.count
+        rate_varies = self._gaps > 1 + self.count / 20  # as a screen recording's does
+        harmless = self._in_gaps * rate_varies
+        if stream.frames:
+            return stream.frames - self.count - harmless
+        unread = (file.duration or 0) / 1e6 - self._end  # in seconds, and only roughly so
+        return self._in_gaps - harmless + (round(unread * self._rate) if unread > 0.5 else 0)

@@ -28,7 +28,7 @@ _ENCODERS = {".webm": ("libvpx",), **dict.fromkeys((".mp4", ".m4v", ".mov", ".mk
 _DIVX = "mpeg4"  # Darknet's choice, for all other files
 _ENCODER_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "21", "bf": "0"},
-    "libvpx": {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "20M"},
+    "libvpx": {"deadline": "realtime", "cpu-used": "-8", "crf": "10", "b": "20M"},
     _DIVX: {"qmax": "4"},
 }
 # All is flushed each second. An MP4 is written in fragments, which play without the index that a
