@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 import re
 import shutil
@@ -20,9 +19,11 @@ from benchmarks import shapes
 from benchmarks.gpu_parts.setting import Setting
 from benchmarks.harness import runs
 from benchmarks.harness.turns import contender
+from darknetpy.children import ChildProcess
 from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime.cuda_library import CHECKER
 from darknetpy.ops.runtime.cuda_toolkit import find_toolkit
-from darknetpy.paths import PACKAGE, module_command, shipped
+from darknetpy.paths import PACKAGE, shipped
 from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import RankInfo
@@ -45,7 +46,6 @@ def tests(setting: Setting) -> bool:
 
 def sanitizer(setting: Setting) -> bool:
     """Every op's samples under each of NVIDIA's checkers."""
-    command, environment = module_command("darknetpy.selftest.checks")
     job = {"device": setting.device_name, "library": None, "thorough": False, "skip": []}
     prefixes: dict[str, list[str]] = {"without a checker": []}
     if setting.real:
@@ -59,15 +59,11 @@ def sanitizer(setting: Setting) -> bool:
         prefixes = {kind: [tool, "--tool", kind, *ours] for kind in kinds}
     clean = True
     for name, prefix in prefixes.items():
-        done = subprocess.run(
-            [*prefix, *command],
-            env=environment | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # or overruns would hide
-            input=json.dumps(job),
-            capture_output=True,
-            text=True,
-        )
-        passed = done.returncode == 0 and '{"done": true}' in done.stdout
-        print(name, "is clean" if passed else done.stdout[-3000:] + done.stderr[-3000:], flush=True)
+        uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # or overruns would hide
+        with ChildProcess(CHECKER, job, wrapper=prefix, defaults=uncached) as child:
+            reports = list(child.reports())
+            passed = child.process.wait() == 0 and {"done": True} in reports
+        print(name, "is clean" if passed else f"FAILED after {reports[-1:]}", flush=True)
         clean &= passed
     return clean
 
@@ -94,7 +90,7 @@ def _run_here(setting: Setting, **options: object) -> Run:
     """One replica in this process, where its memory can be read."""
     os.chdir(setting.folder)
     chosen = TrainOptions("obj.data", "net.cfg", seed=1, **options)  # type: ignore[arg-type]
-    return Run(chosen, RankInfo(device=setting.gpus(0)), LauncherLink(io.StringIO()))
+    return Run(chosen, RankInfo(device=setting.gpus(0)), LauncherLink(io.StringIO().write))
 
 
 def one_rank_nccl(setting: Setting) -> bool:

@@ -1,18 +1,18 @@
 """Checks native kernels on a device against their twins on the CPU.
 
-As a program it takes a job as JSON and reports on each op in a JSON line; see cuda_library.py.
+As a child process it reports on each op; ops/runtime/cuda_library.py starts it.
 """
 
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from darknetpy.children import Parent
 from darknetpy.ops.cuda import convolution
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.registry import Op
@@ -82,13 +82,20 @@ def check_op(op: Op, device: torch.device, thorough: bool = False) -> str:
     return ""
 
 
+def check_all(device: torch.device) -> dict[str, str]:
+    """Each op's first failure, or nothing, from a check in this process."""
+    return {op.name: check_op(op, device) for op in ops_of(device.type)}
+
+
 def _surroundings(tensor: Tensor) -> Tensor:
     return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
-def _serve(device_name: str, library: str | None, thorough: bool, skip: list[str]) -> None:
+def _serve(
+    parent: Parent, device_name: str, library: str | None, thorough: bool, skip: list[str]
+) -> None:
     def report(**fields: Any) -> None:
-        print(json.dumps(fields), flush=True)
+        parent.report(json.dumps(fields))
 
     device = torch.device(device_name)
     torch.set_num_threads(1)
@@ -108,5 +115,7 @@ def _serve(device_name: str, library: str | None, thorough: bool, skip: list[str
 
 
 if __name__ == "__main__":
-    job = json.load(sys.stdin)
-    _serve(job["device"], job["library"], job["thorough"], job["skip"])
+    parent = Parent()
+    parent.listen()
+    job = parent.job
+    _serve(parent, job["device"], job["library"], job["thorough"], job["skip"])

@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +12,6 @@ from darknetpy.ops import suppress
 from darknetpy.ops.runtime import cuda_library, native
 from darknetpy.ops.runtime.cuda_library import CudaLibrary, NotChecked, check_apart
 from darknetpy.ops.runtime.registry import OPS
-from darknetpy.paths import module_command
 from darknetpy.selftest import checks
 from darknetpy.selftest.checks import CPU, difference, placed, samples_for
 from darknetpy.selftest.samples import SAMPLES
@@ -56,25 +54,28 @@ def test_the_command_prints_a_verdict_for_each_op(tmp_path):
 # Stands in for the checking process: one op is wrong, one crashes and one hangs.
 UNSOUND = """
 import json, os, sys, time
-skip = json.load(sys.stdin)["skip"]
+from darknetpy.children import Parent
+parent = Parent()
+skip = parent.job["skip"]
 for op in [op for op in ("good", "wrong", "crashes", "hangs", "last") if op not in skip]:
-    print(json.dumps({"op": op}), flush=True)
+    parent.report(json.dumps({"op": op}))
     if op == "crashes": os.kill(os.getpid(), 9)
     if op == "hangs": time.sleep(600)
-    print(json.dumps({"op": op, "failure": "differs" * (op == "wrong")}), flush=True)
+    parent.report(json.dumps({"op": op, "failure": "differs" * (op == "wrong")}))
     if op == "wrong": sys.exit()
-print(json.dumps({"done": True}))
+parent.report(json.dumps({"done": True}))
 """
 
 
-def checked_by(program, monkeypatch):
-    environment = module_command("")[1]
-    command = [sys.executable, "-S", "-c", program]
-    monkeypatch.setattr(cuda_library, "module_command", lambda _: (command, environment))
+@pytest.fixture
+def checked_by(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(cuda_library, "CHECKER", "stand_in_checker")
+    return (tmp_path / "stand_in_checker.py").write_text
 
 
-def test_a_crash_or_a_hang_fails_only_its_own_op(monkeypatch):
-    checked_by(UNSOUND, monkeypatch)
+def test_a_crash_or_a_hang_fails_only_its_own_op(checked_by, monkeypatch):
+    checked_by(UNSOUND)
     monkeypatch.setattr(cuda_library, "CHECK_SECONDS", 3)
     assert check_apart(GPU, None) == {
         "good": "",
@@ -85,8 +86,8 @@ def test_a_crash_or_a_hang_fails_only_its_own_op(monkeypatch):
     }
 
 
-def test_a_check_that_never_starts_blames_no_op(monkeypatch):
-    checked_by("raise SystemExit('the card is busy')", monkeypatch)
+def test_a_check_that_never_starts_blames_no_op(checked_by):
+    checked_by("raise SystemExit('the card is busy')")
     with pytest.raises(NotChecked, match="the card is busy"):
         check_apart(GPU, None)
 

@@ -169,7 +169,7 @@ def test_a_released_graph_is_recorded_again(gpu, tmp_path):
 def test_a_run_that_scores_gives_its_graph_up_meanwhile(gpu, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tiny_project(tmp_path))
     options = TrainOptions("obj.data", "net.cfg", seed=1, map_every=4)
-    run = Run(options, RankInfo(device=str(gpu)), LauncherLink(io.StringIO()))
+    run = Run(options, RankInfo(device=str(gpu)), LauncherLink(io.StringIO().write))
     replayer, measure, held = run.step.learner.replayer, run.task.measure, []
     run.task.measure = lambda *given: held.append(replayer.graphs) or measure(*given)
     run.train()

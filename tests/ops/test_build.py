@@ -1,8 +1,11 @@
 """The first-use build, tried on a one-file library so that it is quick."""
 
+import importlib.util
+import os
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 from subprocess import PIPE
 
 import psutil
@@ -53,6 +56,40 @@ def test_a_killed_build_leaves_no_process_and_two_at_once_then_share_one(environ
     assert sorted(
         path.suffix for path in (tmp_path / "cache").iterdir() if path.suffix != ".lock"
     ) == [".so"]
+
+
+# For every process of a build, the cache's file system has no flock.
+NO_FLOCK = """
+import errno, fcntl, os
+flock = fcntl.flock
+def flock_elsewhere(file, operation):
+    number = file if isinstance(file, int) else file.fileno()
+    if os.readlink(f"/proc/self/fd/{number}").startswith(os.environ["DARKNETPY_CACHE"]):
+        raise OSError(errno.ENOLCK, "No locks available")
+    flock(file, operation)
+fcntl.flock = flock_elsewhere
+"""
+
+
+def test_spaces_in_paths_no_flock_and_a_truncated_library_are_survived(environment, tmp_path):
+    packages = tmp_path / "my env"
+    packages.symlink_to(Path(importlib.util.find_spec("torch").origin).parents[1])
+    (tmp_path / "sitecustomize.py").write_text(NO_FLOCK)
+    environment["PYTHONPATH"] += f":{tmp_path}:{packages}"
+    environment["DARKNETPY_CACHE"] = str(tmp_path / "my cache")
+
+    def built():
+        path, said = start_build(environment).communicate(timeout=600)
+        assert path, said
+        return Path(path.strip()), said
+
+    library, said = built()
+    assert library.parent.name == "my cache" and "has no file locks" in said
+    whole = library.stat().st_size
+    os.truncate(library, whole // 2)
+    library, said = built()
+    assert "is damaged" in said and library.stat().st_size == whole
+    assert list(library.parent.iterdir()) == [library]
 
 
 def test_a_failed_build_points_to_its_log(environment, tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import logging
 import os
 import re
@@ -16,10 +15,11 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from darknetpy.children import ChildProcess
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.ops.runtime.recipes import Recipe
-from darknetpy.paths import PACKAGE, cache_folder, module_command
+from darknetpy.paths import PACKAGE, cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -108,28 +108,23 @@ def _checksum(content: bytes) -> str:
 def _run_compiler(recipe: Recipe, folder: Path, log: Path) -> None:
     began = time.monotonic()
     logger.info("Compiling %s, once; this takes up to a minute.", recipe.name)
-    command, environment = module_command("darknetpy.ops.runtime.compiler")
-    lines = []
-    with subprocess.Popen(
-        command,
-        env=environment,
-        stdin=subprocess.PIPE,
+    job, lines = {"recipe": dataclasses.asdict(recipe), "folder": str(folder)}, []
+    with ChildProcess(
+        "darknetpy.ops.runtime.compiler",
+        job,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
         start_new_session=True,
-    ) as process:
-        assert process.stdin and process.stdout
-        job = {"recipe": dataclasses.asdict(recipe), "folder": str(folder)}
-        print(json.dumps(job), file=process.stdin, flush=True)
-        for line in process.stdout:
+    ) as child:
+        for line in child.process.stdout or ():
             lines.append(line)
             if step := re.match(r"\[(\d+/\d+)\] ", line):
                 seconds = time.monotonic() - began
                 logger.info("Compiling %s: %s, %.0f s", recipe.name, step[1], seconds)
-        process.wait()
-    if process.returncode:
+        failed = child.process.wait()
+    if failed:
         log.write_text("".join(lines), encoding="utf-8")
         if any("Python.h" in line and "error" in line for line in lines):
             version = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -1,4 +1,4 @@
-"""The process that compiles one library. `build.py` starts it and sends the job as a JSON line.
+"""The process that compiles one library. `build.py` starts it.
 
 It is a process of its own so that the variables which steer torch's builder stay out of the
 user's, and so that the compilers stop when whoever asked for them is killed.
@@ -7,13 +7,10 @@ user's, and so that the compilers stop when whoever asked for them is killed.
 from __future__ import annotations
 
 import ctypes
-import json
 import os
-import signal
-import sys
-import threading
 from pathlib import Path
 
+from darknetpy.children import Parent
 from darknetpy.machine import usable_cores
 from darknetpy.ops.runtime.recipes import Recipe, find_sources
 from darknetpy.paths import shipped
@@ -33,7 +30,9 @@ def compile_library(recipe: Recipe, folder: Path) -> None:
     for name, target in recipe.links.items():
         _link(folder, name, target)
         ctypes.CDLL(target)  # the builder ends by loading what it made
-    # Torch gives this folder to the linker unquoted, which fails if its path has a space.
+    # Torch gives these folders to the linker unquoted, which fails if a path has a space.
+    if " " in (cuda_home := recipe.environment.get("CUDA_HOME", "")):
+        cpp_extension.CUDA_HOME = _link(folder, "cuda-home", cuda_home)
     cpp_extension.TORCH_LIB_PATH = _link(folder, "torch-lib", cpp_extension.TORCH_LIB_PATH)
     cpp_extension.load(
         recipe.name,
@@ -55,12 +54,7 @@ def _link(folder: Path, name: str, target: str) -> str:
     return name
 
 
-def _stop_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
-    os.killpg(0, signal.SIGTERM)  # ninja passes this on to the compilers
-
-
 if __name__ == "__main__":
-    job = json.loads(sys.stdin.readline())
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
-    compile_library(Recipe(**job["recipe"]), Path(job["folder"]))
+    parent = Parent()
+    parent.listen()
+    compile_library(Recipe(**parent.job["recipe"]), Path(parent.job["folder"]))

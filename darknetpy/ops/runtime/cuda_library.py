@@ -7,9 +7,10 @@ context, and one that hangs can only be killed. Verdicts are kept per card, buil
 from __future__ import annotations
 
 import hashlib
+import importlib
 import json
 import logging
-import subprocess
+import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,13 +19,16 @@ from typing import Any
 
 import torch
 
+from darknetpy.children import ChildProcess
 from darknetpy.locks import file_lock
 from darknetpy.ops.runtime.build import BuildError, load_ops
 from darknetpy.ops.runtime.cuda_toolkit import find_toolkit
-from darknetpy.paths import cache_folder, module_command
+from darknetpy.paths import cache_folder
 
 logger = logging.getLogger(__name__)
 
+# The program that tries every op. It is built on the ops, so they know it by name only.
+CHECKER = "darknetpy.selftest.checks"
 CACHE_VERSION = 1
 CHECK_SECONDS = 240  # far more than a cold start and all the samples take
 
@@ -86,7 +90,7 @@ class CudaLibrary:
         except NotChecked as error:
             # A card in exclusive mode, for one, admits no second process.
             logger.info("Checking in this process, as another could not (%s).", error)
-            verdicts = _check_here(device)
+            verdicts = importlib.import_module(CHECKER).check_all(device)
         self.remember(device, verdicts)
         for op, failure in verdicts.items():
             if failure:
@@ -118,7 +122,7 @@ class NotChecked(Exception):
 
 
 def check_apart(device: torch.device, library: Path | None, thorough: bool = False) -> Verdicts:
-    """Runs selftest/checks.py, and again for the ops after any that ended its process."""
+    """Run the checker in a new process, and again for the ops after any that ended its process."""
     verdicts: Verdicts = {}
     while True:
         job = {"device": str(device), "library": library and str(library), "thorough": thorough}
@@ -133,25 +137,17 @@ def check_apart(device: torch.device, library: Path | None, thorough: bool = Fal
 
 
 def _run_checks(job: dict[str, Any]) -> tuple[list[dict[str, str]], str]:
-    command, environment = module_command("darknetpy.selftest.checks")
+    """The reports of one checking process, and how it ended."""
+    reports = []
     try:
-        ended = subprocess.run(
-            command,
-            env=environment,
-            input=json.dumps(job).encode(),
-            capture_output=True,
-            timeout=CHECK_SECONDS,
-        )
-        last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        output, ending = ended.stdout, f"exit code {ended.returncode} {last_words}".strip()
-    except subprocess.TimeoutExpired as error:
-        output, ending = error.stdout or b"", f"no answer in {CHECK_SECONDS} s"
-    except OSError as error:
-        output, ending = b"", str(error)
-    return [json.loads(line) for line in output.splitlines() if line.startswith(b'{"')], ending
-
-
-def _check_here(device: torch.device) -> Verdicts:
-    from darknetpy.selftest import checks
-
-    return {op.name: checks.check_op(op, device) for op in checks.ops_of(device.type)}
+        with (
+            tempfile.TemporaryFile() as output,
+            ChildProcess(CHECKER, job, stdout=output, stderr=output) as child,
+        ):
+            for report in child.reports(CHECK_SECONDS):
+                reports.append(report)
+            output.seek(0)
+            last_words = output.read().decode(errors="replace").strip().rpartition("\n")[2]
+            return reports, f"exit code {child.process.returncode} {last_words}".strip()
+    except OSError as error:  # a timeout too
+        return reports, str(error)

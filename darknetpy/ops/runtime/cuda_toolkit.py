@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -54,7 +55,7 @@ class Toolkit:
             host_flags=(*HOST_FLAGS, "-DUSE_CUDA"),
             link_flags=("-L.",),
             cuda_flags=(*NVCC_FLAGS, *self.targets(cards)),
-            environment={"CUDA_HOME": str(self.home), "PYTORCH_NVCC": self.nvcc},
+            environment={"CUDA_HOME": str(self.home), "PYTORCH_NVCC": shlex.quote(self.nvcc)},
             links=links,
         )
 

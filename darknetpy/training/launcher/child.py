@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from darknetpy.paths import module_command
+from darknetpy.children import ChildProcess
 from darknetpy.training.events import Event, Failed
 from darknetpy.training.options import TrainOptions
 
@@ -28,7 +26,7 @@ _SETTINGS = {
 }
 
 
-class Child:
+class Child(ChildProcess):
     def __init__(self, options: TrainOptions, rank_info: dict[str, Any]) -> None:
         self.rank: int = rank_info["rank"]
         self.name = f"replica {self.rank}" + (
@@ -36,41 +34,25 @@ class Child:
         )
         self.failure: Failed | None = None
         self.reading: list[str] | None = None
-        self._unread = b""
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `end`)
-        self._events, far_end = os.pipe()
-        command, environment = module_command("darknetpy.training.launcher.rank")
+        job = {"options": asdict(options), "rank_info": rank_info, "stacks": self._stacks.fileno()}
         # The rank unblocks these once it can handle them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*STOP_SIGNALS, signal.SIGUSR1])
         try:
-            self.process = subprocess.Popen(
-                command,
-                env={**_SETTINGS, **environment},
-                stdin=subprocess.PIPE,
+            super().__init__(
+                "darknetpy.training.launcher.rank",
+                job,
+                defaults=_SETTINGS,
+                pass_fds=[self._stacks.fileno()],
                 stdout=subprocess.DEVNULL,  # where Gloo would greet once for each rank
-                pass_fds=[far_end, self._stacks.fileno()],
-                bufsize=0,
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            os.close(far_end)
-        job = {"options": asdict(options), "rank_info": rank_info}
-        self.order(json.dumps({**job, "events": far_end, "stacks": self._stacks.fileno()}))
-
-    def fileno(self) -> int:
-        return self._events
-
-    def order(self, line: str) -> None:
-        assert self.process.stdin
-        with suppress(BrokenPipeError):  # its death is noticed elsewhere
-            self.process.stdin.write(f"{line}\n".encode())
 
     def read_events(self) -> list[Event] | None:
         """Those that have arrived; None once the rank is gone."""
-        if not (received := os.read(self._events, 1 << 20)):
-            return None
-        *lines, self._unread = (self._unread + received).split(b"\n")
-        return [Event.from_json(line) for line in lines]
+        lines = self.read()
+        return None if lines is None else [Event.from_json(line) for line in lines]
 
     def ask_for_stacks(self) -> None:
         self.process.send_signal(signal.SIGUSR1)
@@ -79,10 +61,5 @@ class Child:
         return os.pread(self._stacks.fileno(), 1 << 20, 0).decode(errors="replace").strip()
 
     def end(self) -> None:
-        assert self.process.stdin
-        self.process.kill()
-        with suppress(subprocess.TimeoutExpired):  # a read from a dead disk may outlast SIGKILL
-            self.process.wait(10)
-        self.process.stdin.close()
+        super().end()
         self._stacks.close()
-        os.close(self._events)

@@ -1,17 +1,14 @@
-"""A rank's end of its pipes to the launcher. When they close, the rank exits."""
+"""What a rank tells the launcher, and how it takes the launcher's orders."""
 
 from __future__ import annotations
 
 import ctypes
 import logging
-import os
 import signal
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TextIO
 
 from darknetpy.errors import DarknetError
 from darknetpy.training.events import Beat, Event, Logged, Reading
@@ -32,22 +29,17 @@ def die_with_parent() -> None:
 class LauncherLink(logging.Handler):
     """Sends a rank's events and log records to the launcher, and takes its orders."""
 
-    def __init__(self, events: TextIO) -> None:
+    def __init__(self, report: Callable[[str], object]) -> None:
         super().__init__()
         self.stop_requested = False
         self.files_being_read: Callable[[], list[str]] = list
-        self._events = events
-        self._sending = threading.RLock()
+        self._report = report
         self._last_beat = -_BEAT_SECONDS
         self._waiting = False
 
     def emit(self, record: Event | logging.LogRecord) -> None:
         event = record if isinstance(record, Event) else Logged(record.levelno, record.getMessage())
-        try:
-            with self._sending:
-                print(event.to_json(), file=self._events, flush=True)
-        except BrokenPipeError:
-            os._exit(1)
+        self._report(event.to_json())
 
     def beat(self) -> None:
         if (now := time.monotonic()) >= self._last_beat + _BEAT_SECONDS:
@@ -71,12 +63,10 @@ class LauncherLink(logging.Handler):
         if self._waiting:
             raise DarknetError("the images stopped coming")
 
-    def obey(self, orders: Iterable[str]) -> None:
-        """Carry out the launcher's orders until it is gone. This needs a thread of its own."""
-        for order in orders:
-            if order.strip() == STOP:
-                self.request_stop()
-            elif order.strip() == REPORT:
-                signal.raise_signal(signal.SIGUSR1)  # so the stacks are written before the answer
-                self.emit(Reading(self.files_being_read()))
-        os._exit(1)
+    def obey(self, order: str) -> None:
+        """Carry out one of the launcher's orders, on the thread that listens for them."""
+        if order == STOP:
+            self.request_stop()
+        elif order == REPORT:
+            signal.raise_signal(signal.SIGUSR1)  # so the stacks are written before the answer
+            self.emit(Reading(self.files_being_read()))

@@ -1,17 +1,15 @@
-"""The process of one replica. `launch.py` starts it and sends the job as a JSON line."""
+"""The process of one replica. `launch.py` starts it."""
 
 from __future__ import annotations
 
 import faulthandler
-import json
 import logging
 import os
 import signal
-import sys
-import threading
 import traceback
 from typing import Any
 
+from darknetpy.children import Parent
 from darknetpy.errors import DarknetError
 from darknetpy.training.events import Failed
 from darknetpy.training.launcher.link import LauncherLink, die_with_parent
@@ -21,11 +19,9 @@ from darknetpy.training.parallel.ranks import RankInfo
 
 def main() -> None:
     die_with_parent()
-    if not (line := sys.stdin.readline()):
-        return
-    job = json.loads(line)
-    link = LauncherLink(os.fdopen(job["events"], "w", encoding="ascii"))
-    threading.Thread(target=link.obey, args=[sys.stdin], name="link", daemon=True).start()
+    parent = Parent()
+    job, link = parent.job, LauncherLink(parent.report)
+    parent.listen(link.obey)
     # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
