@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.metadata
 import importlib.util
+import site
 import sys
 from pathlib import Path
 
@@ -16,22 +18,36 @@ BUILDS_AHEAD = all(importlib.util.find_spec(name) for name in ("torch", "ninja",
 
 def installed_or(usual: str, *variants: str) -> str:
     """A package's variants share a module and break each other, so one that is there stays."""
+    # pip's isolation takes the environment's own folders off sys.path, but still runs its Python.
+    folders = [*sys.path, *site.getsitepackages()]
+    if site.ENABLE_USER_SITE or sys.prefix == sys.base_prefix:
+        folders.append(site.getusersitepackages())
     for name in variants:
-        try:
-            importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-        return name
+        if any(importlib.metadata.distributions(name=name, path=folders)):
+            return name
     return usual
 
 
+def has_desktop_libraries() -> bool:
+    """Whether `opencv-python`, which can open windows, would load. On a server it does not."""
+    try:
+        for library in ("libGL.so.1", "libglib-2.0.so.0") if sys.platform == "linux" else ():
+            ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
 OPENCV = installed_or(
-    "opencv-python",
+    "opencv-python" if has_desktop_libraries() else "opencv-python-headless",
     "opencv-python-headless",
-    "opencv-contrib-python",
     "opencv-contrib-python-headless",
+    "opencv-contrib-python",
+    "opencv-python",
 )
-ONNX_RUNTIME = installed_or("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino")
+ONNX_RUNTIME = installed_or(
+    "onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-rocm"
+)
 
 
 class BuildWithKernels(build_py):
@@ -77,6 +93,7 @@ setup(
         "av>=14.1",  # reads and writes video
         "chardet>=7.7",
         "filelock",
+        "jinja2",  # for the review page
         "matplotlib>=3.6",
         "onnx>=1.14",
         f"{ONNX_RUNTIME}>=1.16",  # `export` checks its file there

@@ -14,6 +14,7 @@ from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import UsageError, parse
 from darknetpy.cli.parsing.usage import help_text
 from darknetpy.errors import DarknetError, located
+from darknetpy.optional import explaining_imports
 
 _HELP = {"-h", "-help", "--help"}
 
@@ -27,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with messages.on_stderr(), interrupts.raising(), warnings.catch_warnings():
             # Pillow only reads headers for us, so its worries about decoding do not apply.
             warnings.filterwarnings("ignore", module=r"PIL\.")
-            return _run(words)
+            with explaining_imports():
+                return _run(words)
     except DarknetError as error:
         messages.say(f"error: {error}")
         return 2 if isinstance(error, UsageError) else 1

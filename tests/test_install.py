@@ -1,0 +1,62 @@
+"""What `pip install .` asks for, and what is said when OpenCV's package does not suit a server."""
+
+import ctypes
+import runpy
+import shutil
+import site
+import sys
+
+import pytest
+import setuptools
+
+from project import ENVIRONMENT, run
+from support import ROOT
+
+
+def requirements(monkeypatch, folder, installed, has_gl):
+    """From setup.py, as pip's isolation runs it: the environment's packages are off sys.path."""
+    for name in installed:
+        (info := folder / f"{name.replace('-', '_')}-4.10.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: 4.10\n")
+
+    def load(name):
+        if not has_gl:
+            raise OSError(f"{name}: cannot open shared object file")
+
+    given = {}
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [one for one in sys.path if "-packages" not in one])
+        patch.setattr(site, "getsitepackages", lambda: [str(folder)])
+        patch.setattr(site, "getusersitepackages", lambda: str(folder))
+        patch.setattr(ctypes, "CDLL", load)
+        patch.setattr(setuptools, "setup", given.update)
+        runpy.run_path(str(ROOT / "setup.py"))
+    names = (one.partition(">")[0] for one in given["install_requires"])
+    return [name for name in names if name.startswith(("opencv", "onnxruntime"))]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux needs libGL")
+@pytest.mark.parametrize(
+    ("installed", "has_gl", "wanted"),
+    [
+        ([], True, ["opencv-python", "onnxruntime"]),
+        ([], False, ["opencv-python-headless", "onnxruntime"]),
+        (["opencv-python-headless", "onnxruntime-gpu"], True, None),
+        (["opencv-contrib-python", "onnxruntime"], False, None),
+    ],
+)
+def test_an_installed_variant_stays(monkeypatch, tmp_path, installed, has_gl, wanted):
+    assert requirements(monkeypatch, tmp_path, installed, has_gl) == (wanted or installed)
+
+
+def test_opencv_without_libgl_gets_one_remedy(tmp_path):
+    (tmp_path / "cv2.py").write_text(
+        "raise ImportError('libGL.so.1: cannot open shared object file: No such file', name='cv2')"
+    )
+    shutil.copy(ROOT / "cfg/yolov4-tiny.cfg", tmp_path / "net.cfg")
+    environment = {**ENVIRONMENT, "PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    said = run(
+        tmp_path, "detect", "net.cfg", "a.weights", "a.jpg", status=1, env=environment
+    ).stdout
+    (line,) = said.splitlines()
+    assert "no libGL.so.1" in line and line.endswith("-headless")
