@@ -7,18 +7,17 @@ import gc
 import resource
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import psutil
 import torch
 
+from darknetpy.machine import free_memory
 from darknetpy.ops.runtime.precision import GPU_LOCK
 
 # A probe must leave this much of the room unused, for fragmentation and decoded images.
 _PROBE_MARGIN = 0.1
 _THREAD_STACK = 8 << 20  # counts against the cap on the CPU, though it is hardly touched
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Budget:
@@ -62,10 +61,7 @@ class Budget:
             # CUDA fails cleanly by itself, so without a limit the whole card may be used.
             total = torch.cuda.get_device_properties(self.device).total_memory
             return (self.limit or 2 * total) - self._used()
-        free = psutil.virtual_memory().available // self.sharers
-        for path in _CGROUP_LIMITS:
-            with suppress(OSError, ValueError):
-                free = min(free, int(Path(path).read_text()) // self.sharers - self._used())
+        free = free_memory() // self.sharers
         return min(free, self.limit - self._used()) if self.limit else free
 
     def _cap(self, room: int, share: float) -> None:
