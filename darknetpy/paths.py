@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -15,19 +14,21 @@ def shipped(folder: str) -> Path:
     return inside if inside.is_dir() else PACKAGE.parent / folder
 
 
+def find_cfg(name: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """The cfg that a user means. A bare name, with or without `.cfg`, may be a shipped one's.
+
+    The user's own file of that name wins, and what is not found is returned as it came.
+    """
+    bare = os.fspath(name)
+    if os.path.dirname(bare) or (os.path.lexists(bare) and not os.path.isdir(bare)):
+        return name
+    file = f"{bare.removesuffix('.cfg')}.cfg"
+    if not os.path.isfile(shipped("cfg") / file):
+        return name
+    return file if os.path.lexists(file) else shipped("cfg") / file
+
+
 def cache_folder() -> Path:
     if chosen := os.environ.get("DARKNETPY_CACHE"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "darknetpy"
-
-
-def module_command(module: str) -> tuple[list[str], dict[str, str]]:
-    """The command and environment that run a module of this very package in a new process."""
-    # Not `-m`, which would let a file in the working directory shadow a library.
-    start = (
-        "import os, runpy, sys; sys.path[:] = os.environ.pop('DARKNETPY_PATH').split(os.pathsep);"
-        "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
-    )
-    search = [*filter(None, sys.path), str(PACKAGE.parent)]
-    environment = {**os.environ, "DARKNETPY_PATH": os.pathsep.join(search)}
-    return [sys.executable, "-c", start, module], environment

@@ -21,6 +21,7 @@ from darknetpy.layers.softmax import Softmax
 from darknetpy.layers.table import parse_layer, refuse_unsupported
 from darknetpy.layers.training_keys import idle_net_keys, parse_past_training_faults
 from darknetpy.layers.tree_region import TreeRegion
+from darknetpy.paths import find_cfg
 
 _ROUND_SIDE = 512  # a size that every usual stride divides
 
@@ -107,6 +108,7 @@ def read_spec(
     path: str | PathLike[str], overrides: Mapping[str, str] | None = None, training: bool = False
 ) -> NetworkSpec:
     """`overrides` replaces keys. Unless `training`, faults in its keys are only warnings."""
+    path = find_cfg(path)
     first, *sections = read_cfg(path, overrides)
     for section in sections:  # first, since such a cfg's [net] has faults that follow from it
         refuse_unsupported(section)
