@@ -10,15 +10,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.errors import DarknetError
+from darknetpy.optional import explaining_imports
 
 if TYPE_CHECKING:
     from darknetpy.api.classifier import Classification, Classifier
     from darknetpy.api.detector import Detections, Detector
     from darknetpy.api.evaluation import evaluate
+    from darknetpy.api.network import Network, load
     from darknetpy.api.training import TrainingResult, train
     from darknetpy.evaluation.evaluation import Evaluation
-    from darknetpy.model.loading import load
-    from darknetpy.model.network import Network
 
 __all__ = [
     "Classification",
@@ -41,18 +41,21 @@ _HOMES = {
     "Detections": "darknetpy.api.detector",
     "Detector": "darknetpy.api.detector",
     "Evaluation": "darknetpy.evaluation.evaluation",
-    "Network": "darknetpy.model.network",
+    "Network": "darknetpy.api.network",
     "TrainingResult": "darknetpy.api.training",
     "evaluate": "darknetpy.api.evaluation",
-    "load": "darknetpy.model.loading",
+    "load": "darknetpy.api.network",
     "train": "darknetpy.api.training",
 }
 
 
 def _resolve(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'darknetpy' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    with explaining_imports():
+        if name == "darknet":
+            return importlib.import_module("darknetpy.darknet")
+        if name in _HOMES:
+            return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'darknetpy' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,7 @@
 
 import torch
 
-from darknetpy.model.network import Network
+from darknetpy import Network
 from darknetpy.model.spec import read_spec
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknetpy.errors import DarknetError
+from darknetpy.infer.plan import staged_plan
 from darknetpy.infer.predict import Fitted, Predictor
 from darknetpy.model.network import Network
 
@@ -61,7 +62,7 @@ class Probe:
 def own_results(network: Network, images: Tensor) -> Results:
     """Return `boxes` and `scores` as the commands compute them, on the native kernels."""
     if not network.spec.heads:
-        return {"scores": network.for_inference()(images)[0].flatten(1).numpy()}
+        return {"scores": staged_plan(network)(images)[0].flatten(1).numpy()}
     predictor, whole = Predictor(network), [Fitted(x, (0, 0, 1, 1)) for x in images]
     rows = predictor.decode(predictor.plan(images.numpy()), whole, -math.inf)
     return {"boxes": rows[..., :4], "scores": rows[..., 5:]}

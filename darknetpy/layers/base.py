@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from darknetpy.formats.cfg import Section
+from darknetpy.layers.shape import Shape as Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,19 +25,6 @@ ACTIVATIONS = (
     "relie", "revleaky", "selu", "stair", "tanh", "normalize_channels",
     "normalize_channels_softmax", "normalize_channels_softmax_maxval",
 )  # fmt: skip
-
-
-class Shape(NamedTuple):
-    channels: int
-    height: int
-    width: int
-
-    @property
-    def values(self) -> int:
-        return math.prod(self)
-
-    def __str__(self) -> str:
-        return f"{self.width:4d} x{self.height:4d} x{self.channels:4d}"
 
 
 class Array(NamedTuple):

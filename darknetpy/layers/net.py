@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section
-from darknetpy.layers.base import Shape
+from darknetpy.layers.shape import Shape
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "sgdr", "random")
 

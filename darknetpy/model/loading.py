@@ -1,23 +1,18 @@
-"""The one loader: from a cfg and a .weights file to a Model, or to a Network for torch's users."""
+"""The one loader: from a cfg and a .weights file to a Model."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.weights import Weights, read_weights
 from darknetpy.model.devices import Device, DeviceName, find_device
-from darknetpy.model.model import Arrays, Model
+from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.model.stored import split_weights
-
-if TYPE_CHECKING:
-    from darknetpy.model.network import Network
 
 logger = logging.getLogger(__name__)
 
@@ -39,30 +34,27 @@ def open_model(
     """
     if weights is None and not untrained_ok:
         raise DarknetError("no weights are given: name a trained model's .weights file")
-    spec = cfg if isinstance(cfg, NetworkSpec) else read_spec(cfg, overrides)
-    stored = None if weights is None else read_weights(weights)
+    spec, stored = read_files(cfg, weights, overrides)
     arrays = split_weights(spec, stored, partial=False) if stored else []
-    chosen = _choose(device, announce)
-    if stored and _are_complete(spec, arrays):
+    chosen = settle_device(device, announce)
+    if stored and list(map(len, arrays)) == [len(layer.arrays()) for layer in spec.layers]:
         return Model(spec, tuple(arrays), stored.seen, chosen, precision, stored.path)
-    return replace(_network(spec, stored).snapshot(), device=chosen, precision=precision)
+    from darknetpy.model.network import Network
+
+    return replace(Network(spec, stored).snapshot(), device=chosen, precision=precision)
 
 
-def load(cfg: StrPath, weights: StrPath | None = None, device: DeviceName | None = None) -> Network:
-    """Build a cfg's network, in evaluation mode.
-
-    Without `weights` it has Darknet's random initialisation. So have the layers after a backbone,
-    which is a file named like `yolov4.conv.137`. `device` is a GPU's number, "cpu" or a torch
-    device; by default GPU 0 if there is one, else the CPU.
-    """
-    spec = read_spec(cfg)
-    stored = None if weights is None else read_weights(weights)
-    chosen = _choose(device, None)
-    backbone = weights is not None and ".conv." in Path(weights).name
-    return _network(spec, stored, backbone).to(str(chosen)).eval()
+def read_files(
+    cfg: StrPath | NetworkSpec, weights: StrPath | None, overrides: Mapping[str, str] | None = None
+) -> tuple[NetworkSpec, Weights | None]:
+    spec = cfg if isinstance(cfg, NetworkSpec) else read_spec(cfg, overrides)
+    return spec, None if weights is None else read_weights(weights)
 
 
-def _choose(name: DeviceName | None, announce: Callable[[str], object] | None) -> Device:
+def settle_device(
+    name: DeviceName | None, announce: Callable[[str], object] | None = None
+) -> Device:
+    """Find the device and say which it is, with a warning if it is the CPU for want of a GPU."""
     device, why = find_device(name)
     if announce:
         announce(f"Running on {why}.")
@@ -70,13 +62,3 @@ def _choose(name: DeviceName | None, announce: Callable[[str], object] | None) -
         fell_back = name is None and device.type == "cpu"
         logger.log(logging.WARNING if fell_back else logging.DEBUG, "Running on %s.", why)
     return device
-
-
-def _are_complete(spec: NetworkSpec, arrays: Sequence[Arrays]) -> bool:
-    return [len(own) for own in arrays] == [len(layer.arrays()) for layer in spec.layers]
-
-
-def _network(spec: NetworkSpec, weights: Weights | None, backbone: bool = False) -> Network:
-    from darknetpy.model.network import Network
-
-    return Network(spec, weights, backbone=backbone)

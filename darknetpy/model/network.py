@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from typing import Any, NamedTuple, cast
 
@@ -32,9 +32,9 @@ class HeadLoss(NamedTuple):
 
 
 class Network(nn.Module):
-    """Maps NCHW images, RGB from 0 to 1, to a list with each detection head's raw input.
+    """Maps NCHW images, RGB from 0 to 1, to each detection head's input or a classifier's output.
 
-    For a classifier the list holds its output. `darknetpy.load` makes a Network.
+    The public class in api/network.py adds `for_inference`, which needs the planner.
     """
 
     def __init__(
@@ -90,12 +90,6 @@ class Network(nn.Module):
             [-(head_loss.x * head_loss.delta).sum() for head_loss in head_losses]
         ).sum()
         return (torch.stack(costs).mean() + (slope - slope.detach())) / len(images)
-
-    def for_inference(self) -> Callable[[Tensor], list[Tensor]]:
-        """A faster `forward` in evaluation mode, for the weights as they are now."""
-        from darknetpy.infer.plan import staged_plan
-
-        return staged_plan(self)
 
     def snapshot(self) -> Model:
         """A copy of the weights as they are now, with all else that inference needs."""
