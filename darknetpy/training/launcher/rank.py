@@ -21,16 +21,16 @@ def main() -> None:
     die_with_parent()
     parent = Parent()
     job, link = parent.job, LauncherLink(parent.report)
-    parent.listen(link.obey)
     # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, link.request_stop)
     signal.signal(signal.SIGUSR2, link.give_up)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # The stacks come from C, so they do even while the interpreter is stuck.
     faulthandler.register(signal.SIGUSR1, job["stacks"])
     faulthandler.enable(job["stacks"])
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    parent.listen(link.obey)  # only now, since its thread inherits the mask and raises SIGUSR1
     package_logger = logging.getLogger("darknetpy")
     package_logger.addHandler(link)
     package_logger.setLevel(logging.INFO)
