@@ -1,8 +1,8 @@
-"""`Classifier` and its verdicts."""
+"""`Classifier` and its results."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import overload
 
@@ -10,12 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.api.images import Image, Loaded, for_each
-from darknetpy.api.trained import class_names
-from darknetpy.errors import DarknetError
+from darknetpy.api.trained import CfgOrNetwork, class_names, model_of, whole_number
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.classify import ClassPredictor, best_classes
 from darknetpy.model.devices import DeviceName
-from darknetpy.model.loading import open_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +30,15 @@ class Classifier:
 
     def __init__(
         self,
-        cfg: StrPath,
-        weights: StrPath,
+        cfg: CfgOrNetwork,
+        weights: StrPath | None = None,
         names: StrPath | Sequence[str] | None = None,
         device: DeviceName | None = None,
         *,
-        precision: str = "fp32",
+        precision: str | None = None,
+        overrides: Mapping[str, object] | None = None,
     ) -> None:
-        self._predictor = ClassPredictor(open_model(cfg, weights, device, precision))
+        self._predictor = ClassPredictor(model_of(cfg, weights, device, precision, overrides))
         self.names = class_names(names, self._predictor.classes)
 
     @overload
@@ -55,9 +54,8 @@ class Classifier:
     def classify(
         self, image: Image | Iterable[Image], top: int = 5, *, batch: int = 8
     ) -> Classification | list[Classification]:
-        """The `top` classes of a path, an OpenCV (BGR) array or a PIL image, or of a list."""
-        if top < 1:
-            raise DarknetError(f"top must be 1 or more, not {top}")
+        """Return the `top` classes of an image, or of each of many, as `Detector` takes them."""
+        top = whole_number("top", top, 1)
 
         def work(images: list[Loaded]) -> list[Classification]:
             scores = self._predictor([one.pixels for one in images])

@@ -1,62 +1,18 @@
-"""`Detector` and what it finds."""
+"""`Detector`"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import overload
 
-import cv2
-import numpy as np
-from numpy.typing import NDArray
-
+from darknetpy.api.detections import Detections
 from darknetpy.api.images import Image, Loaded, for_each
-from darknetpy.api.trained import check_fractions, class_names
-from darknetpy.data.media.images import read_image
+from darknetpy.api.trained import CfgOrNetwork, class_names, fraction, model_of, switch
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
+from darknetpy.infer.search import Search
 from darknetpy.infer.shown import Shown
 from darknetpy.model.devices import DeviceName
-from darknetpy.model.loading import open_model
-
-
-class Detections:
-    """One image's detections: a row for each box and class, the best first."""
-
-    boxes: NDArray[np.float32]  # x1, y1, x2, y2 in the image's pixels; they may overhang it
-    scores: NDArray[np.float32]
-    class_ids: NDArray[np.int64]
-    names: list[str]  # of each row's class
-
-    def __init__(self, shown: Shown, image: Loaded) -> None:
-        self._shown, self._source = shown, image.source
-        rows, class_ids = shown.scores.nonzero()
-        scores = shown.scores[rows, class_ids]
-        order = np.argsort(-scores, kind="stable")
-        centres, sizes = np.hsplit(shown.boxes[rows[order]], 2)
-        corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
-        self.boxes = (corners * np.tile(image.pixels.shape[1::-1], 2)).astype(np.float32)
-        self.scores = scores[order].astype(np.float32)
-        self.class_ids = class_ids[order].astype(np.int64)
-        self.names = [shown.names[class_id] for class_id in self.class_ids.tolist()]
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __repr__(self) -> str:
-        rows = [f"{n} {s:.2f}" for n, s in zip(self.names[:8], self.scores, strict=False)]
-        more = f", and {len(self) - 8} more" if len(self) > 8 else ""
-        return f"Detections({', '.join(rows)}{more})"
-
-    def draw(self) -> NDArray[np.uint8]:
-        """A copy of the image with boxes and captions, as a BGR array for `cv2.imwrite`."""
-        image = read_image(self._source) if isinstance(self._source, Path) else self._source
-        return np.asarray(cv2.cvtColor(self._shown.drawn_on(image), cv2.COLOR_RGB2BGR), np.uint8)
-
-    def to_json(self) -> str:
-        """An object like those in the array that `detector test -out` writes."""
-        path = str(self._source) if isinstance(self._source, Path) else None
-        return self._shown.json_frame(1, path)
 
 
 class Detector:
@@ -64,31 +20,40 @@ class Detector:
 
     def __init__(
         self,
-        cfg: StrPath,
-        weights: StrPath,
+        cfg: CfgOrNetwork,
+        weights: StrPath | None = None,
         names: StrPath | Sequence[str] | None = None,
         device: DeviceName | None = None,
         *,
         letter_box: bool = False,
-        precision: str = "fp32",
+        precision: str | None = None,
+        overrides: Mapping[str, object] | None = None,
+        hier: float = 0.5,
+        tile: bool = False,
+        agnostic: bool = False,
     ) -> None:
-        """`names` is a file or a list; without it, classes are named by their numbers.
+        """Open a cfg with its weights, or copy a Network's weights as they are now.
 
+        `names` is a file or a list; without it, classes are named by their numbers.
         `device` is a GPU's number, "cpu" or a torch device; by default GPU 0, else the CPU.
-        On a GPU, `precision` may also be "tf32", "bf16" or "fp16".
+        `overrides` replaces keys of [net], such as `width`. The others are like their flags.
         """
-        self._predictor = Predictor(open_model(cfg, weights, device, precision), letter_box)
+        self._tile, self._agnostic = switch("tile", tile), switch("agnostic", agnostic)
+        options = switch("letter_box", letter_box), fraction("hier", hier)
+        self._predictor = Predictor(model_of(cfg, weights, device, precision, overrides), *options)
         self.names = class_names(names, self._predictor.head.classes)
 
     @overload
     def detect(  # type: ignore[overload-overlap]
-        self, image: Image, thresh: float = ..., nms: float = ..., *, batch: int = ...
-    ) -> Detections: ...
+        self, image: Image, thresh: float = ..., nms: float = ..., *, batch: int = ...,
+        tile: bool | None = ..., agnostic: bool | None = ...,
+    ) -> Detections: ...  # fmt: skip
 
     @overload
     def detect(
-        self, image: Iterable[Image], thresh: float = ..., nms: float = ..., *, batch: int = ...
-    ) -> list[Detections]: ...
+        self, image: Iterable[Image], thresh: float = ..., nms: float = ..., *, batch: int = ...,
+        tile: bool | None = ..., agnostic: bool | None = ...,
+    ) -> list[Detections]: ...  # fmt: skip
 
     def detect(
         self,
@@ -97,17 +62,27 @@ class Detector:
         nms: float = 0.45,
         *,
         batch: int = 8,
+        tile: bool | None = None,
+        agnostic: bool | None = None,
     ) -> Detections | list[Detections]:
-        """Detect in a path, an OpenCV (BGR) array or a PIL image, or in a list of them.
+        """Detect in a path, a file's bytes, an OpenCV (BGR) array or a PIL image, or in many.
 
         Scores are above `thresh`. A box goes if it overlaps a better one of its class by more
         than `nms`, unless that is 0. A list is run `batch` images at a time.
+        `tile` and `agnostic` replace the Detector's own for this call.
         """
-        check_fractions(thresh=thresh, nms=nms)
+        thresh, search = fraction("thresh", thresh), self._search(nms, tile, agnostic)
 
         def work(images: list[Loaded]) -> list[Detections]:
-            found = self._predictor([one.pixels for one in images], thresh, nms)
+            found = search.find(self._predictor, [one.pixels for one in images], thresh)
             pairs = zip(found, images, strict=True)
             return [Detections(Shown(boxes, self.names), one) for boxes, one in pairs]
 
         return for_each(image, work, self._predictor.channels, batch)
+
+    def _search(self, nms: float, tile: bool | None = None, agnostic: bool | None = None) -> Search:
+        return Search(
+            fraction("nms", nms),
+            self._tile if tile is None else switch("tile", tile),
+            self._agnostic if agnostic is None else switch("agnostic", agnostic),
+        )

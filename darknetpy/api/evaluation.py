@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from darknetpy.api.trained import check_fractions
+from collections.abc import Mapping
+
+from darknetpy import values
+from darknetpy.api.trained import CfgOrNetwork, fraction, model_of, switch, whole_number
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.assessment import Assessment
 from darknetpy.evaluation.evaluation import Evaluation
@@ -10,13 +13,13 @@ from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
 from darknetpy.model.devices import DeviceName
-from darknetpy.model.loading import open_model
+from darknetpy.values import checked
 
 
 def evaluate(
     data: StrPath,
-    cfg: StrPath,
-    weights: StrPath,
+    cfg: CfgOrNetwork,
+    weights: StrPath | None = None,
     *,
     iou_thresh: float = 0.5,
     thresh: float = 0.25,
@@ -25,13 +28,19 @@ def evaluate(
     coco: bool = False,
     plots: StrPath | None = None,
     device: DeviceName | None = None,
-    precision: str = "fp32",
+    precision: str | None = None,
+    overrides: Mapping[str, object] | None = None,
 ) -> Evaluation:
-    """Score a detector on the .data file's `valid` list, like `detector map` with these flags."""
-    check_fractions(iou_thresh=iou_thresh, thresh=thresh)
-    if points < 0 or points == 1:
+    """Score a detector on the .data file's `valid` list, like `detector map` with these flags.
+
+    The detector is a cfg with its weights, or a Network as it is now.
+    """
+    limits = fraction("iou_thresh", iou_thresh), fraction("thresh", thresh)
+    if (points := whole_number("points", points, 0)) == 1:
         raise DarknetError("points needs two recall levels at least, or 0 for the area")
-    lists, model = read_data(data), open_model(cfg, weights, device, precision)
-    assessment = Assessment(lists, model.spec)
-    predictor = Predictor(model, letter_box)
-    return assessment.run(predictor, iou_thresh, thresh, points, coco, plots)[1]
+    letter_box, coco = switch("letter_box", letter_box), switch("coco", coco)
+    plots = checked("plots", plots, values.path) if plots else None
+    lists = read_data(checked("data", data, values.path))
+    model = model_of(cfg, weights, device, precision, overrides)
+    assessment, predictor = Assessment(lists, model.spec), Predictor(model, letter_box)
+    return assessment.run(predictor, *limits, points, coco, plots)[1]

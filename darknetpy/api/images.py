@@ -1,34 +1,39 @@
-"""Images as callers have them: paths, OpenCV arrays and PIL images, alone or many."""
+"""Images as callers have them: paths, bytes, OpenCV arrays and PIL images, alone or many."""
 
 from __future__ import annotations
 
+import io
 import os
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import cv2
 import numpy as np
-import PIL.Image
-import PIL.ImageOps
 from numpy.typing import NDArray
 
-from darknetpy.data.media.images import Pixels, read_image
+from darknetpy.api.trained import whole_number
+from darknetpy.data.media.images import Pixels, decode_image, read_image
 from darknetpy.data.prefetch import prefetch
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import in_shrinking_batches
 from darknetpy.machine import compute_threads
 
-Image: TypeAlias = str | os.PathLike[str] | NDArray[Any] | PIL.Image.Image
+if TYPE_CHECKING:
+    import PIL.Image
+
+Image: TypeAlias = "str | os.PathLike[str] | bytes | NDArray[Any] | PIL.Image.Image"
 Result = TypeVar("Result")
 
+_BYTES = "the bytes given"  # in the place of a path, in messages
 _TO_RGB = {1: cv2.COLOR_GRAY2RGB, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGB}
 
 
 class Loaded(NamedTuple):
     pixels: Pixels  # with the network's channels
-    source: Path | Pixels  # gives the RGB picture; a path, so that long lists stay small
+    source: Path | bytes | Pixels  # for `picture_of`; not decoded, so that long lists stay small
 
 
 def for_each(
@@ -37,46 +42,86 @@ def for_each(
     channels: int,
     batch: int,
 ) -> Result | list[Result]:
-    """One result for one image, and a list for any number."""
-    if batch < 1:
-        raise DarknetError(f"batch must be 1 or more, not {batch}")
+    """Return one result for one image, and a list for any number."""
+    batch = whole_number("batch", batch, 1)
     if isinstance(images, np.ndarray) and images.ndim == 4:
         images = list(images)
     is_array = hasattr(images, "__dlpack__")  # NumPy's or torch's, whose rows are no images
-    if is_array or isinstance(images, str | bytes) or not isinstance(images, Iterable):
+    is_one = isinstance(images, str | bytes | bytearray | memoryview | io.IOBase)
+    if is_array or is_one or not isinstance(images, Iterable):
         return work([load_image(images, channels)])[0]
+    # A generator may reuse or close what it gave, so that is copied before it is asked again.
+    copies = (_own_copy(image) for image in images)
     threads = min(compute_threads(), batch)
-    loading = prefetch(lambda image: load_image(image, channels), images, threads, ahead=batch)
+    loading = prefetch(lambda source: _load(source, channels), copies, threads, ahead=batch)
     with closing(loading):
         return list(in_shrinking_batches(work, loading, batch))
 
 
 def load_image(image: object, channels: int) -> Loaded:
+    return _load(_own_copy(image), channels)
+
+
+def picture_of(source: Path | bytes | Pixels) -> Pixels:
+    """Return the RGB picture of a `Loaded.source`."""
+    return _load(source, 3).pixels
+
+
+def _own_copy(image: Any) -> Path | bytes | Pixels:
+    """Return a path, encoded bytes or RGB pixels that the caller can no longer change."""
     if isinstance(image, str | os.PathLike):
-        return Loaded(read_image(image, channels), Path(image).absolute())
-    if isinstance(image, PIL.Image.Image):
-        rgb = _from_pil(image)
-    elif isinstance(image, np.ndarray):
-        rgb = _from_opencv(image)
-    else:
-        hint = ", which cv2.imread returns for a file that it cannot read" if image is None else ""
-        kind = "None" if image is None else type(image).__name__
-        raise DarknetError(f"an image is a path, an OpenCV array or a PIL image, not {kind}{hint}")
+        return Path(os.fsdecode(image))
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, np.ndarray):
+        return _from_opencv(image)
+    pillow = sys.modules.get("PIL.Image")  # slow to import, and no image is PIL's without it
+    if pillow and isinstance(image, pillow.Image):
+        return _from_pil(image)
+    hint = ", which cv2.imread returns for a file that it cannot read" if image is None else ""
+    kind = "None" if image is None else type(image).__name__
+    raise DarknetError(
+        f"an image is a path, a file's bytes, an OpenCV array or a PIL image, not {kind}{hint}"
+    )
+
+
+def _load(source: Path | bytes | Pixels, channels: int) -> Loaded:
+    if isinstance(source, Path):
+        return Loaded(read_image(source, channels), source.absolute())
+    if isinstance(source, bytes):
+        return Loaded(decode_image(source, _BYTES, channels), source)
     if channels == 1:
-        return Loaded(np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), np.uint8)[:, :, None], rgb)
+        grey = np.asarray(cv2.cvtColor(source, cv2.COLOR_RGB2GRAY), np.uint8)
+        return Loaded(grey[:, :, None], source)
     if channels != 3:
         raise DarknetError(f"images have 1 or 3 channels, but the cfg has channels={channels}")
-    return Loaded(rgb, rgb)
+    return Loaded(source, source)
 
 
 def _from_pil(image: PIL.Image.Image) -> Pixels:
-    """Turned as EXIF says, like the same file given by its path."""
+    """Return the pixels that the same file would give by its path, turned as EXIF says."""
+    from PIL.ImageOps import exif_transpose
+
     if not image.width * image.height:
         raise DarknetError("this PIL image has no pixels")
-    upright = PIL.ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I;16"):  # PIL would clip these instead of scaling them
-        return _from_opencv(np.asarray(upright).astype(np.uint16))
-    return np.array(upright.convert("RGB"))
+    try:  # PIL decodes only now
+        upright = exif_transpose(image)
+        if not upright.mode.startswith("I"):
+            return np.array(upright.convert("RGB"))
+        grey = np.asarray(upright)  # converting it would clip, not scale
+    except MemoryError:
+        raise
+    except Exception as error:  # its decoders raise many kinds
+        raise DarknetError(
+            f"this PIL image is damaged or its file is closed ({error or type(error).__name__}): "
+            "copy the file again, or call load() before closing it",
+            getattr(image, "filename", None) or None,
+        ) from error
+    if grey.min() < 0 or grey.max() > np.iinfo(np.uint16).max:
+        raise DarknetError("this PIL image has values beyond 16 bits: scale it from 0 to 255")
+    # Mode I holds a file's 16 bits, but also the 8 of an image that was converted to it.
+    is_8_bit = upright.mode == "I" and image.format is None and grey.max() <= 255
+    return _from_opencv(grey.astype(np.uint8 if is_8_bit else np.uint16))
 
 
 def _from_opencv(array: NDArray[Any]) -> Pixels:
@@ -86,7 +131,7 @@ def _from_opencv(array: NDArray[Any]) -> Pixels:
             f"an array of shape {array.shape} is no image: give (height, width) for grey, "
             "or (height, width, 3 or 4) for BGR or BGRA"
         )
-    if array.dtype == np.uint16:
+    if array.dtype.kind == "u" and array.itemsize == 2:  # of either byte order
         array = (array >> 8).astype(np.uint8)
     if array.dtype != np.uint8:
         raise DarknetError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,16 @@ class Shown:
         visible = scores.any(1)
         self.boxes, self.scores = found.boxes[visible], scores[visible]
         self.track_ids: list[int | None] | None = None  # of each box, once a tracker has seen them
+
+    def only(self, boxes: NDArray[np.intp], class_ids: NDArray[Any]) -> tuple[Shown, NDArray[Any]]:
+        """Return a copy with just these pairs of box and class, and the boxes' numbers in it."""
+        kept, renumbered = np.unique(boxes, return_inverse=True)
+        part = copy.copy(self)
+        part.boxes, part.scores = self.boxes[kept], np.zeros_like(self.scores[kept])
+        part.scores[renumbered, class_ids] = self.scores[boxes, class_ids]
+        if self.track_ids is not None:
+            part.track_ids = [self.track_ids[box] for box in kept]
+        return part, renumbered
 
     def classes_of(self, box: int) -> list[int]:
         """The best, then the others by number."""

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -63,12 +64,15 @@ def test_every_kind_of_image_gives_the_same(detector, picture):
     kinds = [
         str(picture), bgr, np.asfortranarray(bgr), cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA),
         bgr.astype(np.uint16) * 257, PIL.Image.open(picture), upside_down,
-        PIL.Image.open(picture).convert("RGBA"),
+        PIL.Image.open(picture).convert("RGBA"), picture.read_bytes(),
+        bytearray(picture.read_bytes()), (bgr.astype(np.uint16) * 256 + 7).astype(">u2"),
     ]  # fmt: skip
     for kind in kinds:
         assert_same(detector.detect(kind), expected)
     grey = bgr[..., 0]
-    for kind in (grey, PIL.Image.fromarray(grey.astype(np.uint16) * 257)):
+    deep = [PIL.Image.fromarray((grey * np.int32(257)).astype(kind)) for kind in ("u2", "i4")]
+    assert [one.mode for one in deep] == ["I;16", "I"]
+    for kind in (grey, *deep, PIL.Image.fromarray(grey).convert("I")):
         assert_same(detector.detect(kind), detector.detect(np.dstack([grey] * 3)))
 
 
@@ -85,6 +89,112 @@ def test_a_list_runs_in_batches_and_keeps_its_order(detector, picture, monkeypat
     with ThreadPoolExecutor(4) as pool:
         for found, expected in zip(pool.map(detector.detect, paths), alone, strict=True):
             assert_same(found, expected)
+
+
+def test_a_generator_may_reuse_or_close_what_it_gave(detector):
+    paths = sorted(Path("images").glob("valid*.jpg"))
+
+    def one_array():
+        frame = cv2.imread(str(paths[0]))
+        for path in paths:
+            frame[:] = cv2.imread(str(path))
+            yield frame
+
+    def closed_soon():
+        for path in paths:
+            with PIL.Image.open(path) as image:
+                yield image
+
+    alone = detector.detect(paths)
+    for frames in (one_array(), closed_soon()):
+        for found, expected in zip(detector.detect(frames), alone, strict=True):
+            assert_same(found, expected)
+            assert np.array_equal(found.draw(), expected.draw())
+
+
+def test_a_damaged_or_closed_pil_image_is_refused(detector, picture):
+    with PIL.Image.open(picture) as closed:
+        pass
+    picture.write_bytes(picture.read_bytes()[:-2000])
+    for image in (PIL.Image.open(picture), [PIL.Image.open(picture)], closed):
+        with pytest.raises(DarknetError, match=r"wide\.png: this PIL image is damaged"):
+            detector.detect(image)
+
+
+def test_detections_can_be_iterated_and_masked(detector, picture):
+    found = detector.detect(picture)
+    rows = list(found)
+    assert [(row.name, row.score) for row in rows] == [*zip(found.names, found.scores, strict=True)]
+    assert (found[-1], rows[0].box) == (rows[-1], tuple(found.boxes[0]))
+    wanted = found.class_ids == found.class_ids[0]
+    part = found[wanted]
+    assert list(part) == [row for row in rows if row.name == rows[0].name] != rows
+    assert (list(part[:2]), list(found[[2, 0]])) == (list(part)[:2], [rows[2], rows[0]])
+    objects = json.loads(found.to_json())["objects"]
+    assert json.loads(part.to_json())["objects"] == [
+        o for o in objects if o["name"] == rows[0].name
+    ]
+    best = detector.detect(picture, thresh=found.scores[:2].mean())
+    assert np.array_equal(found[:1].draw(), best.draw())
+    assert np.array_equal(found[[]].draw(), cv2.imread(str(picture)))
+    for wrong in (len(found), "disc", wanted[1:], None):
+        with pytest.raises(DarknetError, match="have no rows"):
+            found[wrong]
+
+
+def test_detections_show_in_a_notebook(detector, picture):
+    found = detector.detect(picture.read_bytes())
+    shown = cv2.imdecode(np.frombuffer(found._repr_jpeg_(), np.uint8), cv2.IMREAD_COLOR)
+    assert cv2.PSNR(shown, found.draw()) > cv2.PSNR(shown, cv2.imread(str(picture))) + 5
+    wide = detector.detect(np.zeros((2, 5000, 3), np.uint8))._repr_jpeg_()
+    assert PIL.Image.open(io.BytesIO(wide)).size == (1280, 1)
+
+
+def test_detections_convert_to_supervisions(detector, picture):
+    import supervision
+
+    found = detector.detect(picture)
+    theirs = found.to_supervision()
+    assert np.array_equal(theirs.xyxy, found.boxes)
+    assert list(theirs["class_name"]) == found.names
+    assert len(theirs[theirs.confidence > 0.3]) == len(found[found.scores > 0.3])
+    blank = np.zeros((90, 150, 3), np.uint8)
+    assert supervision.BoxAnnotator().annotate(blank, theirs).any()
+    assert len(found[:0].to_supervision()) == 0
+
+
+def test_a_live_network_and_overrides_give_what_the_files_give(model, picture, tmp_path):
+    (cfg := tmp_path / "wide.cfg").write_text(tiny_cfg(width=64, height=48))
+    expected, size = (
+        darknetpy.Detector(cfg, "net.weights").detect(picture),
+        {"width": 64, "height": 48},
+    )
+    network = darknetpy.load("net.cfg", "net.weights").train()
+    for source in (("net.cfg", "net.weights"), (network,), (network, None)):
+        assert_same(darknetpy.Detector(*source, overrides=size).detect(picture), expected)
+    from_files = darknetpy.evaluate("obj.data", "net.cfg", "net.weights", iou_thresh=0.1)
+    assert darknetpy.evaluate("obj.data", network, iou_thresh=0.1) == from_files
+    before = darknetpy.Detector(network)
+    with torch.no_grad():
+        network.layers[2].bias -= 20
+    assert len(darknetpy.Detector(network).detect(picture)) == 0 < len(before.detect(picture))
+    assert network.training
+
+
+def test_agnostic_leaves_one_class_a_box_and_no_overlap_across_classes(detector, picture):
+    def largest_iou(boxes):
+        low, high = np.hsplit(boxes, 2)
+        both = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low)).clip(0).prod(2)
+        areas = both.diagonal()
+        return np.triu(both / (areas[:, None] + areas - both), 1).max()
+
+    usual, found = (detector.detect(picture, 0.2, 0.3, agnostic=on) for on in (False, True))
+    assert largest_iou(found.boxes) <= 0.3 < largest_iou(usual.boxes)
+    assert found[0] == usual[0] and len(set(found.names)) > 1
+    every = detector.detect(picture, 0.2, 0)
+    best = {row.box: row for row in reversed(list(every))}
+    unsuppressed = detector.detect(picture, 0.2, 0, agnostic=True)
+    assert set(unsuppressed) == set(best.values()) != set(every)
 
 
 def test_thresholds_and_drawing(detector, picture):
@@ -116,7 +226,9 @@ def test_names_are_a_file_a_list_or_numbers(model):
         (None, "cv2.imread"),
         ("missing.jpg", "missing.jpg"),
         (["images/train0.jpg", "missing.jpg"], "missing.jpg"),
-        (b"bytes", "not bytes"),
+        (b"bytes", "the bytes given"),
+        (io.BytesIO(b"bytes"), "not BytesIO"),
+        (PIL.Image.new("I", (8, 8), -5), "beyond 16 bits"),
         (np.zeros((8, 8, 3)), "float64"),
         (np.zeros((3, 8, 8), np.uint8), r"\(3, 8, 8\)"),
         (np.zeros((0, 8, 3), np.uint8), r"\(0, 8, 3\)"),
