@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import itertools
 import os
 import sys
 import warnings
@@ -51,8 +52,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
+def _asks_for_help(words: list[str]) -> bool:
+    """Before a number, `-h` is the height in pjreddie's scripts."""
+    pairs = itertools.pairwise([*map(str.strip, words), ""])
+    asked = any(word in _HELP and not (word == "-h" and after.isdigit()) for word, after in pairs)
+    return asked or not words or words[0] == "help"
+
+
 def _run(words: list[str]) -> int:
-    if not words or _HELP.intersection(words) or words[0] == "help":
+    if _asks_for_help(words):
         print(help_text([word for word in words if word != "help"]))
         return 0
     if words in (["version"], ["--version"], ["-version"]):

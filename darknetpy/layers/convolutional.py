@@ -48,10 +48,9 @@ class Convolutional(Windowed):
     def parse(cls, place: Place) -> Convolutional:
         section = place.section
         size = section.integer("size", 1, low=1, high=limits.MAX_SIDE)
-        dilation = section.integer("dilation", 1, low=1, high=limits.MAX_SIDE)
-        dilation = 1 if size == 1 else dilation
+        dilation = section.integer("dilation", 1, low=1, high=limits.MAX_SIDE) if size > 1 else 1
         padding = section.integer("padding", 0, low=0, high=limits.MAX_SIDE)
-        section.accept("bin_output", "dot", "angle", "stream", "wait_stream")
+        section.accept("dilation", "bin_output", "dot", "angle", "stream", "wait_stream")
         layer = cls(
             **place.wiring(),
             filters=section.integer("filters", 1, low=1, high=limits.MAX_CHANNELS),
@@ -60,7 +59,7 @@ class Convolutional(Windowed):
             antialiasing=section.integer("antialiasing", 0, low=0, high=2),
             padding=dilation * (size // 2 if section.flag("pad") else padding),
             dilation=dilation,
-            groups=max(section.integer("groups", 1, low=0), 1),
+            groups=max(section.integer("groups", 1), 1),
             batch_normalize=section.flag("batch_normalize") | section.flag("cbn"),
             activation=section.word("activation", "logistic", ACTIVATIONS),
             binary=section.flag("binary") | section.flag("xnor"),
@@ -97,10 +96,17 @@ class Convolutional(Windowed):
     def output_shape(self) -> Shape:
         channels = self.inputs[0].channels
         if channels % self.groups or self.filters % self.groups:
+            common = math.gcd(channels, self.filters)
+            fitting = max(n for n in range(1, min(common, self.groups) + 1) if common % n == 0)
+            remedy = f"groups={fitting} would"
+            if self.groups == self.filters:
+                remedy = f"for a depthwise layer, set both to {channels}"
+            elif channels % self.groups == 0:
+                remedy += f", or filters={-(-self.filters // self.groups) * self.groups}"
             raise self.section.error(
                 "groups",
                 f"groups={self.groups} must divide both the {channels} input channels "
-                f"and filters={self.filters}",
+                f"and filters={self.filters}: {remedy}",
             )
         return Shape(self.filters, *self.after_blur(self._positions()))
 

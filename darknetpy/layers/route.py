@@ -40,8 +40,7 @@ class Route(Layer):
                     "layers",
                     f"[route] joins layers of different sizes: layer {self.sources[0]} is "
                     f"{first.width}x{first.height} and layer {source} is {shape.width}x"
-                    f"{shape.height}. Make the network's width and height multiples of its "
-                    "stride (usually 32), or mend `layers=`",
+                    f"{shape.height}. Mend `layers=`",
                 )
             if shape.channels % self.groups:
                 raise self.section.error(

@@ -35,6 +35,7 @@ def test_flags_stand_anywhere(line):
         ("c -clear=true", "c -clear", ""),
         ("c -clear 1", "c -clear", "-clear takes no value: it is on"),
         ("-clear 0 c", "c -clear", "-clear takes no value: it is on"),
+        ("c -gpu 0,1", "c -gpus 0,1", ""),
         ("c -i 0,1", "c -i 0", "the first is used"),
         ("c -gpus -map", "c -map", "`-gpus` is ignored, as in Darknet. -gpus needs a value"),
         ("c -dont_shwo -map", "c -map", "Did you mean -dont_show?"),
@@ -89,6 +90,7 @@ def test_sizes_and_overrides():
     [
         ("detector test a b c -tresh 0.5 dog.jpg", "-tresh is no flag. Did you mean -thresh?"),
         ("detector trian a b", "Did you mean detector train?"),
+        ("detector demo a -h 720", "`cfg` is missing"),
         ("detector train a", "`cfg` is missing"),
         ("check a b c d", "`d` is one argument too many"),
         ("init a b -modle yolov4", "-modle is no flag. Did you mean -model?"),

@@ -23,6 +23,8 @@ from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING
         ("conv filters=4 | conv filters=4 share_index=0", 9, "same filters, size, input channels"),
         ("empty | conv share_index=0", 7, "must be a convolution"),
         ("conv share_index=0", 6, "only 0 layers come before"),
+        ("conv filters=8 | conv filters=6 groups=4", 9, "groups=2 would, or filters=8"),
+        ("conv filters=8 | conv filters=6 groups=6", 9, "depthwise layer, set both to 8"),
         ("conv size=7", 6, "does not fit"),
         ("crop crop_height=7", 6, "does not fit"),
         ("local size=5 pad=1", 7, "pad counts pixels"),
