@@ -27,6 +27,7 @@ def evaluate(
     letter_box: bool = False,
     coco: bool = False,
     plots: StrPath | None = None,
+    review: StrPath | None = None,
     device: DeviceName | None = None,
     precision: str | None = None,
     overrides: Mapping[str, object] | None = None,
@@ -40,7 +41,8 @@ def evaluate(
         raise DarknetError("points needs two recall levels at least, or 0 for the area")
     letter_box, coco = switch("letter_box", letter_box), switch("coco", coco)
     plots = checked("plots", plots, values.path) if plots else None
+    review = checked("review", review, values.path) if review else None
     lists = read_data(checked("data", data, values.path))
     model = model_of(cfg, weights, device, precision, overrides)
     assessment, predictor = Assessment(lists, model.spec), Predictor(model, letter_box)
-    return assessment.run(predictor, *limits, points, coco, plots)[1]
+    return assessment.run(predictor, *limits, points, coco, plots, review=review)[1]

@@ -14,7 +14,7 @@ from darknetpy.formats.names import read_names
 from darknetpy.model.spec import NetworkSpec
 
 if TYPE_CHECKING:
-    from darknetpy.evaluation.average_precision import MapResult
+    from darknetpy.evaluation.average_precision import MapResult, Matches
     from darknetpy.infer.predict import Found, Predictor
 
 
@@ -34,6 +34,7 @@ class Assessment:
         coco: bool,
         plots: StrPath | None,
         on_image: Callable[[], object] = lambda: None,
+        review: StrPath | None = None,
     ) -> tuple[MapResult, Evaluation]:
         from darknetpy.evaluation.batches import default_batch
         from darknetpy.evaluation.coco_metrics import CocoTally
@@ -44,16 +45,23 @@ class Assessment:
         validation, classes = self.validation, len(self.names)
         difficult = load_difficult(self.data, validation, classes)
         score = DetectorScore(self.spec, iou_thresh, thresh)
-        coco_tally = CocoTally(classes) if coco else None
+        coco_tally = CocoTally() if coco else None
         folder = make_folder(plots) if plots else None
         confusion = Confusion(classes, iou_thresh, thresh) if plots else None
+        reviewer = None
+        if review:
+            from darknetpy.evaluation.review.review import Review
 
-        def count(index: int, found: Found, size: tuple[int, int]) -> None:
+            reviewer = Review(review, validation, difficult, score.tally)
+
+        def count(index: int, found: Found, size: tuple[int, int], matches: Matches) -> None:
             truths = validation.truths(index)
             if coco_tally:
                 coco_tally.add(found, size, truths, difficult.truths(index) if difficult else None)
             if confusion:
                 confusion.add(found, truths)
+            if reviewer:
+                reviewer.add(index, matches)
             on_image()
 
         batch = default_batch(predictor.device)
@@ -63,4 +71,6 @@ class Assessment:
         if folder and confusion:
             plot_curves(folder / "precision_recall.png", score.tally, evaluation)
             plot_confusion(folder / "confusion_matrix.png", confusion.counts, evaluation)
+        if reviewer:
+            reviewer.write(evaluation, predictor)
         return result, evaluation

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.evaluation.thresholds import ThresholdCounts
 from darknetpy.infer.predict import Found
 from darknetpy.ops.match import match_truths
 
 Rows = NDArray[np.float32]  # x, y, w, h, class
 
-_DETECTION = np.dtype([("score", np.float32), ("class_id", np.int32), ("correct", np.bool_)])
+DETECTION = np.dtype([("score", np.float32), ("class_id", np.int32), ("correct", np.bool_)])
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class MapResult:
     true_positives: list[int]
     false_positives: list[int]
     average_iou: float
+    f1_by_threshold: list[float]  # at each of `thresholds.THRESHOLDS`
     loss: float | None = None
 
     @property
@@ -50,48 +52,99 @@ class MapResult:
         return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
 
 
+class Matches(NamedTuple):
+    """One image's detections, a box once for each of its classes, and what each of them found."""
+
+    detections: Rows
+    class_ids: NDArray[np.intp]
+    scores: NDArray[np.float32]
+    claimed: NDArray[np.int32]  # the truth of its class that it overlaps most, if enough, or -1
+    overlaps: NDArray[np.float32]
+    # Whether it is the first to claim that truth. Darknet goes by the scores for mAP, but by the
+    # list's order for its counts at a threshold.
+    correct: NDArray[np.bool_]
+    counted: NDArray[np.bool_]
+    ranked: NDArray[np.bool_]  # false on a `difficult` box, where it takes no part in mAP
+
+    def above(self, thresh: float) -> NDArray[np.bool_]:
+        """Return whether each takes part in mAP, with a higher score than this."""
+        return self.ranked & (self.scores > np.float32(thresh))
+
+
+def match_image(found: Found, truths: Rows, difficult: Rows | None, iou_thresh: float) -> Matches:
+    rows, class_ids = found.scores.nonzero()
+    scores = found.scores[rows, class_ids]
+    detections = np.column_stack([found.boxes[rows], class_ids.astype(np.float32)])
+    claimed, overlaps = match_truths(detections, truths, iou_thresh)
+    correct = first_claims(claimed, np.argsort(-scores, kind="stable"))
+    counted = first_claims(claimed, np.arange(len(scores)))
+    ranked = np.ones(len(scores), bool)
+    if difficult is not None:
+        ranked = (claimed >= 0) | (match_truths(detections, difficult, iou_thresh)[0] < 0)
+    return Matches(detections, class_ids, scores, claimed, overlaps, correct, counted, ranked)
+
+
+def without_class(rows: Rows) -> Rows:
+    """Return the boxes as all of one class, so that they match whatever their classes are."""
+    return rows * np.array([1, 1, 1, 1, 0], np.float32)
+
+
 class MapTally:
     def __init__(self, classes: int, iou_thresh: float = 0.5, thresh: float = 0.25) -> None:
         self.classes, self.iou_thresh, self.thresh = classes, iou_thresh, thresh
         self._detections = bytearray()
         # For each class: truths, true positives, false positives, the true positives' IoU.
         self._counts = np.zeros((4, classes))
+        self._by_threshold = ThresholdCounts()
 
-    def add(self, found: Found, truths: Rows, difficult: Rows | None = None) -> None:
-        rows, class_ids = found.scores.nonzero()
-        scores = found.scores[rows, class_ids]
-        detections = np.column_stack([found.boxes[rows], class_ids.astype(np.float32)])
-        claimed, overlaps = match_truths(detections, truths, self.iou_thresh)
-
-        # Darknet settles these counts in the list's order, and mAP in the order of the scores.
+    def add(self, found: Found, truths: Rows, difficult: Rows | None = None) -> Matches:
+        matches = match_image(found, truths, difficult, self.iou_thresh)
+        class_ids, scores = matches.class_ids, matches.scores
         confident = scores > np.float32(self.thresh)
-        hit = first_claims(claimed, np.arange(len(scores))) & confident
+        hit = matches.counted & confident
         self._counts += [
             np.bincount(truths[:, 4].astype(np.intp), minlength=self.classes),
             np.bincount(class_ids[hit], minlength=self.classes),
             np.bincount(class_ids[confident & ~hit], minlength=self.classes),
-            np.bincount(class_ids[hit], overlaps[hit], minlength=self.classes),
+            np.bincount(class_ids[hit], matches.overlaps[hit], minlength=self.classes),
         ]
-        records = np.empty(len(scores), _DETECTION)
+        self._by_threshold.add(scores, matches.counted, 0)
+        records = np.empty(len(scores), DETECTION)
         records["score"], records["class_id"] = scores, class_ids
-        records["correct"] = first_claims(claimed, np.argsort(-scores, kind="stable"))
-        if difficult is not None:
-            excused, _ = match_truths(detections, difficult, self.iou_thresh)
-            records = records[(claimed >= 0) | (excused < 0)]
-        self._detections += records.tobytes()
+        records["correct"] = matches.correct
+        self._detections += records[matches.ranked].tobytes()
+        return matches
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """All that `absorb` needs, to pass between processes."""
-        return {"detections": np.frombuffer(self._detections, np.uint8), "counts": self._counts}
+        return {
+            "detections": np.frombuffer(self._detections, np.uint8),
+            "counts": self._counts,
+            "by_threshold": self._by_threshold.counts,
+        }
 
     def absorb(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Add another tally, whose images come after this one's."""
         self._detections += arrays["detections"].data
         self._counts += arrays["counts"].reshape(self._counts.shape)
+        self._by_threshold.counts += arrays["by_threshold"].reshape(self._by_threshold.counts.shape)
+
+    def changed(
+        self, kept: NDArray[np.bool_], added: NDArray[Any], fewer_truths: NDArray[np.float64]
+    ) -> MapTally:
+        """Return a tally for the mAP of some of these detections and further ones."""
+        other = MapTally(self.classes, self.iou_thresh, self.thresh)
+        for records in (np.frombuffer(self._detections, DETECTION)[kept], added):
+            other._detections += records.view(np.uint8).data
+        other._counts[0] = self._counts[0] - fewer_truths
+        return other
+
+    def f1_by_threshold(self) -> list[float]:
+        return self._by_threshold.f1(self._counts[0].sum())[0].tolist()
 
     def curves(self) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]:
         """For each class, the recall at each rank and the best precision from that rank on."""
-        records = np.frombuffer(self._detections, _DETECTION)
+        records = np.frombuffer(self._detections, DETECTION)
         by_class = np.argsort(records["class_id"], kind="stable")
         ends = np.bincount(records["class_id"], minlength=self.classes).cumsum()
         for own, truths in zip(np.split(by_class, ends[:-1]), self._counts[0], strict=True):
@@ -107,12 +160,13 @@ class MapTally:
             iou_thresh=self.iou_thresh,
             thresh=self.thresh,
             points=points,
-            detections=len(self._detections) // _DETECTION.itemsize,
+            detections=len(self._detections) // DETECTION.itemsize,
             average_precisions=list(_average_precisions(self.curves(), points)),
             truths=truths,
             true_positives=hits,
             false_positives=misses,
             average_iou=float(self._counts[3].sum()) / max(sum(hits) + sum(misses), 1),
+            f1_by_threshold=self.f1_by_threshold(),
         )
 
 

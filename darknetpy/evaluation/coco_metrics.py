@@ -7,66 +7,94 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from darknetpy.evaluation.average_precision import Rows
 from darknetpy.infer.predict import Found
 from darknetpy.optional import require
 
-_MOST_IN_AN_IMAGE = 100  # COCO's rule
 _FIGURES = (
     "AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large",
     "AR1", "AR10", "AR100", "AR_small", "AR_medium", "AR_large",
 )  # fmt: skip
 
 
+_BOX = np.dtype([
+    ("image", np.int32), ("class_id", np.int32), ("box", np.float32, 4), ("value", np.float32),
+])  # fmt: skip
+
+
 class CocoTally:
-    def __init__(self, classes: int) -> None:
+    """Keeps every detection: pycocotools itself takes an image's best 100 of each class."""
+
+    def __init__(self) -> None:
         require("COCO's AP", "pycocotools")
-        self._classes, self._images = classes, 0
-        self._truths: list[dict[str, Any]] = []
-        self._detections: list[dict[str, Any]] = []
+        self._sizes: list[tuple[int, int]] = []
+        self._truths, self._detections = bytearray(), bytearray()
 
     def add(
         self, found: Found, size: tuple[int, int], truths: Rows, difficult: Rows | None
     ) -> None:
         """Difficult boxes become COCO's crowds, which may be found or missed."""
-        self._images += 1
         rows, class_ids = found.scores.nonzero()
-        scores = found.scores[rows, class_ids]
-        best = np.argsort(-scores, kind="stable")[:_MOST_IN_AN_IMAGE]
-        detections = np.column_stack([found.boxes[rows[best]], class_ids[best]])
-        self._annotate(self._detections, detections, size, "score", scores[best].tolist())
+        self._detections += self._packed(
+            found.boxes[rows], class_ids, found.scores[rows, class_ids]
+        )
         for crowd, boxes in enumerate([truths] if difficult is None else [truths, difficult]):
-            self._annotate(self._truths, boxes, size, "iscrowd", [crowd] * len(boxes))
+            self._truths += self._packed(boxes[:, :4], boxes[:, 4], crowd)
+        self._sizes.append(size)
 
     def result(self) -> dict[str, float | None]:
         """None stands for a figure without truths, as when no box is large."""
         from pycocotools.cocoeval import COCOeval
 
+        truths, detections = (np.frombuffer(own, _BOX) for own in (self._truths, self._detections))
+        if not len(truths):
+            return dict.fromkeys(_FIGURES)
+        parts = []
         with redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(self._index(self._truths), self._index(self._detections), "bbox")
-            evaluation.evaluate()
-            evaluation.accumulate()
+            # A class at a time, since pycocotools takes about a kilobyte for a box.
+            for class_id in np.unique(truths["class_id"]):
+                own = [boxes[boxes["class_id"] == class_id] for boxes in (truths, detections)]
+                images = np.union1d(own[0]["image"], own[1]["image"]).tolist()
+                indexes = (
+                    self._index(own[0], "iscrowd", images),
+                    self._index(own[1], "score", images),
+                )
+                evaluation = COCOeval(*indexes, "bbox")
+                evaluation.evaluate()
+                evaluation.accumulate()
+                parts.append(evaluation.eval)
+            for key, class_axis in (("precision", 2), ("recall", 1)):
+                evaluation.eval[key] = np.concatenate([part[key] for part in parts], class_axis)
             evaluation.summarize()
         values = (None if value < 0 else float(value) for value in evaluation.stats)
         return dict(zip(_FIGURES, values, strict=False))
 
-    def _annotate(
-        self, into: list[dict[str, Any]], rows: Rows, size: tuple[int, int], key: str, values: list
-    ) -> None:
-        boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]]) * (size * 2)
-        for box, class_id, value in zip(boxes.tolist(), rows[:, 4].tolist(), values, strict=True):
-            place = {"id": len(into) + 1, "image_id": self._images, "category_id": int(class_id)}
-            into.append({**place, "bbox": box, "area": box[2] * box[3], "iscrowd": 0, key: value})
+    def _packed(self, boxes: Rows, class_ids: ArrayLike, values: ArrayLike) -> bytes:
+        records = np.empty(len(boxes), _BOX)
+        records["image"], records["class_id"] = len(self._sizes), class_ids
+        records["box"], records["value"] = boxes, values
+        return records.tobytes()
 
-    def _index(self, annotations: list[dict[str, Any]]) -> Any:
+    def _index(self, records: NDArray[Any], key: str, images: list[int]) -> Any:
+        """Return one class's boxes for pycocotools, with each one's value under `key`."""
         from pycocotools.coco import COCO
 
+        centres, sides = np.hsplit(records["box"], 2)
+        boxes = np.hstack([centres - sides / 2, sides]) * np.tile(self._sizes, 2)[records["image"]]
+        rows = zip(
+            records["image"].tolist(), boxes.tolist(), records["value"].tolist(), strict=True
+        )
         index = COCO()
         index.dataset = {
-            "images": [{"id": number + 1} for number in range(self._images)],
-            "categories": [{"id": class_id} for class_id in range(self._classes)],
-            "annotations": annotations,
+            "images": [{"id": image} for image in images],
+            "categories": [{"id": 0}],
+            "annotations": [
+                {"id": number, "image_id": image, "category_id": 0, "bbox": box}
+                | {"area": box[2] * box[3], "iscrowd": 0, key: value}
+                for number, (image, box, value) in enumerate(rows, 1)
+            ],
         }
         index.createIndex()
         return index

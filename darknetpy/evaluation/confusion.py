@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from darknetpy.evaluation.average_precision import Rows, first_claims
+from darknetpy.evaluation.average_precision import Rows, first_claims, without_class
 from darknetpy.infer.predict import Found
 from darknetpy.ops.match import match_truths
-
-_NO_CLASS = np.array([1, 1, 1, 1, 0], np.float32)
 
 
 class Confusion:
@@ -27,7 +25,7 @@ class Confusion:
         detections = np.column_stack([found.boxes[rows], class_ids.astype(np.float32)])[ranked]
         claimed, _ = match_truths(detections, truths, self.iou_thresh)
         right = first_claims(claimed, np.arange(len(claimed)))
-        under, _ = match_truths(detections * _NO_CLASS, truths * _NO_CLASS, self.iou_thresh)
+        under, _ = match_truths(without_class(detections), without_class(truths), self.iou_thresh)
         under = np.where(claimed < 0, under, np.where(right, claimed, -1))  # duplicates get -1
         self._count(np.append(truths[:, 4], -1)[under], detections[:, 4])
         missed = np.delete(truths[:, 4], under[under >= 0])

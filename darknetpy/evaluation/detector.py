@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.sets.dataset import DetectionSet, load_difficult_set
-from darknetpy.evaluation.average_precision import MapResult, MapTally
+from darknetpy.evaluation.average_precision import MapResult, MapTally, Matches
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
 from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.predict import Fitted, Found, Predictor
@@ -36,9 +36,9 @@ class DetectorScore:
         indices: range,
         batch: int,
         difficult: DetectionSet | None = None,
-        on_image: Callable[[int, Found, tuple[int, int]], object] = lambda *_: None,
+        on_image: Callable[[int, Found, tuple[int, int], Matches], object] = lambda *_: None,
     ) -> None:
-        """Add these images of the set. `on_image` gets each one's index, boxes and size."""
+        """Add these images of the set. `on_image` gets each one's index, boxes, size, matches."""
         sizes: dict[int, tuple[int, int]] = {}
 
         def detect(items: list[tuple[int, Fitted]]) -> list[tuple[int, Found]]:
@@ -62,8 +62,8 @@ class DetectorScore:
 
         def count(index: int, found: Found) -> None:
             excused = difficult.truths(index) if difficult else None
-            self.tally.add(found, dataset.truths(index), excused)
-            on_image(index, found, sizes.pop(index, (predictor.width, predictor.height)))
+            matches = self.tally.add(found, dataset.truths(index), excused)
+            on_image(index, found, sizes.pop(index, (predictor.width, predictor.height)), matches)
 
         for index, found in in_shrinking_batches(detect, readable(), batch):
             count(index, found)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+from darknetpy.evaluation.thresholds import best_threshold
 from darknetpy.formats.printable import printable
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Evaluation:
     points: int
     coco: dict[str, float | None] | None
     classes: list[ClassScore]
+    best_thresh: float = 0.25  # of 0.01 to 0.99, the one with the highest F1
+    best_f1: float = 0.0
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=2)
@@ -59,11 +62,20 @@ def summarise(
     return Evaluation(
         result.map, result.precision, result.recall, result.f1, result.average_iou, result.loss,
         result.iou_thresh, result.thresh, result.points, coco, classes,
+        best_threshold(result.f1_by_threshold, result.thresh), max(result.f1_by_threshold),
     )  # fmt: skip
 
 
 def further_lines(evaluation: Evaluation) -> Iterator[str]:
     """What Darknet's report lacks. Its parsers look for `=` and `:`, so these have neither."""
+    yield ""
+    if evaluation.best_f1:
+        yield (
+            f" The best threshold is {evaluation.best_thresh:.2f}, where F1 is "
+            f"{evaluation.best_f1:.2f}; at {evaluation.thresh:g} it is {evaluation.f1:.2f}"
+        )
+    else:
+        yield " There is no best threshold, since F1 is 0 at all of them"
     yield ""
     yield f" By class, for scores above {evaluation.thresh:.2f}"
     yield "    id   truths  precision  recall  name"

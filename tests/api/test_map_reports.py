@@ -66,13 +66,20 @@ def test_confusion_counts_each_detection_once():
 
 
 def test_coco_figures_by_hand():
-    tally, truths = CocoTally(2), np.array([[*LEFT, 0], [*RIGHT, 1]], np.float32)
+    tally, truths = CocoTally(), np.array([[*LEFT, 0], [*RIGHT, 1]], np.float32)
     narrow = [0.85, 0.5, 0.2 * 0.72, 0.2]  # right at five of the ten IoU limits
     rows = [*LEFT, 0.9, 0], [*narrow, 0, 0.8], [*MIDDLE, 0.95, 0]
     tally.add(found(*rows), (400, 200), truths, np.array([[*MIDDLE, 0]], np.float32))
     figures = tally.result()
     assert [figures[key] for key in ("AP", "AP50", "AP75")] == pytest.approx([0.75, 1, 0.5])
     assert (figures["AP_small"], figures["AP_medium"]) == (None, figures["AP"])
-    blind = CocoTally(2)
+    blind = CocoTally()
     blind.add(found(), (400, 200), truths, None)
     assert blind.result()["AP"] == 0
+
+
+def test_coco_keeps_a_hundred_detections_of_each_class():
+    tally, truths = CocoTally(), np.array([[*LEFT, 0], [*RIGHT, 1]], np.float32)
+    clutter = [[*MIDDLE, 0.9, 0]] * 100
+    tally.add(found(*clutter, [*LEFT, 0.5, 0], [*RIGHT, 0, 0.1]), (400, 200), truths, None)
+    assert tally.result()["AR100"] == 0.5  # The first class's hundred crowd out only its own.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import ExitStack
 
@@ -43,9 +44,12 @@ def detector_map(arguments: Arguments) -> None:
                 arguments.get("coco", False),
                 arguments.get("plots"),
                 bar.update,
+                arguments.get("review"),
             )
         if report:
             report.write(f"{evaluation.to_json()}\n".encode())
     print("", *map_lines(result, assessment.names), sep="\n")
     print(f"Total Detection Time: {time.monotonic() - began:.0f} Seconds")
     print(*further_lines(evaluation), sep="\n")
+    if folder := arguments.get("review"):
+        messages.say(f"\nThe review is in {os.path.join(folder, 'index.html')}")

@@ -17,6 +17,7 @@ from darknetpy.cli.networks import (
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting
 from darknetpy.cli.output.json_lines import json_lines
+from darknetpy.cli.output.label_summary import LabelSummary
 from darknetpy.cli.output.pictures import Pictures
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
@@ -55,6 +56,7 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
         pictures = stack.enter_context(closing(Pictures(inputs, arguments.get("out_folder"))))
         wanted = not (arguments.get("dont_show") or pictures.folder or print_line)
         window = stack.enter_context(Window("predictions", wanted))
+        labelled = stack.enter_context(closing(LabelSummary(thresh)))
         for frame_id, path, image in inputs.read(predictor.channels, before=pictures.protect):
             print_heads(spec)
             began = time.perf_counter()
@@ -70,6 +72,7 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
                     add_json(shown.json_frame(frame_id, path))
                 if arguments.get("save_labels"):
                     save_labels(path, found)
+                    labelled.add(path, found)
                 pictures.save(path, picture := shown.drawn_on(image))
             if print_line:
                 print_line(shown.json_line(frame_id, path))

@@ -43,7 +43,7 @@ COMMANDS = (
         "detector map",
         "data cfg [weights]",
         "Score a detector on the validation list",
-        "points thresh iou_thresh letter_box coco plots out",
+        "points thresh iou_thresh letter_box coco plots review out",
         "detector_map:detector_map",
     ),
     Command(

@@ -108,6 +108,7 @@ FLAGS = (
     Flag("chart", "accepted for Darknet's scripts; a resumed run's chart is whole anyway", "PNG"),
     # Scoring and detecting
     Flag("coco", "also give COCO's AP and AR, over IoU .5 to .95"),
+    Flag("review", "write a page there on the errors, and the labels that look wrong", "DIR"),
     Flag("plots", "draw the precision-recall curves and the confusion matrix there", "DIR"),
     Flag(
         "points", "recall levels of AP: 0 for the area (default), 11 or 101", "N", integer(0, 10**6)

@@ -1,0 +1,1 @@
+"""`detector map -review`: the images and labels behind a score."""

@@ -1,0 +1,166 @@
+"""Finds the labels that are probably missing or wrong, by where a model disagrees with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknetpy.data.sets.dataset import DetectionSet
+from darknetpy.evaluation.average_precision import Matches, Rows, without_class
+from darknetpy.ops.match import match_truths
+
+KINDS = ("missing_label", "wrong_class", "misplaced_box", "no_object", "labelled_twice")
+_MISSING, _WRONG_CLASS, _MISPLACED, _NO_OBJECT, _TWICE = range(len(KINDS))
+
+# IoUs. Between the last two, a box goes from surely misplaced to as good as labels are.
+_TOUCHING, _NEAR, _SAME_OBJECT, _WELL_PLACED = 0.02, 0.3, 0.5, 0.7
+_SURE = 0.5  # a score
+_LEAST_LIKELIHOOD = 0.25
+_MOST_IN_AN_IMAGE = 10
+_SIZE_BANDS = 12  # of boxes, each half as wide as the last
+
+_RECORD = np.dtype([
+    ("image", np.int32), ("kind", np.int8), ("likelihood", np.float32), ("truth", np.int32),
+    ("detection", np.float32, 5), ("score", np.float32),
+])  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    reason: str
+    likelihood: float  # from 0 to 1; it orders the findings, and is no calibrated probability
+    label: int | None  # which of the label file's boxes, counted from 1
+    box: list[float]  # that label's, or else the model's
+
+
+class Suspects:
+    def __init__(self, dataset: DetectionSet) -> None:
+        self._dataset = dataset
+        self._records = bytearray()
+        self._seen = np.full(len(dataset.boxes), np.nan, np.float32)  # each truth's best score
+        self._sure = self._sure_and_right = 0  # detections
+
+    def add(self, image: int, matches: Matches) -> None:
+        truths, start = self._dataset.truths(image), self._dataset.offsets[image]
+        detections, scores = matches.detections[matches.ranked], matches.scores[matches.ranked]
+        kinds, likelihoods, targets, seen = _disagreements(detections, scores, truths)
+        self._seen[start : start + len(truths)] = seen
+        rows = [
+            (image, kinds[one], likelihoods[one], targets[one], detections[one], scores[one])
+            for one in _likeliest_distinct(likelihoods, targets, detections)
+        ]
+        sure = without_class(detections[scores > _SURE])
+        self._sure += len(sure)
+        self._sure_and_right += int((matches.correct & matches.above(_SURE)).sum())
+        taken = match_truths(without_class(truths), sure, _WELL_PLACED)[0] >= 0
+        unseen = np.flatnonzero(seen <= _SURE)
+        for one in unseen[np.argsort(seen[unseen], kind="stable")][:_MOST_IN_AN_IMAGE]:
+            # A sure detection there that does not count for this label counts for another.
+            kind = _TWICE if taken[one] else _NO_OBJECT
+            rows.append((image, kind, 1 - seen[one], one, 0, seen[one]))
+        self._records += np.array(rows, _RECORD).tobytes()
+
+    def ranked(self, names: Sequence[str], most: int) -> dict[int, list[Finding]]:
+        """Return the findings of at most so many images, each and all by falling likelihood."""
+        records = np.frombuffer(self._records, _RECORD)
+        likelihoods = records["likelihood"].copy()
+        unseen = records["kind"] == _NO_OBJECT
+        places = self._dataset.offsets[records["image"][unseen]] + records["truth"][unseen]
+        likelihoods[unseen] *= self._usual_scores()[places]
+        # A model whose sure detections are often wrong is a poor witness.
+        likelihoods[~unseen] *= (self._sure_and_right + 1) / (self._sure + 1)
+        found: dict[int, list[Finding]] = {}
+        for one in np.argsort(-likelihoods, kind="stable"):
+            if likelihoods[one] < _LEAST_LIKELIHOOD:
+                break
+            image = int(records["image"][one])
+            if image in found or len(found) < most:
+                finding = self._finding(records[one], float(likelihoods[one]), names)
+                own = found.setdefault(image, [])
+                if finding.label is None or all(finding.label != other.label for other in own):
+                    own.append(finding)
+        return found
+
+    def _usual_scores(self) -> NDArray[np.float64]:
+        """Return for each truth how well the model sees its class or its size, whichever is worse.
+
+        That a model misses a small box says little if it misses most small boxes.
+        """
+        boxes, judged = self._dataset.boxes, ~np.isnan(self._seen)
+        sides = np.sqrt(boxes[:, 2] * boxes[:, 3]).clip(2.0**-_SIZE_BANDS, 1)
+        means = []
+        for groups in (boxes[:, 4].astype(np.intp), (-np.log2(sides)).astype(np.intp)):
+            totals = np.bincount(groups, np.nan_to_num(self._seen))[groups]
+            others = np.bincount(groups, judged)[groups] - 1
+            # One more member with the whole set's mean, so that a lone box is not its own judge.
+            overall = self._seen[judged].mean() if judged.any() else 0
+            means.append((totals - np.nan_to_num(self._seen) + overall) / np.maximum(others + 1, 1))
+        return np.minimum(*means)
+
+    def _finding(self, record: np.void, likelihood: float, names: Sequence[str]) -> Finding:
+        label, detection = int(record["truth"]) + 1, record["detection"]
+        truth = self._dataset.truths(record["image"])[label - 1] if label else detection
+        score = f"score {record['score']:.2f}"
+        seen, labelled = names[int(detection[4])], f"Box {label} ({names[int(truth[4])]})"
+        reason = (
+            f"The model finds {seen} ({score}) where there is no label.",
+            f"{labelled} looks like {seen} to the model ({score}).",
+            f"{labelled} is out of place or of the wrong size: the model's box differs ({score}).",
+            f"{labelled} may hold no object: the model sees little there ({score}).",
+            f"{labelled} is on an object that another box labels too.",
+        )[record["kind"]]
+        box = [round(value, 6) for value in truth[:4].tolist()]
+        return Finding(KINDS[record["kind"]], reason, round(likelihood, 4), label or None, box)
+
+
+def _disagreements(
+    detections: Rows, scores: NDArray[np.float32], truths: Rows
+) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.int32], NDArray[np.float32]]:
+    """Return each detection's likeliest complaint, its likelihood and its truth, or -1.
+
+    The fourth array has each truth's best score among the detections near it.
+    """
+    own, own_iou = match_truths(detections, truths, _TOUCHING)
+    under, under_iou = match_truths(without_class(detections), without_class(truths), _TOUCHING)
+
+    def best_score(targets: NDArray[np.int32], among: NDArray[np.bool_]) -> NDArray[np.float32]:
+        """For each truth, and last for none."""
+        best = np.zeros(len(truths) + 1, np.float32)
+        np.maximum.at(best, targets[among], scores[among])
+        return best
+
+    confirmed = best_score(own, own_iou > _SAME_OBJECT)
+    well_placed = best_score(own, own_iou > _WELL_PLACED)
+    well_placed[-1] = 1
+    other_class = (under_iou > _SAME_OBJECT) & (own_iou <= _SAME_OBJECT)
+    misfit = np.clip((_WELL_PLACED - own_iou) / (_WELL_PLACED - _SAME_OBJECT), 0, 1)
+    # A detection beside a truth of its class either corrects that box or shows another object.
+    complaints = scores * np.stack([
+        well_placed[own] * np.clip(1 - under_iou / _SAME_OBJECT, 0, 1),
+        other_class * (1 - confirmed[under]),
+        ~other_class * (1 - well_placed[own]) * misfit,
+    ])  # fmt: skip
+    kinds = complaints.argmax(0)
+    targets = np.choose(kinds, [np.full_like(own, -1), under, own])
+    seen = np.maximum(best_score(own, own_iou > _NEAR), best_score(under, under_iou > _NEAR))
+    return kinds, complaints.max(0), targets, seen[:-1]
+
+
+def _likeliest_distinct(
+    likelihoods: NDArray[np.float64], targets: NDArray[np.int32], detections: Rows
+) -> list[int]:
+    """Return the likeliest detections, one for each truth and for each unlabelled object."""
+    chosen: list[int] = []
+    boxes = without_class(detections)
+    for one in np.argsort(-likelihoods, kind="stable"):
+        if likelihoods[one] < _LEAST_LIKELIHOOD or len(chosen) == _MOST_IN_AN_IMAGE:
+            break
+        if targets[one] >= 0 and targets[one] in targets[chosen]:
+            continue
+        if match_truths(boxes[[one]], boxes[chosen], _SAME_OBJECT)[0][0] < 0:
+            chosen.append(one)
+    return chosen
