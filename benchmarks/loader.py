@@ -1,42 +1,51 @@
-"""Training images a second from our loader, by threads, and per core against Darknet's.
+"""The training loader's speed: per core against Darknet's, by threads, and inside a whole run.
 
     python -m benchmarks.loader [--darknet PATH/TO/libdarknet.so]
 
-Both decode BCCD's photos and augment them to 416 pixels as yolov4-tiny and yolov4 do. A core's
-rate counts the processor time of all threads. Darknet should be built with OpenCV.
+Both loaders augment BCCD's photos to 416 pixels as yolov4-tiny and yolov4 do. A core's rate counts
+the processor time of all threads. Darknet should be built with OpenCV. The whole run is `detector
+train` with mosaic and a network of next to no arithmetic, against one core that only decodes and
+resizes the photos.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import itertools
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from benchmarks import shapes
 from benchmarks.harness import runs
+from benchmarks.harness.lock_share import lock_share
+from benchmarks.harness.turns import take_turns, time_calls
 from benchmarks.peers.darknet_loader import darknet_loads, darknet_samples
+from benchmarks.training import whole_iterations
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import DetectionSet, load_training_set
 from darknetpy.data.stream import BatchRequest, stream_batches
+from darknetpy.machine import usable_cores
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.paths import shipped
 
-GOAL = 2.0
-SIZE, BATCH = (416, 416), 6  # six, as Darknet tosses mosaic's coin for each sample here
+PER_CORE_TARGETS = {"cached": 4.0, "not cached": 2.0}
+LOCK_TARGET, RUN_TARGET = 0.03, 2.5
+SIZE, BATCH = (416, 416), 64
 TURNS = 3
 
 
 def rates(loads: Iterator[object], each: int, seconds: float) -> tuple[float, float]:
-    """Images a second of the clock, and of processor time."""
-    for _ in range(4):
-        next(loads)
+    """Return the images a second of the clock, and of processor time."""
+    next(loads)
     began, busy, count = time.perf_counter(), time.process_time(), 0
     while time.perf_counter() < began + seconds:
         next(loads)
@@ -44,64 +53,100 @@ def rates(loads: Iterator[object], each: int, seconds: float) -> tuple[float, fl
     return count / (time.perf_counter() - began), count / (time.process_time() - busy)
 
 
-def our_rates(samples: DetectionSamples, threads: int, seconds: float) -> tuple[float, float]:
-    count = max(2 * threads, 16)
-    requests = (
-        BatchRequest(range(first, first + count), SIZE) for first in itertools.count(0, count)
-    )
-    stream = stream_batches(samples, requests, channels=3, batch_images=count, threads=threads)
+@contextmanager
+def batches(samples: DetectionSamples, threads: int) -> Iterator[Iterator[object]]:
+    """Give a running stream. At its end, wait for the loads that it had begun."""
+    firsts = itertools.count(0, BATCH)
+    requests = (BatchRequest(range(first, first + BATCH), SIZE) for first in firsts)
+    stream = stream_batches(samples, requests, channels=3, batch_images=BATCH, threads=threads)
     with closing(stream):
-        return rates(stream, count, seconds)
+        next(stream)
+        yield stream
+    for thread in threading.enumerate():
+        if thread.name.startswith("loader"):
+            thread.join()
 
 
 def require_alike(ours: DetectionSamples, theirs: Iterator[tuple[np.ndarray, np.ndarray]]) -> None:
-    """Roughly; `benchmarks.augmentation` compares the two closely."""
-    drawn = (ours.sample(index, SIZE) for index in range(60)), itertools.islice(theirs, 60)
+    """Compare the two roughly; `benchmarks.augmentation` does so closely."""
+    drawn = (ours.sample(11 * index, SIZE) for index in range(60)), itertools.islice(theirs, 60)
     own, other = (np.mean([(x.mean(), len(boxes)) for x, boxes in one], 0) for one in drawn)
     if not np.allclose(own, other, rtol=0.25):
         raise SystemExit(f"brightness and boxes differ: {own} against Darknet's {other}")
 
 
 def compare(spec: NetworkSpec, dataset: DetectionSet, library: Path | None, seconds: float) -> bool:
-    samples, cores = DetectionSamples(dataset, spec, 0), os.cpu_count() or 1
-    counts = [1 << power for power in range(min(cores, 32).bit_length())]
-    ours: dict[int, list[tuple[float, float]]] = {threads: [] for threads in counts}
-    theirs = []
+    loaders = {name: DetectionSamples(dataset, spec, 0) for name in PER_CORE_TARGETS}
+    loaders["cached"].sources.cache_bytes = 1 << 40
+    for samples, image in itertools.product(loaders.values(), range(len(dataset))):
+        samples.sources.read(image)
+    counts = [1 << power for power in range(usable_cores().bit_length())]
+    ours: dict[tuple[str, int], list[tuple[float, float]]] = {
+        key: [] for key in itertools.product(loaders, counts)
+    }
+    theirs, met = [], True
     if library:
-        require_alike(samples, darknet_samples(library, spec, dataset.images, [], 0))
+        require_alike(loaders["cached"], darknet_samples(library, spec, dataset.images, [], 0))
     for turn in range(TURNS):
-        for threads in counts:
-            ours[threads].append(our_rates(samples, threads, seconds))
+        for (name, threads), own in ours.items():
+            with batches(loaders[name], threads) as stream:
+                own.append(rates(stream, BATCH, seconds))
         if library:
             loads = darknet_loads(library, spec, dataset.images, [], turn)
             theirs.append(rates(loads, 1, seconds)[1])
-    alone, per_core = np.median(ours[1], 0)
-    for threads in counts:
-        rate = np.median(ours[threads], 0)[0]
-        print(f"  {threads:2d} threads {rate:6.0f} images/s, {rate / alone:.2f} times one")
-    if not library:
-        return True
-    ratio = per_core / np.median(theirs)
-    print(f"  per core {per_core:.0f} images/s against Darknet's {np.median(theirs):.0f}:", end=" ")
-    print(f"{ratio:.1f} times, goal {GOAL:g}: {runs.verdict(ratio >= GOAL)}")
-    return ratio >= GOAL
+    for name, target in PER_CORE_TARGETS.items():
+        medians = {threads: np.median(ours[name, threads], 0) for threads in counts}
+        by_threads = ", ".join(f"{own[0]:.0f} on {threads}" for threads, own in medians.items())
+        print(f"  {name}: images/s by threads: {by_threads}")
+        with batches(loaders[name], 1) as stream:
+            share = lock_share(functools.partial(rates, stream, BATCH, 2 * seconds))
+        met &= (within := share < LOCK_TARGET)
+        print(f"    the lock is held {share:.1%}; target {LOCK_TARGET:.0%}: {runs.verdict(within)}")
+        if library:
+            own, other = medians[1][1], np.median(theirs)
+            met &= (within := own >= target * other)
+            print(f"    per core {own:.0f} against Darknet's {other:.0f}:", end=" ")
+            print(f"{own / other:.1f} times; target {target:g}: {runs.verdict(within)}")
+    return met
+
+
+def whole_run(project: Path, dataset: DetectionSet, seconds: float) -> bool:
+    photos = itertools.cycle(dataset.images)
+
+    def decode_batch() -> None:
+        for photo in itertools.islice(photos, BATCH):
+            cv2.resize(cv2.imread(os.fspath(photo)), SIZE)
+
+    head = shapes.HEAD.replace("jitter=.1", "jitter=.3\nresize=1.5")
+    net = {"width": SIZE[0], "height": SIZE[1], "batch": BATCH, "max_batches": 10**6}
+    text = shapes.cfg_text(shapes.convolution(8, 1, 32) + head, mosaic=1, learning_rate=1e-4, **net)
+    with runs.scratch_copy(project) as folder:
+        (cfg := folder / "loading.cfg").write_text(text)
+        with whole_iterations(folder, cfg) as training:
+            timers = {"decoding": lambda span: time_calls(decode_batch, span), "training": training}
+            decoding, trained = (BATCH / s for s in take_turns(timers, TURNS, 2 * seconds).values())
+    met = trained >= RUN_TARGET * decoding
+    print(f"detector train {trained:.0f} images/s, one core's decoding {decoding:.0f}:", end=" ")
+    print(f"{trained / decoding:.2f} times; target {RUN_TARGET:g}: {runs.verdict(met)}")
+    return met
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--darknet", type=Path, help="the library; without it, only ours is timed")
-    parser.add_argument("--list", type=Path, default=runs.SHARED / "data/bccd/train.txt")
-    parser.add_argument("--seconds", type=float, default=1.5, help="of each turn")
+    parser.add_argument("--bccd", type=Path, default=runs.SHARED / "data/bccd", help="the data set")
+    parser.add_argument("--seconds", type=float, default=1.0, help="of each turn")
+    parser.add_argument("--only", choices=["loader", "run"], help="one of the two parts")
     options = parser.parse_args()
     library = options.darknet and options.darknet.absolute()
-    dataset = load_training_set(options.list.absolute(), 80, 200, report=False)
+    dataset = load_training_set(options.bccd.absolute() / "train.txt", 80, 200, report=False)
     dataset.images[:] = [image.absolute() for image in dataset.images]
     keys = {"width": SIZE[0], "height": SIZE[1], "batch": BATCH, "subdivisions": 1}
     cv2.setNumThreads(0)
-    met = True
+    met = options.only == "loader" or whole_run(options.bccd, dataset, options.seconds)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # Darknet writes its lists of faults there
-        for model in ("yolov4-tiny", "yolov4"):
+        for model in () if options.only == "run" else ("yolov4-tiny", "yolov4"):
             spec = read_spec(shipped("cfg") / f"{model}.cfg", {k: str(v) for k, v in keys.items()})
             print(model, "(mosaic)" if spec.net.augmentation.mosaic else "")
             met &= compare(spec, dataset, library, options.seconds)
