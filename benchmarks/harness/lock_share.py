@@ -33,7 +33,7 @@ void install() {
 
 
 def lock_share(wait_for_worker: Callable[[], object]) -> float:
-    """Return the lock's share while this thread waits for one busy worker, which is running already.
+    """Return the lock's share while this thread waits for one busy worker that runs already.
 
     All of this thread's own processor time counts as holding the lock.
     """

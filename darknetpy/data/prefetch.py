@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -15,11 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.media.images import read_image
+from darknetpy.formats.files import StrPath
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_being_read: dict[int, Path] = {}
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_being_read: dict[int, StrPath] = {}
 
 
 def prefetch(
@@ -52,6 +55,19 @@ def read_watched(path: Path, channels: int) -> NDArray[np.uint8]:
     """`read_image`, but listed in `files_being_read` meanwhile."""
     with reading(path):
         return read_image(path, channels)
+
+
+def read_start(path: str, length: int) -> bytes:
+    """Return a file's first bytes, with as little work under the interpreter lock as can be."""
+    _being_read[thread := threading.get_ident()] = path
+    try:
+        file = os.open(path, _READ_ONLY)
+        try:
+            return os.read(file, length)
+        finally:
+            os.close(file)
+    finally:
+        del _being_read[thread]
 
 
 def files_being_read() -> list[str]:

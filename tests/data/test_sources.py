@@ -91,6 +91,21 @@ def test_large_photos_are_decoded_smaller(tmp_path, name, detail, shape, channel
     assert np.abs(pixels.astype(int) - whole.reshape(pixels.shape)).mean() < 0.5
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_jpeg_is_checked_again_only_if_it_changes(clock, tmp_path, channels, monkeypatch):
+    path, rng = tmp_path / "a.jpg", np.random.default_rng(0)
+    sources, checks = Sources([path], channels, tmp_path, 32), []
+    monkeypatch.setattr(sources_module, "image_bytes", lambda p: checks.append(p) or p.read_bytes())
+    for version in (1, 2):
+        cv2.imwrite(str(path), rng.integers(0, 256, (20, 30, 3), np.uint8))
+        first, again = sources.read(0), sources.read(0)
+        assert np.array_equal(again.pixels, read_image(path, channels)) and again.mean == first.mean
+        assert len(checks) == version
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(DarknetError, match="truncated"):
+        sources.read(0)
+
+
 def test_a_brief_outage_changes_no_sample(clock, samples, caplog):
     wanted, folder = drawn(samples), samples.dataset.images[0].parent
     away = folder.rename(folder.with_name("away"))

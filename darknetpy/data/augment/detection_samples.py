@@ -27,6 +27,7 @@ from darknetpy.ops.augment import Pixels, Truths
 
 _SIZE_PERIOD = 10  # iterations between changes of size under `random=`
 _FINAL_ITERATIONS = 100  # those at the end, which use the largest size
+_HELD_BYTES = 6 << 20  # of freshly decoded images, which a thread gathers to render in one call
 
 
 class DetectionSamples:
@@ -88,23 +89,23 @@ class DetectionSamples:
         """Write these samples into a batch's arrays, padding their truths with zeros."""
         end = sys.maxsize if self.mixing_ends is None else self.mixing_ends
         mixing = Mixing(self._mixed_views, self.net.batch, end)
-        cached, start = self.sources.cached, 0
-        pending: list[list[Source]] = []
+        sources, start, held = self.sources, 0, 0
+        cached, pending = sources.cached, []
         for stop, chosen in enumerate(choose_images(self._key, indices, len(cached), mixing), 1):
-            found = [cached[image] for image in chosen]
-            decodes = None in found
-            pending.append(self._read(chosen, indices[stop - 1]) if decodes else found)  # type: ignore[arg-type]
-            # Cached images wait for one long call; the others are used while they are fresh.
-            if decodes or stop == len(indices):
+            own = []
+            for image in chosen:
+                if not (source := cached[image]):
+                    source = sources.read(image) or self._substitute(indices[stop - 1])
+                    held += source.pixels.nbytes
+                own.append(source)
+            pending.append(own)
+            if held > _HELD_BYTES or stop == len(indices):
                 self._render(indices[start:stop], pending, images[start:stop], truths[start:stop])
-                pending, start = [], stop
+                pending, start, held = [], stop, 0
 
-    def _read(self, chosen: list[int], index: int) -> list[Source]:
-        sources = self.sources
-        return [
-            sources.read(image) or sources.draw(generator(self.seed, Purpose.SAMPLE, index))
-            for image in chosen
-        ]
+    def _substitute(self, index: int) -> Source:
+        """Return the image that takes the place of a lost one in this sample."""
+        return self.sources.draw(generator(self.seed, Purpose.SAMPLE, index))
 
     def _render(
         self, indices: Sequence[int], sources: list[list[Source]], images: Pixels, truths: Truths

@@ -7,15 +7,16 @@ import math
 import os
 import threading
 import time
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from darknetpy.data.media.images import Pixels, decode_image, image_bytes
-from darknetpy.data.prefetch import reading
+from darknetpy.data.media.images import Pixels, decode_noting_flags, image_bytes
+from darknetpy.data.prefetch import read_start, reading
 from darknetpy.errors import DarknetError
 from darknetpy.formats.limits import MAX_BAD_SHARE
 
@@ -36,6 +37,16 @@ class Source(NamedTuple):
     image: int  # its place in the list
 
 
+class _Checked(NamedTuple):
+    """What was learnt of a sound JPEG file, and holds while its content stays the same."""
+
+    path: str
+    length: int
+    checksum: int
+    flags: int  # for `cv2.imdecode`
+    mean: tuple[int, ...]
+
+
 class Sources:
     """Reads a list's images for any number of threads. `cache_bytes` may be set at any time.
 
@@ -48,6 +59,7 @@ class Sources:
         self.cache_bytes, self.cached_bytes = 0, 0
         self.cached: list[Source | None] = [None] * len(images)
         self._by_path: dict[Path, Source] = {}  # a list may name an image many times, to weight it
+        self._checked: list[_Checked | None] = [None] * len(images)
         self._least_side = max(math.ceil(_DETAIL_MARGIN * detail), _LEAST_SIDE)
         self._lost: set[int] = set()
         self._named: set[Path] = set()
@@ -55,13 +67,15 @@ class Sources:
 
     def read(self, image: int) -> Source | None:
         """Return an image, or None if it is lost. Raise if too many of the list's are."""
-        source = self.cached[image] or self._by_path.get(self.images[image])
-        if source is None:
-            with reading(self.images[image]):
-                source = self._read_patiently(image)
-        if source and not self.cached[image]:
-            source = self._keep(source, image)
-        return source
+        if source := self.cached[image]:
+            return source
+        if not ((checked := self._checked[image]) and (source := _read_again(checked, image))):
+            with reading(path := self.images[image]):
+                source = self._by_path.get(path) or self._read_patiently(image)
+            return source and self._keep(source._replace(image=image))
+        self._lost.discard(image)
+        fits = self.cached_bytes + source.pixels.nbytes <= self.cache_bytes
+        return self._keep(source) if fits else source
 
     def draw(self, rng: np.random.Generator) -> Source:
         """Return an image that is not lost, chosen uniformly."""
@@ -69,17 +83,15 @@ class Sources:
             pass
         return source
 
-    def _keep(self, source: Source, image: int) -> Source:
-        path, needed = self.images[image], source.pixels.nbytes + _ENTRY_BYTES
-        if source.image != image:
-            source = source._replace(image=image)
+    def _keep(self, source: Source) -> Source:
+        path, needed = self.images[source.image], source.pixels.nbytes + _ENTRY_BYTES
         with _BOOKKEEPING:
             if path not in self._by_path:
                 if self.cached_bytes + needed > self.cache_bytes:
                     return source
                 self._by_path[path] = source
                 self.cached_bytes += needed
-            self.cached[image] = source._replace(pixels=self._by_path[path].pixels)
+            self.cached[source.image] = source._replace(pixels=self._by_path[path].pixels)
         return source
 
     def _read_patiently(self, image: int) -> Source | None:
@@ -89,7 +101,7 @@ class Sources:
             content = None
             try:
                 content = image_bytes(path)
-                pixels = decode_image(content, path, self.channels, self._least_side)
+                pixels, flags = decode_noting_flags(content, path, self.channels, self._least_side)
             except DarknetError as error:
                 may_recover = image not in self._lost and (content is None or self._changed(path))
                 if not may_recover or time.monotonic() >= deadline:
@@ -98,7 +110,11 @@ class Sources:
                 time.sleep(_RETRY_PERIOD)
             else:
                 self._lost.discard(image)
-                return Source(pixels, tuple(map(round, cv2.mean(pixels))), image)
+                mean = tuple(map(round, cv2.mean(pixels)))
+                if flags is not None:
+                    file = os.fspath(path), len(content), zlib.crc32(content)
+                    self._checked[image] = _Checked(*file, flags, mean)
+                return Source(pixels, mean, image)
 
     def _changed(self, path: Path) -> bool:
         """Tell whether a file was touched during the run, and so may be in the midst of a copy."""
@@ -126,3 +142,18 @@ class Sources:
             if self.images[image] not in self._named:
                 self._named.add(self.images[image])
                 logger.warning("%s. The image is skipped.", str(error).rstrip("."))
+
+
+def _read_again(checked: _Checked, image: int) -> Source | None:
+    """Decode a file without its checks, which hold the interpreter lock, unless it has changed."""
+    path, length, checksum, flags, mean = checked
+    try:
+        content = read_start(path, length + 1)
+        if zlib.crc32(content) != checksum:
+            return None
+        pixels: Any = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except (OSError, cv2.error):
+        return None
+    if pixels is None:
+        return None
+    return Source(pixels if pixels.ndim == 3 else pixels[:, :, None], mean, image)

@@ -41,6 +41,13 @@ def image_bytes(path: StrPath) -> bytes:
 
 def decode_image(content: bytes, path: StrPath, channels: int, least_side: int = 0) -> Pixels:
     """Given `least_side`, shrink it by 2, 4 or 8 as long as its shorter side keeps that length."""
+    return decode_noting_flags(content, path, channels, least_side)[0]
+
+
+def decode_noting_flags(
+    content: bytes, path: StrPath, channels: int, least_side: int
+) -> tuple[Pixels, int | None]:
+    """Also return the flags, if any, with which `cv2.imdecode` alone gives these pixels quietly."""
     if channels not in (1, 3):
         raise DarknetError(f"images have 1 or 3 channels, but the cfg has channels={channels}.")
     header = read_header(io.BytesIO(content), len(content), path)
@@ -48,12 +55,18 @@ def decode_image(content: bytes, path: StrPath, channels: int, least_side: int =
     mode = colour if channels == 3 else cv2.IMREAD_GRAYSCALE
     flags = mode | _JPEG_REDUCTIONS[_reduction(header.jpeg_short_side, least_side)]
     if header.jpeg_scan is None or header.ends_well or content.find(JPEG_END, header.jpeg_scan) > 0:
-        pixels = _decode(content, flags, path)
+        pixels, flawless = _decode(content, flags, path)
     else:
-        pixels = _decode_unended_jpeg(content, flags, path)
+        pixels, flawless = _decode_unended_jpeg(content, flags, path), False
     if header.jpeg_scan is None and (factor := _reduction(min(pixels.shape[:2]), least_side)) > 1:
         height, width = (-(-side // factor) for side in pixels.shape[:2])
         pixels = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
+    direct = flawless and header.jpeg_scan is not None and mode != cv2.IMREAD_COLOR
+    direct = direct and (pixels.ndim == 2) == (channels == 1)
+    return _in_channels(pixels, channels, mode), flags if direct else None
+
+
+def _in_channels(pixels: Pixels, channels: int, mode: int) -> Pixels:
     if pixels.ndim == 2:
         return np.repeat(pixels[:, :, None], 3, axis=2) if channels == 3 else pixels[:, :, None]
     if channels == 1:  # A few decoders ignore the request for grey.
@@ -82,7 +95,8 @@ def probe_image(path: StrPath) -> None:
     read_image(path)
 
 
-def _decode(content: bytes, mode: int, path: StrPath, quiet: bool = False) -> Pixels:
+def _decode(content: bytes, mode: int, path: StrPath, quiet: bool = False) -> tuple[Pixels, bool]:
+    """Return the pixels, and whether the decoder had no complaint."""
     try:
         with decoder_messages.listening() as heard:
             pixels = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
@@ -99,7 +113,7 @@ def _decode(content: bytes, mode: int, path: StrPath, quiet: bool = False) -> Pi
         )
     if heard and not quiet:
         decoder_messages.warn_once(heard, path)
-    return np.asarray(pixels, np.uint8)
+    return np.asarray(pixels, np.uint8), not heard
 
 
 def _decode_unended_jpeg(content: bytes, mode: int, path: StrPath) -> Pixels:
@@ -107,7 +121,7 @@ def _decode_unended_jpeg(content: bytes, mode: int, path: StrPath) -> Pixels:
     if content.endswith(bytes(64)):  # A download that stopped leaves the rest of its file zero.
         content = content.rstrip(b"\0")
     pixels, padded = (
-        _decode(content + padding + JPEG_END, mode, path, quiet=True)
+        _decode(content + padding + JPEG_END, mode, path, quiet=True)[0]
         for padding in (b"", b"\xa5\x5a" * 64)
     )
     if not np.array_equal(pixels, padded):
