@@ -1,6 +1,6 @@
-"""Training yolov4-tiny at 416 pixels, batch 8: our whole iteration against torch's bare network.
+"""Training at batch 8: our whole iteration against torch's bare network.
 
-    python -m benchmarks.training
+    python -m benchmarks.training [--model yolov4-tiny|yolo-fastest]
 
 Ours is `detector train` on BCCD, with loading, loss and update, timed by its iteration lines.
 Torch's is only a forward and a backward pass, channels last and with in-place activations. It runs
@@ -31,7 +31,11 @@ from darknetpy.ops.runtime import native
 from darknetpy.paths import shipped
 
 BATCH = 8
-SPEED_TARGET, MEMORY_TARGET = 1.4, 0.7
+MODELS = {  # each one's cfg and target for speed
+    "yolov4-tiny": (shipped("cfg") / "yolov4-tiny.cfg", 1.4),
+    "yolo-fastest": (runs.SHARED / "data/weights/yolo-fastest/yolo-fastest-1.1.cfg", 1.5),
+}
+MEMORY_TARGET = 0.7
 TOLERANCE = 0.02  # of a gradient's norm: a few values fall on the other side of leaky's kink
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
@@ -49,6 +53,8 @@ def passes(cfg: Path, forward: Callable[..., list[Tensor]], threads: int) -> Cal
     images = torch.rand(BATCH, *network.spec.net.shape).to(memory_format=torch.channels_last)
     weights = list(network.parameters())
     kept: dict[int, int] = {}
+    for block in network.blocks:  # the first pass is compared, so it must draw no random numbers
+        block.train(not block.spec.draws_random_numbers)
 
     def note(tensor: Tensor) -> Tensor:
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -59,6 +65,7 @@ def passes(cfg: Path, forward: Callable[..., list[Tensor]], threads: int) -> Cal
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             outputs = forward(network, images)
         gradients = torch.autograd.grad(outputs, weights, [y.detach() for y in outputs])
+        network.train()
         for weight in weights:
             kept.pop(weight.untyped_storage().data_ptr(), None)
         return sum(kept.values()), [gradient.numpy() for gradient in gradients]
@@ -105,15 +112,17 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--bccd", type=Path, default=runs.SHARED / "data/bccd", help="the data set")
+    parser.add_argument("--model", choices=MODELS, default="yolov4-tiny")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     threads = torch.get_num_threads()
-    text = (shipped("cfg") / "yolov4-tiny.cfg").read_text()
+    model, speed_target = MODELS[options.model]
+    text = model.read_text()
     text = text.replace("classes=80", "classes=3").replace("filters=255", "filters=24")
     text = re.sub(r"(?m)^batch=.*\nsubdivisions=.*", f"batch={BATCH}\nsubdivisions=1", text)
     with runs.scratch_copy(options.bccd) as folder, ExitStack() as running:
-        (cfg := folder / "yolov4-tiny.cfg").write_text(text)
+        (cfg := folder / model.name).write_text(text)
         our_bytes, expected = passes(cfg, Network.__call__, threads)()
         jobs: dict[str, Any] = {
             "torch": ({}, passes, cfg, in_torch),
@@ -135,8 +144,8 @@ def main() -> int:
     speed = min(seconds["torch"], seconds["torch, pages kept"]) / seconds["darknetpy"]
     memory = our_bytes / kept["torch"]
     print(f"Kept for backward: {our_bytes / 1e6:.0f} MB, and {kept['torch'] / 1e6:.0f} MB by torch")
-    met = speed >= SPEED_TARGET, memory <= MEMORY_TARGET
-    print(f"{speed:.2f} times torch's speed; target {SPEED_TARGET}: {runs.verdict(met[0])}")
+    met = speed >= speed_target, memory <= MEMORY_TARGET
+    print(f"{speed:.2f} times torch's speed; target {speed_target}: {runs.verdict(met[0])}")
     print(f"{memory:.2f} of torch's memory; target {MEMORY_TARGET}: {runs.verdict(met[1])}")
     return int(not all(met))
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from darknetpy.layers.base import INPUT
 from darknetpy.layers.convolutional import Convolutional
+from darknetpy.layers.dropout import Dropout
 from darknetpy.layers.head import Head
 from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.route import Route
@@ -27,7 +28,8 @@ def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
         inputs = [values[source] for source in layer.sources]
         if isinstance(layer, Convolutional):
             bias = None if layer.batch_normalize else block.bias
-            y = F.conv2d(inputs[0], block.weight, bias, layer.stride, layer.padding)
+            window = layer.stride, layer.padding, layer.dilation, layer.groups
+            y = F.conv2d(inputs[0], block.weight, bias, *window)
             if layer.batch_normalize:
                 rolling = block.rolling_mean, block.rolling_variance
                 y = F.batch_norm(y, *rolling, block.scale, block.bias, network.training, 0.01)
@@ -44,6 +46,8 @@ def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
             y = _max_pool(layer, inputs[0])
         elif isinstance(layer, Upsample):
             y = F.interpolate(inputs[0], scale_factor=layer.stride)
+        elif type(layer) is Dropout:
+            y = F.dropout(inputs[0], layer.probability, block.training)
         else:  # shortcuts and the rarer layers are torch's anyway
             y = block(*inputs)
         values = {key: x for key, x in values.items() if last_reader.get(key) != layer.index}

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "bind/module.h"
-#include "cpu/augment.h"
+#include "cpu/augment/render.h"
 
 namespace py = pybind11;
 

@@ -18,11 +18,48 @@ float* row_of(const Matrix& matrix, int64_t row) {
   return static_cast<float*>(matrix.data) + row * matrix.stride;
 }
 
-std::vector<float> inverse_deviations(const Normalisation& norm, int64_t columns) {
-  std::vector<float> inverse(columns);
-  for (int64_t c = 0; c < columns; ++c) inverse[c] = 1.f / sqrtf(norm.variance[c] + kNormEpsilon);
-  return inverse;
-}
+// Rows of a few channels would spend their time on starting loops. Where they adjoin, several are
+// taken as one long row, in which each channel has as many columns.
+class Folding {
+ public:
+  explicit Folding(std::initializer_list<Matrix*> matrices) : channels_((*matrices.begin())->columns) {
+    const auto adjoin = [](const Matrix* matrix) { return matrix->stride == matrix->columns; };
+    if (!std::all_of(matrices.begin(), matrices.end(), adjoin)) return;
+    while ((*matrices.begin())->rows % (2 * rows_) == 0 && channels_ * rows_ < kLongRow) rows_ *= 2;
+    for (Matrix* matrix : matrices) matrix->rows /= rows_, matrix->columns = matrix->stride *= rows_;
+  }
+
+  // Returns a value for each column, given one for each channel. It lasts as long as this does.
+  float* repeated(const float* values) {
+    std::vector<float>& columns = kept_.emplace_back(channels_ * rows_);
+    for (int64_t i = 0; i < rows_; ++i) std::copy_n(values, channels_, &columns[i * channels_]);
+    return columns.data();
+  }
+
+  // Makes `norm` one of the columns, and returns their inverse deviations.
+  const float* spread(Normalisation& norm) {
+    float* const inverse = repeated(norm.variance);
+    for (int64_t c = 0; c < channels_ * rows_; ++c) inverse[c] = 1.f / sqrtf(inverse[c] + kNormEpsilon);
+    norm = {repeated(norm.mean), nullptr, repeated(norm.scale), repeated(norm.bias), norm.activation};
+    return inverse;
+  }
+
+  // Writes each channel's total over its columns, times `factor`.
+  template <class T>
+  void add_up(const double* columns, T* totals, double factor = 1) const {
+    for (int64_t c = 0; c < channels_; ++c) {
+      double total = 0;
+      for (int64_t i = 0; i < rows_; ++i) total += columns[i * channels_ + c];
+      totals[c] = T(total * factor);
+    }
+  }
+
+ private:
+  static constexpr int64_t kLongRow = 96;
+
+  int64_t channels_, rows_ = 1;
+  std::vector<std::vector<float>> kept_;
+};
 
 // Calls body(block, row, activation as a type) for every row, threaded and vectorised.
 template <class Body>
@@ -39,6 +76,8 @@ void for_each_row(int64_t rows, Activation activation, const Body& body) {
 }  // namespace
 
 void channel_moments(Queue&, Matrix x, float* moments) {
+  const int64_t channels = x.columns, pixels = x.rows;
+  Folding folding({&x});
   const int64_t columns = x.columns, blocks = count_blocks(x.rows, kBlockRows);
   std::vector<float> partial(blocks * 2 * columns);
   for_each_block(x.rows, kBlockRows, [&](int64_t block, int64_t begin, int64_t end) {
@@ -59,7 +98,7 @@ void channel_moments(Queue&, Matrix x, float* moments) {
   });
 
   std::vector<double> sum(columns), squares(columns);
-  const float* first = row_of(x, 0);
+  const float* first = folding.repeated(row_of(x, 0));
   for (int64_t block = 0; block < blocks; ++block) {
     const double rows = std::min(kBlockRows, x.rows - block * kBlockRows);
     const float *origin = row_of(x, block * kBlockRows), *own = &partial[block * 2 * columns];
@@ -69,16 +108,19 @@ void channel_moments(Queue&, Matrix x, float* moments) {
       squares[c] += own[columns + c] + shift * (2.0 * own[c] + rows * shift);
     }
   }
-  for (int64_t c = 0; c < columns; ++c) {
-    const double mean = sum[c] / x.rows;
-    moments[c] = first[c] + mean;
-    moments[columns + c] = at_least(squares[c] / x.rows - mean * mean, 0.f);
+  std::vector<double> mean(channels), mean_square(channels);
+  folding.add_up(sum.data(), mean.data(), 1. / pixels);
+  folding.add_up(squares.data(), mean_square.data(), 1. / pixels);
+  for (int64_t c = 0; c < channels; ++c) {
+    moments[c] = first[c] + mean[c];
+    moments[channels + c] = at_least(mean_square[c] - mean[c] * mean[c], 0.f);
   }
 }
 
 void normalise_activate(Queue&, Matrix x, Normalisation norm, Matrix y) {
-  const std::vector<float> inverses = inverse_deviations(norm, x.columns);
-  for_each_row(x.rows, norm.activation, [=, inverse = inverses.data()](int64_t, int64_t row, auto kind) {
+  Folding folding({&x, &y});
+  const float* const inverse = folding.spread(norm);
+  for_each_row(x.rows, norm.activation, [=](int64_t, int64_t row, auto kind) {
     const float* in = row_of(x, row);
     float* out = row_of(y, row);
 #pragma omp simd
@@ -90,11 +132,13 @@ void normalise_activate(Queue&, Matrix x, Normalisation norm, Matrix y) {
 }
 
 void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation norm, float* sums) {
+  const int64_t channels = x.columns;
+  Folding folding({&gradient, &x});
   const int64_t columns = x.columns, blocks = count_blocks(x.rows, kBlockRows);
-  const std::vector<float> inverses = inverse_deviations(norm, columns);
+  const float* const inverse = folding.spread(norm);
   std::vector<float> partials(blocks * 2 * columns);
   for_each_row(x.rows, norm.activation,
-               [=, inverse = inverses.data(), partial = partials.data()](int64_t block, int64_t row, auto kind) {
+               [=, partial = partials.data()](int64_t block, int64_t row, auto kind) {
     const float *in = row_of(x, row), *incoming = row_of(gradient, row);
     float *of_bias = partial + block * 2 * columns, *of_scale = of_bias + columns;
 #pragma omp simd
@@ -109,20 +153,24 @@ void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation no
   for (int64_t block = 0; block < blocks; ++block) {
     for (int64_t c = 0; c < 2 * columns; ++c) totals[c] += partials[block * 2 * columns + c];
   }
-  std::copy(totals.begin(), totals.end(), sums);
+  folding.add_up(totals.data(), sums);
+  folding.add_up(totals.data() + columns, sums + channels);
 }
 
 void normalise_backward_input(Queue&, Matrix gradient, Matrix x, Normalisation norm,
                               const float* sums, float share, Matrix x_gradient) {
-  const std::vector<float> inverses = inverse_deviations(norm, x.columns);
-  for_each_row(x.rows, norm.activation, [=, inverse = inverses.data()](int64_t, int64_t row, auto kind) {
+  const int64_t channels = x.columns;
+  Folding folding({&gradient, &x, &x_gradient});
+  const float* const inverse = folding.spread(norm);
+  const float *const of_bias = folding.repeated(sums), *const of_scale = folding.repeated(sums + channels);
+  for_each_row(x.rows, norm.activation, [=](int64_t, int64_t row, auto kind) {
     const float *in = row_of(x, row), *incoming = row_of(gradient, row);
     float* out = row_of(x_gradient, row);
 #pragma omp simd
     for (int64_t c = 0; c < x.columns; ++c) {
       const float unit = (in[c] - norm.mean[c]) * inverse[c];
       const float inner = incoming[c] * slope<kind.value>(unit * norm.scale[c] + norm.bias[c]);
-      out[c] = (inner - share * (sums[c] + unit * sums[x.columns + c])) * (norm.scale[c] * inverse[c]);
+      out[c] = (inner - share * (of_bias[c] + unit * of_scale[c])) * (norm.scale[c] * inverse[c]);
     }
   });
 }

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from darknetpy.ops.activations import activate
 from darknetpy.ops.batch_norm import Norm, SharedBatch
-from darknetpy.ops.convolution_cpu import Convolve
+from darknetpy.ops.convolution_cpu import Convolve, pixels_read
 from darknetpy.ops.cuda import layout
 from darknetpy.ops.deferred import Value, remade_for_backward, written
 from darknetpy.ops.normalise import batch_norm_activate
@@ -36,12 +36,16 @@ def conv_bias_activate(
 
 def _convolve(value: Value, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     x = written(value)
+    learns = weight.requires_grad and torch.is_grad_enabled()
+    if x.is_cpu and learns and weight.shape[2] == 1 and max(geometry.stride) > 1:
+        value = x = pixels_read(x, geometry.stride, geometry.padding)
+        geometry = Geometry((1, 1), 0, 1, geometry.groups)
     if torch.compiler.is_compiling():  # which fuses around torch's own
         return F.conv2d(x, weight, bias, *geometry)
     planar = _goes_planar(x, weight, geometry)
     with remade_for_backward(value, planar) as x:
         if _is_ours(x, weight, geometry):
-            return Convolve.apply(x, weight, bias, geometry[:3])
+            return Convolve.apply(x, weight, bias, tuple(geometry))
         y = F.conv2d(x, weight.contiguous() if planar else weight, bias, *geometry)
     return y.contiguous(memory_format=torch.channels_last) if planar else y
 
@@ -53,13 +57,13 @@ def _goes_planar(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
 def _is_ours(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
     """Whether the CPU's own kernel runs. Shapes and the CPU decide, so runs repeat bit for bit."""
     stride, _, dilation, groups = geometry
+    depthwise = groups > 1 and weight.shape[:2] == (groups, 1)
     return (
         x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.numel() > 0
         and not torch.is_autocast_enabled("cpu")
-        and groups == 1
-        and max(stride) <= (weight.shape[2] if dilation == 1 else 1)
-        and has_native_kernel(weight.shape, geometry)
+        and (depthwise or max(stride) <= (weight.shape[2] if dilation == 1 else 1))
+        and has_native_kernel(weight.shape, geometry._replace(groups=1))  # groups become slices
         and tuned_library() is not None
     )

@@ -28,33 +28,52 @@ def _channels_last(x: Tensor) -> Tensor:
     return empty_channels_last(x, *x.shape).copy_(x)
 
 
+def pixels_read(x: Tensor, stride: Sequence[int], padding: int) -> Tensor:
+    """Return the pixels that a 1x1 convolution reads, so that it needs no stride.
+
+    With a stride and fewer channels than a vector holds, the weights' gradient of torch's own
+    (oneDNN's, in torch 2.13) writes outside its memory.
+    """
+    padded = F.pad(x, [padding] * 4) if padding else x
+    # Torch pads a slice's gradient into a contiguous tensor, which in this order is channels-last.
+    return padded.permute(0, 2, 3, 1)[:, :: stride[0], :: stride[1]].permute(0, 3, 1, 2)
+
+
 def _output(
-    x: Tensor, weight: Tensor, _: Any, stride: Sequence[int], padding: int, dilation: int
+    x: Tensor,
+    weight: Tensor,
+    bias: Any,
+    stride: Sequence[int],
+    padding: int,
+    dilation: int,
+    *_: Any,
 ) -> Tensor:
     slack = 2 * padding - dilation * (weight.shape[2] - 1) - 1
     sides = [(side + slack) // step + 1 for side, step in zip(x.shape[2:], stride, strict=True)]
     return empty_channels_last(x, x.shape[0], weight.shape[0], *sides)
 
 
-def _like_input(gradient: Tensor, weight: Tensor, sides: Sequence[int], *_: Any) -> Tensor:
-    return empty_channels_last(gradient, gradient.shape[0], weight.shape[1], *sides)
+def _like_input(gradient: Tensor, weight: Tensor, sides: Sequence[int], *window: Any) -> Tensor:
+    return empty_channels_last(gradient, gradient.shape[0], weight.shape[1] * window[-1], *sides)
 
 
-def _like_weight(gradient: Tensor, x: Tensor, size: int, *_: Any) -> Tensor:
-    return empty_channels_last(x, gradient.shape[1], x.shape[1], size, size)
+def _like_weight(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
+    return empty_channels_last(x, gradient.shape[1], x.shape[1] // window[-1], size, size)
 
 
 def _input_gradient_twin(gradient: Tensor, weight: Tensor, sides: Any, *window: Any) -> Tensor:
-    x_gradient = _like_input(gradient, weight, sides)
+    x_gradient = _like_input(gradient, weight, sides, *window)
     return x_gradient.copy_(conv2d_input(x_gradient.shape, weight, gradient, *window))
 
 
 def _weight_gradient_twin(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
-    result = _like_weight(gradient, x, size)
+    result = _like_weight(gradient, x, size, *window)
+    if size == 1:
+        x, window = pixels_read(x, *window[:2]), (1, 0, *window[2:])
     return result.copy_(conv2d_weight(x, result.shape, gradient, *window))
 
 
-_WINDOW = "int[] stride, int padding, int dilation"
+_WINDOW = "int[] stride, int padding, int dilation, int groups"
 
 convolve = Op(
     f"convolve(Tensor x, Tensor weight, Tensor? bias, {_WINDOW}) -> Tensor",
@@ -77,7 +96,7 @@ convolve_weight_gradient = Op(
 
 
 class Convolve(torch.autograd.Function):
-    """`window` is the stride, the padding and the dilation."""
+    """`window` is the stride, the padding, the dilation and the groups."""
 
     @staticmethod
     def forward(

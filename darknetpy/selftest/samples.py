@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from darknetpy.ops import batch_norm, pool, resize, suppress, update
+from darknetpy.ops import batch_norm, convolution_cpu, pool, resize, suppress, update
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import TILES, Geometry
@@ -19,7 +19,9 @@ from darknetpy.ops.heads.boxes import MSE
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
 from darknetpy.ops.heads.region import RegionOptions, RegionTwin
 from darknetpy.ops.heads.yolo import YoloOptions, YoloTwin
+from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.runtime.registry import Op
+from darknetpy.ops.support import tuned_library
 
 ALL_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -295,6 +297,40 @@ def _convolutions(source: Source) -> Iterator[Sample]:
         yield Sample(name, (x, weights, list(window), tile, splits, *epilogue))
 
 
+# For training on a CPU: groups, the channels and filters of each, size, stride, padding, dilation.
+_DEPTHWISE = (
+    (8, 1, 1, 3, [1, 1], 1, 1),
+    (21, 1, 1, 5, [2, 2], 2, 1),
+    (3, 1, 1, 2, [3, 1], 0, 2),
+)
+_DENSE_SLICES = (
+    (1, 5, 19, 3, [2, 1], 1, 1),
+    (6, 3, 2, 3, [1, 1], 1, 1),
+    (2, 20, 9, 1, [1, 1], 0, 1),
+)
+
+
+def _training_convolutions(
+    arrange: Callable[[Tensor, Tensor, Tensor], tuple[Any, ...]],
+) -> Callable[[Source], Iterator[Sample]]:
+    """`arrange` makes an op's first arguments of the input, the weights and the output."""
+
+    def samples(source: Source) -> Iterator[Sample]:
+        for case in _DEPTHWISE + (_DENSE_SLICES if tuned_library() else ()):
+            groups, channels, filters, size, *window = case
+            x = source.normal(2, 11, 14, groups * channels + 1)[..., 1:].permute(0, 3, 1, 2)
+            weight = source.normal(groups * filters, channels, size, size)
+            y = convolution_cpu.convolve.twin(x, weight, None, *window, groups)
+            yield Sample(str(case), (*arrange(x, weight, y), *window, groups))
+
+    return samples
+
+
+def _scalings(source: Source) -> Iterator[Sample]:
+    for shape in [(2, 5, 7, 3)] + [(9, 416, 416, 3)] * source.large:
+        yield Sample(str(shape), (source.uniform(*shape, high=256).byte(),))
+
+
 SAMPLES: dict[Op, Callable[[Source], Iterator[Sample]]] = {
     batch_norm.channel_moments: _moments,
     batch_norm.normalise_activate: _forward,
@@ -311,6 +347,14 @@ SAMPLES: dict[Op, Callable[[Source], Iterator[Sample]]] = {
     suppress.suppress: _suppressions,
     update.momentum_update: _updates,
     resize.resize_image: _resizings,
+    scale_pixels: _scalings,
+    convolution_cpu.convolve: _training_convolutions(lambda x, w, y: (x, w, w.sum((1, 2, 3)))),
+    convolution_cpu.convolve_input_gradient: _training_convolutions(
+        lambda x, w, y: (y, w, list(x.shape[2:]))
+    ),
+    convolution_cpu.convolve_weight_gradient: _training_convolutions(
+        lambda x, w, y: (y, x, w.shape[2])
+    ),
     convolution.finish_convolution: _finishings,
     convolution.tensor_core_convolution: _convolutions,
 }

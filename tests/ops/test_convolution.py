@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from torch.nn.grad import conv2d_weight
 
 from darknetpy.ops.convolution import Geometry, conv_bias_activate
 from darknetpy.ops.convolution_cpu import (
@@ -11,6 +13,7 @@ from darknetpy.ops.convolution_cpu import (
     convolve_input_gradient,
     convolve_weight_gradient,
 )
+from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.pool import max_pool, pool_gradient, pool_with_winners
 from darknetpy.ops.runtime import native
 
@@ -43,15 +46,15 @@ def check(function, *inputs, tolerance=1e-5):
         assert_near(found, with_gradients(function, *inputs), tolerance)
 
 
-def convolution(stride=(1, 1), padding=1, dilation=1):
-    geometry = Geometry(stride, padding, dilation, 1)
+def convolution(stride=(1, 1), padding=1, dilation=1, groups=1):
+    geometry = Geometry(stride, padding, dilation, groups)
     return lambda x, weight, bias: conv_bias_activate(x, weight, geometry, bias, "linear")
 
 
-def operands(images, channels, filters, size, sides):
+def operands(images, channels, filters, size, sides, groups=1):
     torch.manual_seed(0)
     x = random(images, channels + 2, *sides)[:, 2:]
-    return x, random(filters, channels, size, size), torch.randn(filters)
+    return x, random(filters, channels // groups, size, size), torch.randn(filters)
 
 
 @with_fixtures
@@ -70,6 +73,70 @@ def test_any_convolution(
     check(convolution(stride, padding, dilation), *operands(2, channels, filters, size, sides))
 
 
+@with_fixtures
+@given(
+    # The groups, and the channels and filters of each.
+    shape=st.sampled_from(
+        [
+            (2, 1, 1),
+            (8, 1, 1),
+            (21, 1, 1),
+            (136, 1, 1),
+            (6, 1, 2),
+            (7, 3, 2),
+            (8, 4, 4),
+            (2, 20, 35),
+        ]
+    ),
+    size=st.integers(1, 7),
+    stride=strides,
+    padding=st.integers(0, 7),
+    dilation=st.integers(1, 2),
+    sides=st.tuples(st.integers(13, 37), st.integers(13, 37)),
+    sliced=st.booleans(),
+)
+def test_any_grouped_convolution(
+    instruction_set, shape, size, stride, padding, dilation, sides, sliced
+):
+    groups, channels, filters = shape
+    x, *others = operands(2, groups * channels, groups * filters, size, sides, groups)
+    x = x if sliced else x.contiguous(memory_format=torch.channels_last)
+    check(convolution(stride, padding, dilation, groups), x, *others, tolerance=5e-5)
+
+
+@needs_tuned
+@pytest.mark.parametrize("groups", [4, 16])
+def test_grouped_convolutions_are_ours(groups):
+    x, weight, bias = operands(1, 16, 16, 3, (1, 1), groups)
+    y = convolution(groups=groups)(x, weight.requires_grad_(), bias)
+    assert y.grad_fn.name() == "ConvolveBackward"
+    check(convolution((2, 2), groups=groups), x, weight, bias)
+
+
+@pytest.mark.parametrize("channels", [2, 4, 7, 12])
+@pytest.mark.parametrize(("stride", "padding"), [((2, 2), 0), ((1, 3), 0), ((2, 2), 1)])
+def test_a_strided_1x1_convolution_on_few_channels(kernels, channels, stride, padding):
+    """Torch's own float32 kernel for its weights' gradient would end the process."""
+    x, weight, bias = operands(2, channels, 32, 1, (64, 63))
+    x = x.contiguous(memory_format=torch.channels_last)
+    in_doubles = with_gradients(
+        lambda *inputs: F.conv2d(*(one.double() for one in inputs), stride, padding).float(),
+        *(x, weight, bias),
+    )
+    assert_near(with_gradients(convolution(stride, padding), x, weight, bias), in_doubles, 1e-5)
+    y, *_ = in_doubles
+    window = list(stride), padding, 1, 1
+    found = convolve_weight_gradient(y.contiguous(memory_format=torch.channels_last), x, 1, *window)
+    wanted = conv2d_weight(x.double(), weight.shape, y.double(), *window)
+    assert_near([found], [wanted.float()], 1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 37, 4_500_001])
+def test_scaled_pixels_equal_torchs(instruction_set, count):
+    pixels = torch.arange(count, dtype=torch.int32).mul_(7).byte()
+    assert torch.equal(scale_pixels(pixels), pixels / 255)
+
+
 @pytest.mark.parametrize(
     ("channels", "filters", "sides", "stride", "padding"),
     [
@@ -85,13 +152,15 @@ def test_winograd(instruction_set, channels, filters, sides, stride, padding):
 
 
 @needs_tuned
-@pytest.mark.parametrize("size", [1, 3])
-def test_threads_change_no_bit(size):
-    inputs, before, results = operands(4, 64, 64, size, (30, 30)), torch.get_num_threads(), []
+@pytest.mark.parametrize(("size", "groups"), [(1, 1), (3, 1), (3, 16), (5, 64)])
+def test_threads_change_no_bit(size, groups):
+    inputs = operands(4, 64, 64, size, (30, 30), groups)
+    before, results = torch.get_num_threads(), []
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            results.append(with_gradients(convolution(), *inputs)[:3])  # torch sums the bias's
+            found = with_gradients(convolution(groups=groups), *inputs)
+            results.append(found[:3])  # torch sums the bias's
     finally:
         torch.set_num_threads(before)
     assert_near(*results, tolerance=0)
@@ -112,7 +181,7 @@ def test_any_pool(instruction_set, channels, size, stride, sides):
 @needs_tuned
 def test_ops_equal_their_twins_and_pass_opcheck():
     x, weight, bias = operands(2, 5, 6, 3, (8, 7))
-    window, gradient = ([2, 1], 1, 1), random(2, 6, 4, 7)
+    window, gradient = ([2, 1], 1, 1, 1), random(2, 6, 4, 7)
     pooled, winners = pool_with_winners(x, 2, [2, 1], 1)
     for op, *arguments in [
         (convolve, x, weight, bias, *window),
@@ -131,6 +200,6 @@ def test_ops_equal_their_twins_and_pass_opcheck():
 def test_tensors_that_do_not_fit_are_refused():
     x, weight, _ = operands(1, 5, 6, 3, (8, 8))
     with pytest.raises(RuntimeError, match="do not suit"):
-        convolve(x[:, 1:], weight, None, [1, 1], 1, 1)
+        convolve(x[:, 1:], weight, None, [1, 1], 1, 1, 1)
     with pytest.raises(RuntimeError, match="channels-last"):
-        convolve(x.contiguous(), weight, None, [1, 1], 1, 1)
+        convolve(x.contiguous(), weight, None, [1, 1], 1, 1, 1)

@@ -1,7 +1,8 @@
-// The tensor ops that only the CPU has: convolutions and pools for training. Results come last.
+// The tensor ops that only the CPU has: training's input, convolutions and pools. Results come last.
 #include "bind/ops/tensors.h"
+#include "cpu/pixels.h"
 #include "cpu/plan/steps.h"
-#include "cpu/plan/training.h"
+#include "cpu/plan/training/grouped.h"
 #include "cpu/pool.h"
 
 namespace darknetpy::bind {
@@ -57,35 +58,37 @@ Geometry geometry(const Tensor& in, const Tensor& out, int64_t size, const Pair&
 }
 
 Geometry convolution(const Tensor& in, const Tensor& out, const plan::WeightView& weights,
-                     const Pair& stride, int64_t padding, int64_t dilation) {
+                     const Pair& stride, int64_t padding, int64_t dilation, int64_t groups) {
   const Geometry g = geometry(in, out, weights.height, stride, padding, dilation);
-  STD_TORCH_CHECK(weights.width == weights.height && weights.channels == g.in.channels &&
-                      weights.filters == g.out.channels,
+  STD_TORCH_CHECK(weights.width == weights.height && g.in.channels % weights.channels == 0 &&
+                      g.in.channels / weights.channels == groups &&
+                      weights.filters == g.out.channels && weights.filters % groups == 0,
                   "the weights do not suit the tensors");
   return g;
 }
 
 void convolve(Tensor x, Tensor weight, std::optional<Tensor> bias, Pair stride, int64_t padding,
-              int64_t dilation, Tensor y) {
+              int64_t dilation, int64_t groups, Tensor y) {
   const auto weights = weights_of(weight);
-  plan::convolve(convolution(x, y, weights, stride, padding, dilation), floats(x), weights,
-                 bias ? Call(x).dense(*bias, {weights.filters}) : nullptr, floats(y));
+  plan::grouped::convolve(convolution(x, y, weights, stride, padding, dilation, groups), floats(x),
+                          weights, bias ? Call(x).dense(*bias, {weights.filters}) : nullptr, floats(y));
 }
 
 void convolve_input_gradient(Tensor gradient, Tensor weight, Pair /* size */, Pair stride,
-                             int64_t padding, int64_t dilation, Tensor x_gradient) {
+                             int64_t padding, int64_t dilation, int64_t groups, Tensor x_gradient) {
   const auto weights = weights_of(weight);
-  const Geometry g = convolution(x_gradient, gradient, weights, stride, padding, dilation);
-  STD_TORCH_CHECK(std::max(stride[0], stride[1]) <= (dilation == 1 ? weights.height : 1),
+  const Geometry g = convolution(x_gradient, gradient, weights, stride, padding, dilation, groups);
+  STD_TORCH_CHECK(plan::grouped::is_depthwise(g, weights) ||
+                      std::max(stride[0], stride[1]) <= (dilation == 1 ? weights.height : 1),
                   "the stride is too long");
-  plan::input_gradient(g, floats(gradient), weights, floats(x_gradient));
+  plan::grouped::input_gradient(g, floats(gradient), weights, floats(x_gradient));
 }
 
 void convolve_weight_gradient(Tensor gradient, Tensor x, int64_t /* size */, Pair stride,
-                              int64_t padding, int64_t dilation, Tensor weight_gradient) {
+                              int64_t padding, int64_t dilation, int64_t groups, Tensor weight_gradient) {
   const auto weights = weights_of(weight_gradient);
-  plan::weight_gradient(convolution(x, gradient, weights, stride, padding, dilation), floats(x),
-                        floats(gradient), weights);
+  plan::grouped::weight_gradient(convolution(x, gradient, weights, stride, padding, dilation, groups),
+                                 floats(x), floats(gradient), weights);
 }
 
 Geometry pool(const Tensor& in, const Tensor& out, const Tensor& winners, int64_t size,
@@ -109,6 +112,13 @@ void pool_gradient(Tensor gradient, Tensor winners, Pair /* sides */, int64_t si
                      static_cast<uint8_t*>(winners.data_ptr()), floats(x_gradient));
 }
 
+void scale_pixels(Tensor images, Tensor scaled) {
+  STD_TORCH_CHECK(images.is_cpu() && images.scalar_type() == ScalarType::Byte && images.is_contiguous() &&
+                      scaled.is_contiguous() && scaled.numel() == images.numel(),
+                  "expected contiguous 8-bit pixels");
+  cpu::scale_pixels(static_cast<const uint8_t*>(images.data_ptr()), images.numel(), floats(scaled));
+}
+
 }  // namespace
 
 DK_OPS(library) {
@@ -120,6 +130,7 @@ DK_OPS(library) {
   library.impl("convolve", TORCH_BOX(&convolve));
   library.impl("convolve_input_gradient", TORCH_BOX(&convolve_input_gradient));
   library.impl("convolve_weight_gradient", TORCH_BOX(&convolve_weight_gradient));
+  library.impl("scale_pixels", TORCH_BOX(&scale_pixels));
   library.impl("pool_with_winners", TORCH_BOX(&pool_with_winners));
   library.impl("pool_gradient", TORCH_BOX(&pool_gradient));
 }

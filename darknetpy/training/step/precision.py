@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
 
 # Deltas are summed over a batch, not averaged, so they need far less help than is usual.
@@ -38,6 +39,8 @@ class Precision:
 
     def pixels(self, images: Tensor) -> Tensor:
         """8-bit (images, height, width, channels) as the network's input, in one pass."""
+        if images.is_cpu and self.dtype == torch.float32:
+            return scale_pixels(images.contiguous()).permute(0, 3, 1, 2)
         scaled = torch.empty_like(images, dtype=self.dtype)
         return torch.div(images, 255, out=scaled).permute(0, 3, 1, 2)
 

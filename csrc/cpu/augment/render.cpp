@@ -1,4 +1,4 @@
-#include "cpu/augment.h"
+#include "cpu/augment/render.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cpu/views.h"
+#include "cpu/augment/views.h"
 
 #include <algorithm>
 

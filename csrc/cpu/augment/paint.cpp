@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "cpu/augment.h"
+#include "cpu/augment/render.h"
 #include "cpu/isa.h"
 
 #if defined(__x86_64__)

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cpu/views.h"
+#include "cpu/augment/views.h"
 
 namespace darknetpy::cpu {
 

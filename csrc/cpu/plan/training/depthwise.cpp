@@ -1,0 +1,237 @@
+// A task copies a few rows, with their padding, into memory of its own. There no window meets a
+// border, so a filter of any shape is only a list of offsets.
+#include "cpu/plan/training/depthwise.h"
+
+#include <cstring>
+
+namespace darknetpy::plan::depthwise {
+namespace {
+
+constexpr int kLanes = 8;
+using Vector = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+
+constexpr int kPixels = 8, kTaps = 9;  // sums that are kept in registers
+constexpr int kBandFloats = 16384, kFewestRows = 4;
+constexpr int kMostGroups = 64;  // of partial sums for the weights' gradient
+
+Vector& vector_at(float* data) { return *reinterpret_cast<Vector*>(data); }
+const Vector& vector_at(const float* data) { return *reinterpret_cast<const Vector*>(data); }
+
+// A rectangle of one image, which may reach outside it, with channels padded to whole vectors.
+struct Band {
+  int64_t rows, columns, pixel;
+
+  Band(int64_t its_rows, int64_t its_columns, int channels)
+      : rows(its_rows), columns(its_columns), pixel(round_up(channels, kLanes)) {}
+  int64_t at(int64_t y, int64_t x) const { return (y * columns + x) * pixel; }
+  int64_t floats() const { return at(rows, 0); }
+
+  void fill(const Layout& from, const float* data, int64_t n, int64_t top, int64_t left, float* to) const {
+    const int64_t first = std::clamp<int64_t>(-left, 0, columns);
+    const int64_t end = std::clamp<int64_t>(from.width - left, first, columns);
+    for (int64_t y = top; y < top + rows; ++y, to += columns * pixel) {
+      if (y < 0 || y >= from.height || first == end) {
+        std::fill_n(to, columns * pixel, 0.f);
+        continue;
+      }
+      std::fill_n(to, first * pixel, 0.f);
+      std::fill(to + end * pixel, to + columns * pixel, 0.f);
+      const float* source = data + from.at(n, y, left + first);
+      if (from.pixel == pixel && from.channels == pixel) {
+        std::copy_n(source, (end - first) * pixel, to + first * pixel);
+        continue;
+      }
+      for (int64_t x = first; x < end; ++x, source += from.pixel) {
+        vector_at(to + (x + 1) * pixel - kLanes) = Vector{};
+        std::copy_n(source, from.channels, to + x * pixel);
+      }
+    }
+  }
+};
+
+// How an image's rows are cut into the bands of the tasks.
+struct Cut {
+  int64_t height, bands, rows;  // `rows` is the most that a band has
+
+  Cut(int64_t its_height, int64_t row_floats)
+      : height(its_height),
+        bands(count_blocks(height, std::max<int64_t>(kBandFloats / row_floats, kFewestRows))),
+        rows(count_blocks(height, bands)) {}
+  Span rows_of(int64_t task) const { return Span(height, bands, task % bands); }
+};
+
+// Some taps of the filters: where each lies in a band, and its weight for each channel.
+struct Taps {
+  std::vector<int64_t> offsets;
+  std::vector<float> weights;
+
+  void add(const WeightView& view, int y, int x, const Band& band, int64_t offset) {
+    offsets.push_back(offset);
+    weights.resize(weights.size() + band.pixel);
+    float* const own = &weights[weights.size() - band.pixel];
+    for (int c = 0; c < view.filters; ++c) own[c] = view.data[c * view.filter + y * view.row + x * view.column];
+  }
+};
+
+// Fills one image of `to`. Its pixel (y, x) is `bias` plus the taps at band.at(y * down, x * across).
+void correlate(const Band& band, const float* in, int down, int across, const Taps& taps,
+               const float* bias, const Layout& to, float* out) {
+  cpu::vectorised([&] {
+    const int64_t pixel = band.pixel, count = taps.offsets.size(), channels = to.channels;
+    const int64_t* const offsets = taps.offsets.data();
+    for (int64_t first = 0, y = 0, x = 0; first < to.pixels(); first += kPixels) {
+      const float* sources[kPixels];
+      float* targets[kPixels];
+      for (int i = 0; i < kPixels; ++i) {  // the last pixel is repeated to fill the last block
+        sources[i] = in + band.at(y * down, x * across), targets[i] = out + to.at(0, y, x);
+        if (first + i + 1 < to.pixels() && ++x == to.width) x = 0, ++y;
+      }
+      for (int64_t c = 0; c < channels; c += kLanes) {
+        Vector sums[kPixels];
+        for (Vector& sum : sums) sum = vector_at(bias + c);
+        const float* weights = taps.weights.data() + c;
+        for (int64_t tap = 0; tap < count; ++tap, weights += pixel) {
+          const Vector weight = vector_at(weights);
+          const int64_t offset = offsets[tap] + c;
+#pragma GCC unroll 8
+          for (int i = 0; i < kPixels; ++i) sums[i] += weight * vector_at(sources[i] + offset);
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < kPixels; ++i) {
+          if (c + kLanes <= channels) {
+            vector_at(targets[i] + c) = sums[i];
+          } else {
+            const Vector rest = sums[i];
+            memcpy(targets[i] + c, &rest, (channels - c) * sizeof(float));
+          }
+        }
+      }
+    }
+  });
+}
+
+// The inputs first, first + stride, ... meet only some taps: these, each with the distance from
+// the input's place in that series to the output that it then feeds.
+std::vector<std::pair<int, int>> taps_of_phase(Axis axis, int first) {
+  std::vector<std::pair<int, int>> taps;
+  for (int tap = 0; tap < axis.size; ++tap) {
+    const int distance = first + axis.padding - tap * axis.dilation;
+    if (distance % axis.stride == 0) taps.emplace_back(tap, distance / axis.stride);
+  }
+  return taps;
+}
+
+// The least and the greatest of those distances, over all phases.
+std::pair<int, int> distances(Axis axis) {
+  const int least = axis.padding - (axis.size - 1) * axis.dilation;
+  return {least / axis.stride, (axis.stride - 1 + axis.padding) / axis.stride};
+}
+
+}  // namespace
+
+void convolve(const Geometry& g, const float* in, const WeightView& weights, const float* bias, float* out) {
+  const Cut cut(g.out.height, int64_t{g.in.width} * g.in.channels * g.down.stride);
+  const Band band(g.down.reach(cut.rows), g.across.reach(g.out.width), g.in.channels);
+  Taps taps;
+  for (int y = 0; y < g.down.size; ++y) {
+    for (int x = 0; x < g.across.size; ++x) {
+      taps.add(weights, y, x, band, band.at(y * g.down.dilation, x * g.across.dilation));
+    }
+  }
+  std::vector<float> biases(band.pixel);
+  if (bias) std::copy_n(bias, g.out.channels, biases.begin());
+  Team(Scratch{band.floats()}).share(g.out.images * cut.bands, [&](int64_t task, Worker& worker) {
+    const int64_t n = task / cut.bands;
+    const Span rows = cut.rows_of(task);
+    band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local);
+    Layout to = g.out;
+    to.height = rows.count;
+    correlate(band, worker.local, g.down.stride, g.across.stride, taps, biases.data(), to,
+              out + g.out.at(n, rows.first));
+  });
+}
+
+void input_gradient(const Geometry& g, const float* out_gradient, const WeightView& weights,
+                    float* in_gradient) {
+  const int down = g.down.stride, across = g.across.stride;
+  const Cut cut(count_blocks(g.in.height, down), int64_t{g.in.width} * g.in.channels * down);
+  const std::pair<int, int> above = distances(g.down), beside = distances(g.across);
+  const Band band(cut.rows + above.second - above.first,
+                  count_blocks(g.in.width, across) + beside.second - beside.first, g.in.channels);
+  std::vector<Taps> phases(down * across);
+  for (int phase = 0; phase < down * across; ++phase) {
+    for (const auto& [y, lower] : taps_of_phase(g.down, phase / across)) {
+      for (const auto& [x, further] : taps_of_phase(g.across, phase % across)) {
+        phases[phase].add(weights, y, x, band, band.at(lower - above.first, further - beside.first));
+      }
+    }
+  }
+  const std::vector<float> zeros(band.pixel);
+  Team(Scratch{band.floats()}).share(g.in.images * cut.bands, [&](int64_t task, Worker& worker) {
+    const int64_t n = task / cut.bands;
+    const Span rows = cut.rows_of(task);
+    band.fill(g.out, out_gradient, n, rows.first + above.first, beside.first, worker.local);
+    for (int phase = 0; phase < down * across; ++phase) {
+      const int y = rows.first * down + phase / across, x = phase % across;
+      if (y >= g.in.height || x >= g.in.width) continue;
+      Layout to = g.in;
+      to.height = std::min(rows.count, count_blocks(g.in.height - y, down)), to.row *= down;
+      to.width = count_blocks(g.in.width - x, across), to.pixel *= across;
+      correlate(band, worker.local, 1, 1, phases[phase], zeros.data(), to, in_gradient + g.in.at(n, y, x));
+    }
+  });
+}
+
+void weight_gradient(const Geometry& g, const float* in, const float* out_gradient,
+                     const WeightView& gradient) {
+  const Cut cut(g.out.height, int64_t{g.in.width} * g.in.channels * g.down.stride);
+  const Band band(g.down.reach(cut.rows), g.across.reach(g.out.width), g.in.channels);
+  const Band outputs(cut.rows, g.out.width, g.out.channels);
+  const int taps = g.down.size * g.across.size;
+  std::vector<int64_t> offsets(round_up(taps, kTaps));  // the spare ones' sums are not used
+  for (int tap = 0; tap < taps; ++tap) {
+    offsets[tap] = band.at(tap / g.across.size * g.down.dilation, tap % g.across.size * g.across.dilation);
+  }
+  const int64_t tasks = g.out.images * cut.bands, groups = std::min<int64_t>(tasks, kMostGroups);
+  const int64_t pixel = band.pixel, each = round_up(offsets.size() * pixel, 32);
+  Team team(Scratch{band.floats() + outputs.floats(), groups * each});
+  team.share(groups, [&](int64_t group, Worker& worker) {
+    float *const totals = team.shared + group * each, *const incoming = worker.local + band.floats();
+    std::fill_n(totals, each, 0.f);
+    const Span own(tasks, groups, group);
+    for (int64_t task = own.first; task < own.end(); ++task) {
+      const int64_t n = task / cut.bands;
+      const Span rows = cut.rows_of(task);
+      band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local);
+      outputs.fill(g.out, out_gradient, n, rows.first, 0, incoming);
+      cpu::vectorised([&] {
+        const int64_t step = g.across.stride * pixel, width = g.out.width;
+        for (int64_t c = 0; c < pixel; c += kLanes) {
+          for (size_t first = 0; first < offsets.size(); first += kTaps) {
+            Vector sums[kTaps] = {};
+            const float* factors = incoming + c;
+            for (int64_t y = 0; y < rows.count; ++y) {
+              const float* window = worker.local + band.at(y * g.down.stride, 0) + c;
+              for (int64_t x = 0; x < width; ++x, window += step, factors += pixel) {
+                const Vector factor = vector_at(factors);
+#pragma GCC unroll 9
+                for (int i = 0; i < kTaps; ++i) sums[i] += factor * vector_at(window + offsets[first + i]);
+              }
+            }
+#pragma GCC unroll 9
+            for (int i = 0; i < kTaps; ++i) vector_at(totals + (first + i) * pixel + c) += sums[i];
+          }
+        }
+      });
+    }
+  });
+  for (int64_t group = 1; group < groups; ++group) {
+    for (int64_t i = 0; i < taps * pixel; ++i) team.shared[i] += team.shared[group * each + i];
+  }
+  for (int tap = 0; tap < taps; ++tap) {
+    float* const weights = gradient.data + tap / gradient.width * gradient.row + tap % gradient.width * gradient.column;
+    for (int c = 0; c < gradient.filters; ++c) weights[c * gradient.filter] = team.shared[tap * pixel + c];
+  }
+}
+
+}  // namespace darknetpy::plan::depthwise
