@@ -46,7 +46,8 @@ class Detections:
     names: list[str]  # of each row's class
     track_ids: NDArray[np.int64] | None  # from `Detector.track`; -1 until a track is confirmed
 
-    def __init__(self, shown: Shown, image: Loaded) -> None:
+    def __init__(self, shown: Shown, image: Loaded, frame_id: int = 1) -> None:
+        self._frame_id = frame_id
         self._source, self._size = image.source, image.pixels.shape[1::-1]
         places, class_ids = shown.scores.nonzero()
         order = np.argsort(-shown.scores[places, class_ids], kind="stable")
@@ -126,7 +127,7 @@ class Detections:
     def to_json(self) -> str:
         """Return an object like those in the array that `detector test -out` writes."""
         path = str(self._source) if isinstance(self._source, Path) else None
-        return self._shown.json_frame(1, path)
+        return self._shown.json_frame(self._frame_id, path)
 
     def to_supervision(self) -> Any:
         """Return the rows as `supervision.Detections`, for its annotators and zones."""

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import overload
 
+from darknetpy import values
 from darknetpy.api.detections import Detections
 from darknetpy.api.images import Image, Loaded, for_each
+from darknetpy.api.tracking import Tracks
 from darknetpy.api.trained import CfgOrNetwork, class_names, fraction, model_of, switch
+from darknetpy.data.media.images import Pixels
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
 from darknetpy.infer.search import Search
 from darknetpy.infer.shown import Shown
+from darknetpy.infer.video_input import find_in_frame
 from darknetpy.model.devices import DeviceName
 
 
@@ -79,6 +83,20 @@ class Detector:
             return [Detections(Shown(boxes, self.names), one) for boxes, one in pairs]
 
         return for_each(image, work, self._predictor.channels, batch)
+
+    def track(self, video: StrPath | int, thresh: float = 0.25, nms: float = 0.45) -> Tracks:
+        """Follow the objects in a video file, a URL or a camera, as `detector demo -track` does.
+
+        Iterate over the result for each frame's Detections. Its `counts` has the totals.
+        """
+        thresh, search = fraction("thresh", thresh), self._search(nms)
+
+        def detect(frame: Pixels) -> Shown:
+            return Shown(find_in_frame(self._predictor, search, frame, thresh), self.names)
+
+        if isinstance(video, int):
+            return Tracks(values.checked("a camera", video, values.integer(0, 9999)), detect)
+        return Tracks(values.checked("video", video, values.path), detect)
 
     def _search(self, nms: float, tile: bool | None = None, agnostic: bool | None = None) -> Search:
         return Search(

@@ -1,22 +1,19 @@
-"""A video's frame as Darknet gives it to the network."""
+"""Detecting in a video's frame, which Darknet prepares differently from an image."""
 
 from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from darknetpy.data.media.images import Pixels
+from darknetpy.infer.predict import Found, Predictor
+from darknetpy.infer.search import Search
 
-if TYPE_CHECKING:
-    from darknetpy.infer.predict import Predictor
 
-
-def as_input(frame: Pixels, predictor: Predictor) -> Pixels:
-    """Darknet resizes video with OpenCV, unless it letterboxes."""
+def find_in_frame(predictor: Predictor, search: Search, rgb: Pixels, thresh: float) -> Found:
+    """Darknet resizes video with OpenCV, unless it letterboxes. Tiles need the whole frame."""
     size = predictor.width, predictor.height
-    image = frame if predictor.letter_box else cv2.resize(frame, size)
+    image = rgb if predictor.letter_box or search.tile else cv2.resize(rgb, size)
     if predictor.channels == 1:
         image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None]
-    return np.asarray(image, np.uint8)
+    return search.find(predictor, [np.asarray(image, np.uint8)], thresh)[0]

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
+import darknetpy
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
 
@@ -148,3 +149,25 @@ def test_tracks_are_numbered_and_counted(cli, spots, scene):
     assert seen[29] == [("blue", 3), ("red", 1)], "the first blue was gone for over a second"
     assert "#3 blue: 100%" in out
     assert "Distinct objects: 3\n  blue: 2\n  red: 1\n" in out
+
+    tracks = darknetpy.Detector("spots.cfg", "spots.weights", "obj.names").track(Path("in.avi"))
+    found = list(tracks)
+    assert [json.loads(one.to_json()) for one in found] == frames
+    assert sorted(found[9].track_ids) == [-1, 1]
+    assert found[0].draw().shape == (64, 128, 3)
+    assert (tracks.counts, tracks.frame_rate) == ({"blue": 2, "red": 1}, 10)
+
+
+def test_track_checks_its_video_at_once_and_releases_it_when_dropped(cli, spots, film):
+    pytest.importorskip("trackforge")
+    detector = darknetpy.Detector("spots.cfg", "spots.weights")
+    for video, message in ("missing.mp4", "does not exist"), (None, "video takes a path"):
+        with pytest.raises(darknetpy.DarknetError, match=message):
+            detector.track(video)
+    before = set(threading.enumerate())
+    tracks = detector.track(film)
+    (reader,) = set(threading.enumerate()) - before
+    assert next(tracks).track_ids.tolist() == [1]
+    del tracks
+    reader.join(300)
+    assert not reader.is_alive()

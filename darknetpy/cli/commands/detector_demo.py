@@ -23,9 +23,10 @@ from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
+from darknetpy.infer.search import Search
 from darknetpy.infer.shown import Shown, without_classes
 from darknetpy.infer.tracking import Tracker, require_tracking
-from darknetpy.infer.video_input import as_input
+from darknetpy.infer.video_input import find_in_frame
 
 _CLEAR_SCREEN = "\033[H\033[J"
 
@@ -46,6 +47,7 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
         predictor = open_predictor(arguments, open_network(arguments, spec))
     camera, thresh = arguments.get("c", 0), arguments.get("thresh", 0.25)
+    search = Search()
     with VideoSource(arguments.get("video", camera)) as source, ExitStack() as stack:
         named = "video" in arguments.values
         print(f"video file: {printable(source.name)}" if named else f"Webcam index: {camera}")
@@ -57,7 +59,7 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         stack.enter_context(interrupts.allowed())
         console = _Console(arguments, outputs.notes)
         for number, frame in enumerate(_frames(arguments, source), 1):
-            (found,) = predictor([as_input(frame, predictor)], thresh)
+            found = find_in_frame(predictor, search, frame, thresh)
             shown = Shown(without_classes(found, arguments.get("skip_classes", ())), names)
             if tracker:
                 tracker.update(shown, *source.size)

@@ -6,7 +6,9 @@ import logging
 import os
 import re
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from darknetpy.cli import interrupts
 from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.data.media.images import Pixels
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
+from darknetpy.infer.predict import Found
+from darknetpy.infer.search import Search
 from darknetpy.optional import require
 from darknetpy.serving.addresses import LOOPBACK, is_loopback, listen_on, url_of, who_can_reach
 
@@ -28,7 +33,12 @@ def serve(arguments: Arguments) -> None:
     from darknetpy.serving.service import Service
 
     token = _token(arguments)
-    defaults = {"thresh": arguments.get("thresh", 0.25), "nms": arguments.get("nms_thresh", 0.45)}
+    search = Search(arguments.get("nms_thresh", 0.45))
+    defaults = {"thresh": arguments.get("thresh", 0.25), "nms": search.nms}
+
+    def predict(images: Sequence[Pixels], thresh: float, nms: float) -> list[Found]:
+        return replace(search, nms=nms).find(predictor, images, thresh)
+
     with ExitStack() as stack:
         # First, so that a taken port costs no wait. Early clients are answered once we are ready.
         listener = listen_on(arguments.get("listen", LOOPBACK), arguments.get("port", 8080))
@@ -40,7 +50,7 @@ def serve(arguments: Arguments) -> None:
             predictor = open_predictor(arguments, open_network(arguments, spec))
         predictor([np.zeros((8, 8, predictor.channels), np.uint8)], 1.0)  # the first run is slow
         stack.enter_context(interrupts.held())
-        batcher = stack.enter_context(closing(Batcher(predictor, predictor.channels)))
+        batcher = stack.enter_context(closing(Batcher(predict, predictor.channels)))
         skipped = arguments.get("skip_classes", ())
         stack.enter_context(Service(listener, batcher, names, defaults, token, skipped))
         warn_if_open(address, token)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
+import numpy as np
 
 from darknetpy.data.media.images import Pixels
 from darknetpy.errors import DarknetError, located
@@ -75,7 +76,7 @@ def video_writer(
             fitted = rgb if rgb.shape[1::-1] == size else cv2.resize(rgb, size)
             if right or below:
                 fitted = cv2.copyMakeBorder(fitted, 0, below, 0, right, cv2.BORDER_REPLICATE)
-            frame = av.VideoFrame.from_ndarray(fitted, "rgb24")
+            frame = av.VideoFrame.from_ndarray(np.asarray(fitted, np.uint8), "rgb24")
             frame = converter.reformat(frame, format="yuv420p")
             frame.pts, count = count, count + 1
             with growing.writing():

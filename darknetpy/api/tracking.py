@@ -1,0 +1,52 @@
+"""What `Detector.track` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+from darknetpy.api.detections import Detections
+from darknetpy.api.images import Loaded
+from darknetpy.data.media.images import Pixels
+from darknetpy.data.media.video import VideoSource
+from darknetpy.infer.shown import Shown
+from darknetpy.infer.tracking import Tracker, require_tracking
+
+
+class Tracks(Iterator[Detections]):
+    """Each frame's `Detections`, with their `track_ids`, as the video is read.
+
+    The video is released at its end, by `close`, or when this object is dropped.
+    """
+
+    frame_rate: float
+
+    def __init__(self, video: str | int, detect: Callable[[Pixels], Shown]) -> None:
+        self._stack = ExitStack()
+        require_tracking()
+        source = self._stack.enter_context(VideoSource(video))
+        self.frame_rate = source.rate
+        self._frames = enumerate(source, 1)
+        self._detect, self._size, self._tracker = detect, source.size, Tracker(source.rate)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of distinct objects of each class, in the frames so far."""
+        return self._tracker.counts
+
+    def __next__(self) -> Detections:
+        try:
+            number, frame = next(self._frames)
+        except BaseException:
+            self.close()
+            raise
+        shown = self._detect(frame)
+        self._tracker.update(shown, *self._size)
+        return Detections(shown, Loaded(frame, frame), number)
+
+    def close(self) -> None:
+        self._frames = enumerate(())
+        self._stack.close()
+
+    def __del__(self) -> None:
+        self.close()
