@@ -82,13 +82,12 @@ class ArrayOps:
 
     def head_output(self, context: Context, head: Head, x: Any) -> Floats:
         """What Darknet calls a head's output: its input with most values squashed."""
-        if type(head) is not Yolo:
+        if not self._has_native_heads():
             return self._torch.head_output(context, head, self._torch.to_device(x))
-        raw = x.reshape(len(x), len(head.mask), -1, *x.shape[2:])
-        output = raw.copy() if head.new_coords else 0.5 + 0.5 * np.tanh(0.5 * raw)
-        output[:, :, :2] = output[:, :, :2] * head.scale_x_y - 0.5 * (head.scale_x_y - 1)
-        output[:, :, 2:4] = raw[:, :, 2:4]
-        return output.reshape(x.shape)
+        assert isinstance(head, Yolo | Region)
+        raw = x.reshape(len(x), len(head.mask), -1, *x.shape[2:]).transpose(2, 0, 1, 3, 4)
+        output = _region_output(head, raw) if isinstance(head, Region) else _yolo_output(head, raw)
+        return output.transpose(1, 2, 0, 3, 4).reshape(x.shape)
 
     def suppress(self, rows: Any, limit: float, exponent: float) -> Any:
         """The scores of `rows`, with those of suppressed boxes zeroed."""
@@ -121,6 +120,29 @@ class ArrayOps:
 def _raw(head: AnchorHead, x: Floats) -> Floats:
     """A head's input as (images, height, width, anchors, values)."""
     return x.transpose(0, 2, 3, 1).reshape(len(x), *x.shape[2:], len(head.mask), -1)
+
+
+def _logistic(x: Floats) -> Floats:
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x), np.float32)  # a form that cannot overflow
+
+
+def _yolo_output(head: Yolo, raw: Floats) -> Floats:
+    """`raw` has a prediction's values along its first axis."""
+    output = raw.copy() if head.new_coords else _logistic(raw)
+    step = head.box_values // 4  # in [Gaussian_yolo] each is followed by its spread
+    centres, sizes = slice(0, 2 * step, step), slice(2 * step, 4 * step, step)
+    output[centres] = output[centres] * head.scale_x_y - 0.5 * (head.scale_x_y - 1)
+    output[sizes] = raw[sizes]
+    return output
+
+
+def _region_output(head: Region, raw: Floats) -> Floats:
+    output = raw.copy()
+    output[4] = _logistic(raw[4])
+    if head.softmax:
+        output[5:] = np.exp(raw[5:] - raw[5:].max(0))
+        output[5:] /= output[5:].sum(0)
+    return output
 
 
 def _anchors(head: AnchorHead, context: Context, x: Any) -> tuple[Floats, NDArray[np.int32]]:

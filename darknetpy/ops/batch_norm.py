@@ -13,8 +13,9 @@ from torch import Tensor
 
 from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate, fused_slope
 from darknetpy.ops.runtime.registry import Op
+from darknetpy.ops.support import NORM_EPSILON
 
-EPSILON = 1e-5
+EPSILON = NORM_EPSILON
 ROLLING_RATE = 0.01  # how far each mini-batch moves the rolling statistics
 
 
