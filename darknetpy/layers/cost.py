@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.formats.tree import IGNORED
 from darknetpy.layers.base import Objective, Place
+from darknetpy.layers.class_tree import IGNORED
 from darknetpy.layers.softmax import Softmax
 
 if TYPE_CHECKING:

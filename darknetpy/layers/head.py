@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section
-from darknetpy.formats.tree import read_class_map
 from darknetpy.layers.base import INPUT, Objective, Place
+from darknetpy.layers.class_tree import read_class_map
 from darknetpy.layers.hierarchy import named_file
 
 if TYPE_CHECKING:

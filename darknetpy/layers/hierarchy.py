@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from darknetpy.formats.cfg import Section
 from darknetpy.formats.printable import excerpt
-from darknetpy.formats.tree import Tree, read_tree
+from darknetpy.layers.class_tree import Tree, read_tree
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.formats.tree import IGNORED, Tree
 from darknetpy.layers.base import Objective, Place, Shape
+from darknetpy.layers.class_tree import IGNORED, Tree
 from darknetpy.layers.hierarchy import log_conditional, parse_tree, tree_constants
 
 if TYPE_CHECKING:

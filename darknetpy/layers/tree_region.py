@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.formats.tree import Tree
 from darknetpy.layers.base import Place
+from darknetpy.layers.class_tree import Tree
 from darknetpy.layers.head import named_sums
 from darknetpy.layers.hierarchy import (
     absolute,

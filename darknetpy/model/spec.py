@@ -12,8 +12,8 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section, read_cfg
 from darknetpy.formats.section import without_warnings
-from darknetpy.formats.tree import Tree
 from darknetpy.layers.base import INPUT, Layer, Objective, Place
+from darknetpy.layers.class_tree import Tree
 from darknetpy.layers.cost import Cost
 from darknetpy.layers.head import Head
 from darknetpy.layers.net import UNSUPPORTED_IN_TRAINING, Net

@@ -12,9 +12,9 @@ from darknetpy.data.augment.class_samples import ClassSamples, recolour
 from darknetpy.data.media.images import read_image, write_image
 from darknetpy.data.sets.class_set import LabelMatcher, load_class_set
 from darknetpy.errors import DarknetError
-from darknetpy.formats.tree import IGNORED
 from darknetpy.formats.weights import write_weights
 from darknetpy.infer.classify import ClassPredictor
+from darknetpy.layers.class_tree import IGNORED
 from darknetpy.model.spec import read_spec
 from project import run
 from support import SHARED, needs_shared

@@ -11,7 +11,7 @@ from nets import network_of, spec_of
 from torch.testing import assert_close
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.tree import IGNORED, read_tree
+from darknetpy.layers.class_tree import IGNORED, read_tree
 from darknetpy.layers.context import Context
 from darknetpy.ops.runtime import native
 

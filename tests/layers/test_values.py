@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from nets import network_of
 from torch.testing import assert_close
 
-from darknetpy.formats.tree import IGNORED
+from darknetpy.layers.class_tree import IGNORED
 from darknetpy.layers.context import Context
 from darknetpy.ops.activations import activate
 
