@@ -8,22 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from darknetpy.compat.c_types import IMAGE, Floats, image_of, planes_of
+from darknetpy.compat.arguments import AnyPath, Count, checks_arguments
+from darknetpy.compat.c_types import IMAGE, image_of, planes_of, resized
 from darknetpy.data.media.images import read_image
 from darknetpy.errors import DarknetError
-from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import letter_box_size
-from darknetpy.ops.host import resize_floats
+
+_ADDRESSES = ctypes.c_char_p | ctypes.c_void_p | int
 
 
-def make_image(w: int, h: int, c: int) -> IMAGE:
+@checks_arguments
+def make_image(w: Count, h: Count, c: Count) -> IMAGE:
     return IMAGE(w, h, c, (ctypes.c_float * (w * h * c))())
 
 
+@checks_arguments
 def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
     """From interleaved 8-bit RGB: bytes, or a ctypes pointer to them."""
     size = image.w * image.h * image.c
     if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
+        if not (data and isinstance(data, ctypes.Array | ctypes._Pointer | _ADDRESSES)):
+            raise DarknetError(f"data takes bytes or a pointer to them, not {type(data).__name__}")
         data = ctypes.string_at(data, size)
     if (pixels := np.frombuffer(bytes(data), np.uint8)).size != size:
         raise DarknetError(
@@ -34,13 +39,18 @@ def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
     np.divide(planar, np.float32(255), out=planes_of(image))
 
 
-def load_image(path: StrPath | bytes, w: int = 0, h: int = 0) -> IMAGE:
-    """In colour; resized unless `w` or `h` is 0."""
-    planes = np.divide(read_image(os.fsdecode(path)).transpose(2, 0, 1), 255, dtype=np.float32)
+@checks_arguments
+def load_image(path: AnyPath, w: Count = 0, h: Count = 0, channels: Count = 3) -> IMAGE:
+    """Return the image, resized unless `w` or `h` is 0. One channel means grey, and 0 colour."""
+    if channels not in (0, 1, 3):
+        raise DarknetError(f"channels takes 1 or 3, not {channels}")
+    pixels = read_image(os.fsdecode(path), channels or 3)
+    planes = np.divide(pixels.transpose(2, 0, 1), 255, dtype=np.float32)
     return image_of(resized(planes, w, h) if w and h else planes)
 
 
-def letterbox_image(image: IMAGE, w: int, h: int) -> IMAGE:
+@checks_arguments
+def letterbox_image(image: IMAGE, w: Count, h: Count) -> IMAGE:
     across, down = letter_box_size(image.w, image.h, w, h)
     planes = np.full((image.c, h, w), 0.5, np.float32)
     inner = planes[:, (h - down) // 2 :, (w - across) // 2 :][:, :down, :across]
@@ -48,12 +58,7 @@ def letterbox_image(image: IMAGE, w: int, h: int) -> IMAGE:
     return image_of(planes)
 
 
+@checks_arguments
 def rgbgr_image(image: IMAGE) -> None:
     planes = planes_of(image)
     planes[:3] = planes[2::-1].copy()
-
-
-def resized(planes: Floats, width: int, height: int) -> Floats:
-    if planes.shape[1:] == (height, width):
-        return planes
-    return resize_floats(planes.transpose(1, 2, 0), height, width).transpose(2, 0, 1)

@@ -6,145 +6,129 @@ import ctypes
 import os
 from typing import Any
 
-import numpy as np
-
-from darknetpy.compat import c_types
-from darknetpy.compat.c_images import letterbox_image, resized
+from darknetpy.compat import c_library, c_types
+from darknetpy.compat.arguments import (
+    AnyPath,
+    Count,
+    DetectionArray,
+    FloatPointer,
+    checks_arguments,
+)
+from darknetpy.compat.c_images import letterbox_image
 from darknetpy.compat.c_types import DETNUMPAIR, IMAGE, METADATA, Floats
+from darknetpy.compat.handle import NetworkHandle
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data
-from darknetpy.formats.files import StrPath
 from darknetpy.formats.names import read_names
-from darknetpy.infer.on_arrays import ops_for
-from darknetpy.infer.plan import make_plan
-from darknetpy.infer.predict import frame_of, letter_box_size
-from darknetpy.layers.context import Context
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.machine import compute_threads
 from darknetpy.model.loading import open_model
-from darknetpy.model.model import Model
 from darknetpy.ops.host import suppress
 
-_gpu: int | str | None = None
+_REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
 
 
-class NetworkHandle:
-    """The handle of a network. Like Darknet's, it remembers its last prediction."""
-
-    def __init__(self, model: Model, batch: int) -> None:
-        self.spec, self.batch = model.spec, batch
-        self.channels, self.height, self.width = model.spec.net.shape
-        self._plan, self._ops = make_plan(model), ops_for(model)
-        self._context = Context(input_size=(self.width, self.height), seen=model.seen)
-        self._outputs: list[Any] = []
-
-    def run(self, images: Floats) -> None:
-        self._outputs = self._plan(self._ops.to_device(images))
-
-    def run_on(self, image: IMAGE) -> None:
-        if image.c < self.channels:
-            raise DarknetError(f"the network needs {self.channels} channels, not {image.c}")
-        planes = c_types.planes_of(image)[: self.channels]  # Darknet reads no further either
-        self.run(resized(planes, self.width, self.height)[None])
-
-    def last_output(self) -> Any:
-        x = self._outputs[-1]
-        if self.spec.heads:
-            return c_types.c_floats(self._ops.head_output(self._context, self.spec.last_head, x))
-        return c_types.c_floats(self._ops.to_host(x))
-
-    def detections(
-        self, w: int, h: int, thresh: float, hier: float, relative: int, letter: int
-    ) -> list[Any]:
-        """For each image of the last prediction."""
-        classes = self.spec.last_head.classes
-        if not self._outputs:
-            return [c_types.detections_of(np.zeros((0, 5 + classes), np.float32))]
-        size = self.width, self.height
-        frame = frame_of(*(letter_box_size(w, h, *size) if letter else size), *size)
-        frames = self._ops.to_device(np.array([frame] * len(self._outputs[0]), np.float32))
-        context = self._context._replace(hier_thresh=hier)
-        rows = self._ops.to_host(self._ops.decode(context, self._outputs, frames, thresh))
-        found = [own[own[:, 4] > 0] for own in rows]
-        for own in found:
-            own[:, :4] *= 1 if relative else np.array([w, h, w, h], np.float32)
-        return [c_types.detections_of(own[np.isfinite(own).all(1)]) for own in found]
-
-
-def set_gpu(index: int) -> None:
-    """For the networks that are loaded from now on. Below 0 means the CPU."""
-    global _gpu
-    _gpu = "cpu" if index < 0 else index
-
-
-def load_net_custom(
-    cfg: StrPath | bytes, weights: StrPath | bytes, clear: int, batch: int
-) -> NetworkHandle:
-    model = open_model(os.fsdecode(cfg), os.fsdecode(weights), _gpu)
+@checks_arguments
+def load_net_custom(cfg: AnyPath, weights: AnyPath, clear: int, batch: int) -> NetworkHandle:
+    model = open_model(os.fsdecode(cfg), os.fsdecode(weights), c_library.settings.device)
+    if c_library.settings.verbose:
+        c_library.report(model.spec.table())
     return NetworkHandle(model, max(batch, 1))
 
 
-def load_net(cfg: StrPath | bytes, weights: StrPath | bytes, clear: int = 0) -> NetworkHandle:
+@checks_arguments
+def load_net(cfg: AnyPath, weights: AnyPath, clear: int = 0) -> NetworkHandle:
     return load_net_custom(cfg, weights, clear, 1)
 
 
-def read_class_names(data_file: StrPath | bytes, classes: int | None = None) -> list[str]:
+@checks_arguments
+def read_class_names(data_file: AnyPath, classes: int | None = None) -> list[str]:
     data = read_data(os.fsdecode(data_file))
     path = data.file("labels" if "labels" in data and "names" not in data else "names")
     return read_names(path, classes or data.integer("classes", 0) or None, extra_ok=True)
 
 
-def load_meta(data_file: StrPath | bytes) -> METADATA:
+@checks_arguments
+def load_meta(data_file: AnyPath) -> METADATA:
     names = [name.encode() for name in read_class_names(data_file)]
     return METADATA(len(names), (ctypes.c_char_p * len(names))(*names))
 
 
+@checks_arguments
 def network_width(net: NetworkHandle) -> int:
     return net.width
 
 
+@checks_arguments
 def network_height(net: NetworkHandle) -> int:
     return net.height
 
 
-def network_dimensions(net: NetworkHandle) -> tuple[int, int, int]:
-    return net.width, net.height, net.channels
+@checks_arguments
+def network_dimensions(net: NetworkHandle, *targets: Any) -> tuple[int, int, int]:
+    """Return the width, height and channels. hank-ai's scripts also give three c_int to fill."""
+    sizes = net.width, net.height, net.channels
+    for target, size in zip(targets, sizes, strict=False):
+        _store(size, target)
+    return sizes
 
 
-def network_predict(net: NetworkHandle, data: Any) -> Any:
+@checks_arguments
+def add_skipped_class(net: NetworkHandle, class_id: Count) -> None:
+    """Give this class a score of 0 in all the network's detections from now on."""
+    net.skipped_classes.add(class_id)
+
+
+@checks_arguments
+def del_skipped_class(net: NetworkHandle, class_id: Count) -> None:
+    net.skipped_classes.discard(class_id)
+
+
+@checks_arguments
+def clear_skipped_classes(net: NetworkHandle) -> None:
+    net.skipped_classes.clear()
+
+
+@checks_arguments
+def network_predict(net: NetworkHandle, data: FloatPointer) -> Any:
     """From a pointer to the network's batch of planar images, to the last layer's output."""
     net.run(c_types.floats_at(data, (net.batch, net.channels, net.height, net.width)))
     return net.last_output()
 
 
+@checks_arguments
 def predict_image(net: NetworkHandle, image: IMAGE) -> Any:
     net.batch = 1
     net.run_on(image)
     return net.last_output()
 
 
+@checks_arguments
 def predict_image_letterbox(net: NetworkHandle, image: IMAGE) -> Any:
     return predict_image(net, letterbox_image(image, net.width, net.height))
 
 
+@checks_arguments
 def get_network_boxes(
-    net: NetworkHandle, w: int, h: int, thresh: float, hier: float, map: Any, relative: int,
+    net: NetworkHandle, w: Count, h: Count, thresh: float, hier: float, map: Any, relative: int,
     num: Any, letter: int = 0,
 ) -> Any:  # fmt: skip
     """An array of DETECTION for the last prediction. Its length goes to the pointer `num`."""
     detections = net.detections(w, h, thresh, hier, relative, letter)[0]
     if num is not None:
-        ctypes.cast(num, c_types.IntPtr)[0] = len(detections)
+        _store(len(detections), num)
     return detections
 
 
+@checks_arguments
 def make_network_boxes(net: NetworkHandle, thresh: float = 0.0, num: Any = None) -> Any:
     return get_network_boxes(net, net.width, net.height, thresh, 0.5, None, 1, num)
 
 
+@checks_arguments
 def network_predict_batch(
-    net: NetworkHandle, image: IMAGE, batch_size: int, w: int, h: int, thresh: float, hier: float,
-    map: Any, relative: int, letter: int,
+    net: NetworkHandle, image: IMAGE, batch_size: Count, w: Count, h: Count, thresh: float,
+    hier: float, map: Any, relative: int, letter: int,
 ) -> Any:  # fmt: skip
     """An array of DETNUMPAIR. `image.data` holds `batch_size` images of the network's size."""
     net.run(c_types.floats_at(image.data, (batch_size, net.channels, net.height, net.width)))
@@ -152,7 +136,8 @@ def network_predict_batch(
     return (DETNUMPAIR * batch_size)(*(DETNUMPAIR(len(own), own) for own in found))
 
 
-def do_nms_sort(detections: Any, total: int, classes: int, thresh: float) -> None:
+@checks_arguments
+def do_nms_sort(detections: DetectionArray, total: Count, classes: int, thresh: float) -> None:
     """Class by class, on plain IoU. The scores of suppressed boxes become 0."""
     if total:
         rows = c_types.rows_of(detections, total)
@@ -160,12 +145,23 @@ def do_nms_sort(detections: Any, total: int, classes: int, thresh: float) -> Non
         c_types.store_scores(detections, rows)
 
 
-def do_nms_obj(detections: Any, total: int, classes: int, thresh: float) -> None:
+@checks_arguments
+def do_nms_obj(detections: DetectionArray, total: Count, classes: int, thresh: float) -> None:
     """By objectness, whatever the class."""
     if total:
         rows = c_types.rows_of(detections, total)
         rows[:, 4:] *= _suppressed(rows[:, [0, 1, 2, 3, 4, 4]], thresh) > 0
         c_types.store_scores(detections, rows)
+
+
+def _store(number: int, target: Any) -> None:
+    """Write to a c_int, or through a pointer to one."""
+    if isinstance(target, ctypes.c_int):
+        target.value = number
+    elif isinstance(target, c_types.IntPtr | ctypes.Array | _REFERENCE):
+        ctypes.cast(target, c_types.IntPtr)[0] = number
+    else:
+        raise DarknetError(f"a number is returned through pointer(c_int(0)), not {target!r}")
 
 
 def _suppressed(rows: Floats, limit: float) -> Floats:

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.errors import DarknetError
+from darknetpy.ops.host import resize_floats
+
 Floats = NDArray[np.float32]
 
 FloatPtr = POINTER(c_float)
@@ -45,6 +48,10 @@ class IMAGE(Structure):
     """Planar, from 0 to 1."""
 
     _fields_ = _fields(("w h c", c_int), ("data", FloatPtr))
+
+    def __init__(self, *fields: Any, **named: Any) -> None:
+        super().__init__(*fields, **named)
+        self._owners = fields, named  # scripts pass pointers into arrays that they then drop
 
 
 class METADATA(Structure):
@@ -83,6 +90,12 @@ def image_of(planes: Floats) -> IMAGE:
     return IMAGE(*planes.shape[::-1], c_floats(planes))
 
 
+def resized(planes: Floats, width: int, height: int) -> Floats:
+    if planes.shape[1:] == (height, width):
+        return planes
+    return resize_floats(planes.transpose(1, 2, 0), height, width).transpose(2, 0, 1)
+
+
 def detections_of(rows: Floats) -> Any:
     """An array of DETECTION, from rows of x, y, w, h, objectness and scores."""
     detections: Any = (DETECTION * len(rows))()
@@ -109,6 +122,8 @@ def store_scores(detections: Any, rows: Floats) -> None:
 
 
 def _views(detections: Any, count: int) -> tuple[NDArray[Any], Floats]:
+    if isinstance(detections, ctypes.Array) and count > len(detections):
+        raise DarknetError(f"there are {len(detections)} detections, not {count}")
     first = detections[0]
     array: Any = (DETECTION * count).from_address(ctypes.addressof(first))
     return np.frombuffer(array, _RECORD), floats_at(first.prob, (count, first.classes))

@@ -4,57 +4,72 @@ from __future__ import annotations
 
 import random
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
 
 from darknetpy.compat import c_network, c_types
-from darknetpy.formats.files import StrPath
+from darknetpy.compat.arguments import (
+    AnyPath,
+    BoxRows,
+    Count,
+    DetectionArray,
+    Rows,
+    checks_arguments,
+)
+from darknetpy.compat.c_types import IMAGE
+from darknetpy.compat.handle import Colour, LoadedNetwork, NetworkHandle
+from darknetpy.data.media.lettering import drawable, paint, text_mask
+from darknetpy.errors import DarknetError
+from darknetpy.formats.printable import printable
 from darknetpy.infer.classify import count_classes
 
 Box = tuple[float, float, float, float]  # centre x, centre y, width, height
-Colour = tuple[int, ...]
 Scored = tuple[str, float, Box]
 Decoded = tuple[str, str, Box]  # the score is a percentage, as text
-Row = TypeVar("Row", bound=Sequence[Any])
 
 
+@checks_arguments
 def load_network(
-    config_file: StrPath, data_file: StrPath, weights: StrPath, batch_size: int = 1
-) -> tuple[c_network.NetworkHandle, list[str], dict[str, Colour]]:
+    config_file: AnyPath, data_file: AnyPath, weights: AnyPath, batch_size: int = 1
+) -> LoadedNetwork:
     net = c_network.load_net_custom(config_file, weights, 0, batch_size)
     spec = net.spec
     classes = spec.last_head.classes if spec.heads else count_classes(spec)
     names = c_network.read_class_names(data_file, classes)
-    return net, names, class_colors(names)
+    return LoadedNetwork(net, names, class_colors(names))
 
 
-def detect_image(
-    network: c_network.NetworkHandle,
+@checks_arguments
+def scored_boxes(
+    network: NetworkHandle,
     class_names: Sequence[str],
-    image: c_types.IMAGE,
-    thresh: float = 0.5,
-    hier_thresh: float = 0.5,
-    nms: float = 0.45,
-) -> list[Decoded]:
-    """Boxes are in the pixels of `image`. As in Darknet, the scores ascend as text."""
+    image: IMAGE,
+    thresh: float,
+    hier_thresh: float,
+    nms: float | None,
+) -> list[Scored]:
+    """Return a tuple for each box and class after NMS, in the pixels of `image`."""
     network.run_on(image)
-    found = c_network.get_network_boxes(
-        network, image.w, image.h, thresh, hier_thresh, None, 0, None
-    )
+    found = network.detections(image.w, image.h, thresh, hier_thresh, relative=0, letter=0)[0]
     if nms:
         c_network.do_nms_sort(found, len(found), len(class_names), nms)
-    decoded = decode_detection(remove_negatives(found, class_names, len(found)))
-    return sorted(decoded, key=lambda row: row[1])
+    return remove_negatives(found, class_names, len(found))
 
 
-def remove_negatives(detections: Any, class_names: Sequence[str], num: int) -> list[Scored]:
+@checks_arguments
+def remove_negatives(
+    detections: DetectionArray, class_names: Sequence[str], num: Count
+) -> list[Scored]:
     """A tuple for each box and class with a score."""
     return _scored(detections, class_names, num, only_best=False)
 
 
-def remove_negatives_faster(detections: Any, class_names: Sequence[str], num: int) -> list[Scored]:
+@checks_arguments
+def remove_negatives_faster(
+    detections: DetectionArray, class_names: Sequence[str], num: Count
+) -> list[Scored]:
     """A tuple for each box with a score, for its best class."""
     return _scored(detections, class_names, num, only_best=True)
 
@@ -72,11 +87,13 @@ def _scored(detections: Any, names: Sequence[str], count: int, only_best: bool) 
     return [(names[i], score, tuple(box)) for i, score, box in zip(*columns, strict=True)]
 
 
-def decode_detection(detections: Sequence[Scored]) -> list[Decoded]:
+@checks_arguments
+def decode_detection(detections: Rows) -> list[Decoded]:
     return [(str(name), str(round(100 * score, 2)), box) for name, score, box in detections]
 
 
-def non_max_suppression_fast(detections: Sequence[Row], overlap_thresh: float) -> list[Row]:
+@checks_arguments
+def non_max_suppression_fast(detections: BoxRows, overlap_thresh: float) -> list[Any]:
     """Of tuples that end in a box, from the lowest in the image up; scores play no part.
 
     A box goes if one that stays covers more than that share of it, in inclusive pixels.
@@ -92,30 +109,39 @@ def non_max_suppression_fast(detections: Sequence[Row], overlap_thresh: float) -
     return kept
 
 
+@checks_arguments
 def bbox2points(bbox: Box) -> tuple[int, int, int, int]:
     """Left, top, right and bottom."""
     x, y, w, h = bbox
     return round(x - w / 2), round(y - h / 2), round(x + w / 2), round(y + h / 2)
 
 
+@checks_arguments
 def class_colors(names: Sequence[str]) -> dict[str, Colour]:
     """Drawn from `random`, which scripts seed to fix them."""
     return {name: tuple(random.randint(0, 255) for _ in "bgr") for name in names}
 
 
-def draw_boxes(
-    detections: Sequence[Scored | Decoded], image: np.ndarray, colors: Mapping[str, Colour]
-) -> np.ndarray:
+@checks_arguments
+def draw_boxes(detections: Rows, image: np.ndarray, colors: Mapping[str, Colour]) -> np.ndarray:
     """Draws on the array itself, and returns it."""
     for name, score, box in detections:
-        corners, caption = bbox2points(box), f"{name} [{float(score):.2f}]"
-        cv2.rectangle(image, corners[:2], corners[2:], colors[name], 1)
-        origin = corners[0], corners[1] - 5
-        cv2.putText(image, caption, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2)
+        if name not in colors:
+            raise DarknetError(f"colors has no colour for {name!r}: make it with class_colors")
+        corners, colour = bbox2points(box), colors[name]
+        cv2.rectangle(image, corners[:2], corners[2:], colour, 1)
+        shown = drawable(printable(name), list(colors).index(name))
+        caption, origin = f"{shown} [{float(score):.2f}]", (corners[0], corners[1] - 5)
+        if caption.isascii():
+            cv2.putText(image, caption, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 2)
+        else:
+            mask, planes = text_mask(caption, 0.5, 2), np.atleast_3d(image)
+            paint(planes, mask, corners[0], corners[1] - len(mask), colour[: planes.shape[2]])
     return image
 
 
-def print_detections(detections: Sequence[Scored | Decoded], coordinates: bool = False) -> None:
+@checks_arguments
+def print_detections(detections: Rows, coordinates: bool = False) -> None:
     """As in Darknet, what is called left and top here is the centre."""
     print("\nObjects:")
     for name, score, (x, y, w, h) in detections:

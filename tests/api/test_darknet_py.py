@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import weakref
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 import darknetpy
 from darknetpy import darknet
+from darknetpy.compat import c_library
 from project import save_lively_weights, tiny_cfg
 from support import SHARED, needs_shared
 
@@ -106,6 +108,91 @@ def test_predict_image_points_at_a_classifiers_scores(model, tmp_path):
     expected = darknetpy.load(cfg, weights)(torch.tensor(bgr.copy())[None])[0].flatten().tolist()
     assert darknet.predict_image(net, image)[:3] == pytest.approx(expected, abs=1e-5)
     assert darknet.predict(net, image.data)[:3] == pytest.approx(expected, abs=1e-5)
+    names, scores = zip(*darknet.classify(net, darknet.load_meta(b"obj.data"), image), strict=True)
+    assert scores == pytest.approx(sorted(expected, reverse=True), abs=1e-5)
+    assert names[0] == [b"disc", b"square", b"triangle"][np.argmax(expected)]
+
+
+@pytest.fixture
+def fresh(monkeypatch):
+    """Whatever a test leaves in the module's variables and settings is undone."""
+    for name in ("netMain", "metaMain", "altNames", "_main_files"):
+        monkeypatch.setattr(darknet, name, None)
+    monkeypatch.setattr(c_library, "settings", c_library._Settings())
+
+
+def test_the_older_functions_give_bytes_and_floats_best_first(loaded):
+    net, meta = loaded[0], darknet.load_meta(b"obj.data")
+    rows = darknet.detect(net, meta, PICTURE.encode(), 0.25)
+    found = darknetpy.Detector("net.cfg", "net.weights", "obj.names").detect(PICTURE)
+    assert [name.decode() for name, _, _ in rows] == found.names != []
+    assert [score for _, score, _ in rows] == pytest.approx(found.scores, abs=1e-5)
+    image, floats = darknet.array_to_image(cv2.imread(PICTURE)[..., ::-1])
+    assert darknet.detect_image(net, meta, image, thresh=0.25) == rows
+    assert floats[:5].tolist() == image.data[:5] == darknet.c_array(ctypes.c_float, floats[:5])[:]
+
+
+def test_perform_detect_keeps_its_model_until_the_files_change(model, fresh, tmp_path, capsys):
+    files = {"configPath": "net.cfg", "weightPath": "net.weights", "metaPath": "obj.data"}
+    assert darknet.performDetect(**files, initOnly=True) is None
+    first = darknet.netMain
+    rows = darknet.performDetect(PICTURE, **files, showImage=False)
+    assert rows == darknet.detect(first, darknet.metaMain, PICTURE, 0.25)
+    assert rows[0][0] in darknet.altNames == ["disc", "square", "triangle"]
+    shown = darknet.performDetect(PICTURE, **files, makeImageOnly=True)
+    assert shown["detections"] == rows and darknet.netMain is first
+    assert shown["caption"].split("\n<br/>") == capsys.readouterr().out.splitlines()[2:]
+    assert (shown["image"] != cv2.imread(PICTURE)[..., ::-1]).any()
+    other = save_lively_weights("net.cfg", tmp_path / "other.weights", variance=1)
+    assert darknet.performDetect(PICTURE, **files | {"weightPath": other}, showImage=False) != rows
+
+
+def test_hank_ais_network_dimensions_and_skipped_classes(loaded):
+    names, image = loaded[1], darknet.load_image(PICTURE.encode(), 0, 0, 3)
+    assert darknet.load_image(PICTURE, 8, 4, 1).c == 1
+    sizes = [ctypes.c_int() for _ in "whc"]
+    darknet.network_dimensions(loaded, sizes[0], ctypes.byref(sizes[1]), ctypes.pointer(sizes[2]))
+    assert [size.value for size in sizes] == [48, 32, 3]
+    every = darknet.detect_image(loaded, names, image, 0.2)
+    for class_id in (0, 1, 2, 99):
+        darknet.add_skipped_class(loaded, class_id)
+    assert darknet.detect_image(loaded, names, image, 0.2) == []
+    darknet.del_skipped_class(loaded, names.index(every[0][0]))
+    rest = darknet.detect_image(loaded, names, image, 0.2)
+    assert rest == [row for row in every if row[0] == every[0][0]] != every
+    darknet.clear_skipped_classes(loaded)
+    assert darknet.detect_image(loaded, names, image, 0.2) == every
+
+
+def test_set_gpu_without_one_warns_into_the_output_file(
+    model, fresh, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    darknet.set_output_stream(bytes(log := tmp_path / "output.log"))
+    darknet.set_verbose(True)
+    darknet.set_gpu(0)
+    assert darknet.network_width(darknet.load_net(b"net.cfg", b"net.weights", 0)) == 48
+    darknet.set_output_stream(b"")
+    darknet.show_version_info()
+    assert "set_gpu(0) has no effect" in log.read_text() and "Total BFLOPS" in log.read_text()
+    assert capsys.readouterr().out.startswith(f"darknetpy {darknet.version_short().decode()}\n")
+
+
+def test_an_image_keeps_the_array_that_it_points_into():
+    floats = np.zeros(12, np.float32)
+    alive = weakref.ref(floats)
+    image = darknet.IMAGE(2, 2, 3, floats.ctypes.data_as(darknet.FloatPtr))
+    del floats
+    gc.collect()
+    assert alive() is not None and image.data[11] == 0
+
+
+def test_draw_boxes_tells_names_in_other_scripts_apart():
+    def drawn(name):
+        canvas = np.zeros((60, 120, 3), np.uint8)
+        return darknet.draw_boxes([(name, "50", (30, 40, 40, 20))], canvas, {name: (9, 99, 255)})
+
+    assert not np.array_equal(drawn("кошка"), drawn("мышка"))
 
 
 def test_the_helpers(capsys):
