@@ -25,7 +25,8 @@ def write_project(project: Project, folder: Path) -> tuple[Path, Path]:
 
     def write(name: str, lines: Sequence[object]) -> Path:
         """Use a file that is there already if it is the same, and else write a sibling."""
-        content, wanted = os.fsencode("".join(f"{line}\n" for line in lines)), folder / name
+        content = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+        wanted = folder / name
         others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
         for path in itertools.chain([wanted], others):
             if path.is_file() and path.read_bytes() == content:

@@ -176,7 +176,7 @@ def test_no_name_leads_a_write_out_of_the_project(init, photo, put):
     names = ["../../a.jpg", "/tmp/b.jpg", "..\\c.jpg", "x/../../../d.jpg", "../../outside.jpg"]
     for stem in "abcd":
         photo(f"deep/set/{stem}.jpg")
-    put("deep/set/all.json", json.dumps(coco(names, [(1, "../../cat\nbackup=/")])))
+    put("deep/set/all.json", json.dumps(coco(names, [(1, "../../cat\nbackup=/\0\ud800")])))
     before = set(Path().rglob("*"))
     made = init("deep/set deep/project")
     assert all(path.is_relative_to("deep/project") for path in set(Path().rglob("*")) - before)
@@ -241,6 +241,17 @@ def test_names_in_another_spelling_are_matched_by_place(init, photo, put):
 def test_a_bad_coco_file_is_refused(darknetpy, photo, put, change, cause):
     put("set/all.json", change(json.dumps(coco([photo(f"set/{x}.jpg").name for x in "ab"]))))
     assert cause in darknetpy("init set project", status=1) and not Path("project").exists()
+
+
+def test_a_damaged_side_is_refused_unless_label_files_do_without_it(darknetpy, init, photo, put):
+    for side in ("train", "valid"):
+        text = json.dumps(coco([photo(f"set/{side}/{x}.jpg").name for x in "ab"]))
+        put(f"set/{side}/_annotations.coco.json", text if side == "train" else text[:-9])
+    assert "valid/_annotations.coco.json:1: this is not" in darknetpy("init set", status=1)
+    for stem in "ab":
+        put(f"set/valid/{stem}.txt", "0 .35 .35 .5 .5")
+    put("set/classes.txt", "cat")
+    assert "1 damaged annotation file skipped" in init().said
 
 
 def test_cvat_for_images(init, photo, put):

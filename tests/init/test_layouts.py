@@ -106,7 +106,7 @@ def test_label_files_that_training_would_miss(init, photo, put, place):
 )
 def test_class_names_are_found(init, put, six, path, text):
     put(path, text)
-    put("set/README.txt", "Exported today.")
+    put("set/labels.txt", "a.jpg,0\nb.jpg,0")
     assert init("set project", clean=False).names == ["cat", "dog"]
     if path.startswith("set/labels") or path.count("/") == 1:
         assert init("set/images other", clean=False).names == ["cat", "dog"]

@@ -211,3 +211,11 @@ def test_classes_that_a_mirror_swaps_and_an_anchor_in_no_mask(darknetpy, edit):
     assert "Set flip=0" in output and "40 boxes of 40 would never be learnt" in output
     output = darknetpy("check obj.data net.cfg -set flip=0 -set iou_thresh=.2")
     assert "flip" not in output and "never be learnt" not in output
+
+
+def test_anchors_are_blamed_only_if_others_would_fit_better(darknetpy):
+    only_boxes("0 .5 .5 .9 .1\n1 .5 .5 .1 .9\n")
+    head = "[conv]\nfilters=8\nstride=16\n[yolo]\nclasses=3\nanchors={}\n"
+    for anchors, blamed in (("16,16", False), ("1,1", True)):
+        Path("net.cfg").write_text(tiny_cfg(head.format(anchors)))
+        assert ("fit the boxes poorly" in darknetpy("check obj.data net.cfg")) == blamed

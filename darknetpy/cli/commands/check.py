@@ -221,7 +221,8 @@ def _compare_with_labellers_names(
     folders = dict.fromkeys(dataset.images[0].parent for dataset in datasets.values())
     for path in (folder / name for folder in folders for name in _LABELLERS_NAMES):
         with suppress(DarknetError):
-            if names and read_names(path) != names:
+            # labelImg's list grows as classes are met, so a folder may have only its start.
+            if names and (own := read_names(path)) != names[: len(own)]:
                 report.warn(f"{path}: the labelling tool's classes differ from the names file's.")
 
 

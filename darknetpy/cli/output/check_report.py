@@ -156,8 +156,11 @@ def describe_fit(
         f"anchor fit: mean IoU {fit.mean_iou:.1%}; {counted(fit.poor_boxes, 'box')} under "
         f"{findings.POOR_FIT:.0%}; {fit.idle_anchors} of {counted(fit.anchors, 'anchor')} unused",
     )
-    if key == "train" and fit.is_poor:
-        report.warn(f"{spec.path}: the anchors fit the boxes poorly. Try `detector calc_anchors`.")
+    if key == "train" and (possible := findings.much_better_fit(sizes, fit)):
+        report.warn(
+            f"{spec.path}: the anchors fit the boxes poorly, with a mean IoU of "
+            f"{fit.mean_iou:.0%} where {possible:.0%} is possible. Try `detector calc_anchors`."
+        )
     if key == "train" and fit.wastes_boxes:
         report.warn(
             f"{spec.path}: {counted(fit.unlearnt_boxes, 'box')} of {fit.boxes:,} would never be "

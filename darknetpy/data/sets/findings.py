@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.data.sets.anchors import Sizes, best_overlaps
+from darknetpy.data.sets.anchors import Sizes, best_overlaps, find_anchors
 from darknetpy.data.sets.box_faults import DoubledBoxes, doubled_boxes
 from darknetpy.data.sets.copies import photo_numbers
 from darknetpy.data.sets.dataset import DetectionSet, as_set
@@ -20,6 +20,7 @@ from darknetpy.layers.yolo import Yolo
 from darknetpy.model.spec import NetworkSpec
 
 POOR_FIT = 0.3  # The IoU of sizes under which no anchor is a fair start for a box.
+_ANCHOR_SAMPLE = 10_000
 LOST_CONTRAST = (
     "with 16-bit values in a narrow range. Reading keeps only the upper 8 bits, as in Darknet, so "
     "the network sees an almost flat picture. Rescale them to 0-255, for detection too."
@@ -33,10 +34,6 @@ class AnchorFit(NamedTuple):
     anchors: int
     boxes: int
     unlearnt_boxes: int  # Those whose best anchor is in no head's mask.
-
-    @property
-    def is_poor(self) -> bool:
-        return self.mean_iou < 0.5 or self.poor_boxes > 0.1 * self.boxes
 
     @property
     def wastes_boxes(self) -> bool:
@@ -134,6 +131,16 @@ def anchor_fit(sizes: Sizes, spec: NetworkSpec) -> AnchorFit | None:
     return AnchorFit(
         float(best.mean()), poor, idle, len(anchors), len(sizes), _unlearnt(sizes, spec)
     )
+
+
+def much_better_fit(sizes: Sizes, fit: AnchorFit) -> float | None:
+    """Return the mean IoU of new anchors, if the present ones are poor and those would not be."""
+    if fit.mean_iou >= 0.5 and fit.poor_boxes <= 0.1 * fit.boxes:
+        return None
+    # Boxes of every size, such as COCO's, suit no few anchors well.
+    anchors = find_anchors(sizes[:: len(sizes) // _ANCHOR_SAMPLE + 1], fit.anchors, seed=0)
+    possible = float(best_overlaps(sizes, anchors).mean())
+    return possible if possible > fit.mean_iou + 0.1 else None
 
 
 def _unlearnt(sizes: Sizes, spec: NetworkSpec) -> int:

@@ -7,7 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from darknetpy.data.sets.anchors import Sizes, find_anchors
-from darknetpy.data.sets.findings import anchor_fit, anchor_unit, image_sizes_in_network
+from darknetpy.data.sets.findings import (
+    anchor_fit,
+    anchor_unit,
+    image_sizes_in_network,
+    much_better_fit,
+)
 from darknetpy.layers.head import AnchorHead
 from darknetpy.layers.region import Region
 from darknetpy.model.architectures.builder import listed
@@ -32,7 +37,7 @@ def fit_anchors(
         return None
     if keep:
         return fit.mean_iou
-    if trained and not fit.is_poor and not fit.wastes_boxes:
+    if trained and not fit.wastes_boxes and not much_better_fit(sizes, fit):
         notes.tell("The anchors stay those that the weights were trained with.")
         return fit.mean_iou
     if trained:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -84,20 +83,11 @@ def _read_all(
         if others:
             notes.tell(f"{counted(len(others), 'file')} of COCO's other tasks skipped.", others)
     files, damaged = [], []
-    needed = len(labelled) < len(contents.images)
     for path in paths:
         try:
             file = read_annotations(path)
         except DarknetError as fault:
             damaged.append(DarknetError(fault.message, fault.path, fault.line))
-            # Without the file of a whole set, a side of the split would go missing.
-            if (
-                needed
-                and not index.find(path.stem, path)
-                and os.path.isfile(path)
-                and path.stat().st_size
-            ):
-                raise
             continue
         if file is None:
             found.unknown.append(path)
@@ -106,7 +96,11 @@ def _read_all(
         else:  # Such as a test set, whose images are no backgrounds.
             notes.warn(f"{path}: skipped, since it is empty of objects.")
             found.unknown.append(path)
-    if needed and len(damaged) > len(files) + len(labelled):
+    # One image's file may be skipped. Without a whole set's, a side of the split would be lost.
+    whole = [fault for fault in damaged if not index.find((x := Path(fault.path or "")).stem, x)]
+    if len(labelled) < len(contents.images) / 2 and (
+        len(damaged) > len(files) or (whole and not any(file.of_one_image for file in files))
+    ):
         if len(damaged) == 1:
             raise damaged[0]
         summary = f"{counted(len(damaged), 'annotation file')} cannot be read."

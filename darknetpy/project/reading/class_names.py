@@ -12,6 +12,7 @@ from typing import Any
 
 from darknetpy.data.sets.annotations.records import class_name
 from darknetpy.errors import DarknetError
+from darknetpy.formats.lists import IMAGE_SUFFIXES
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import excerpt
 from darknetpy.formats.text import read_lines
@@ -26,8 +27,16 @@ from darknetpy.project.reading.manifests import YAML_SUFFIXES, Manifest, read_ya
 _SURE_NAMES = ("*.names", "classes.txt", "_darknet.labels")
 _LIKELY_NAMES = (
     *("notes.json", "_classes.txt", "class[-_]names.txt", "class[-_]list.txt", "classnames.txt"),
-    *("class.txt", "*names.txt", "labels.txt", "label[-_]list.txt", "labelmap.txt", "*.labels"),
-    *("label_map.txt", "*label*map*.pbtxt", "*classes.txt"),
+    *(
+        "class.txt",
+        "names.txt",
+        "*.names.txt",
+        "labels.txt",
+        "label[-_]list.txt",
+        "labelmap.txt",
+        "*.labels",
+    ),
+    *("label_map.txt", "*label*map*.pbtxt", "*classes.txt", "label[-_]names.txt"),
 )
 _NO_CLASSES = ("background", "_background_", "__background__", "__ignore__")
 
@@ -63,13 +72,7 @@ def names_files(
 def choose_names(ranks: Sequence[Sequence[Path]]) -> tuple[list[str], Path | None]:
     """Return the names of the first rank that has any, and their file."""
     for paths in ranks:
-        lists = {}
-        for path in paths:
-            try:
-                lists[path] = read_class_names(path)
-            except DarknetError:
-                if path.name != "notes.json":
-                    raise
+        lists = {path: names for path in paths if (names := _names_if_any(path))}
         if lists:
             # labelImg's list grows as classes are met, so an older folder has only its start.
             longest = max(lists, key=lambda path: len(lists[path]))
@@ -81,6 +84,21 @@ def choose_names(ranks: Sequence[Sequence[Path]]) -> tuple[list[str], Path | Non
                     )
             return lists[longest], longest
     return [], None
+
+
+def _names_if_any(path: Path) -> list[str]:
+    """Return nothing for a file such as labels.txt that turns out to hold something else."""
+    if (
+        not any(fnmatchcase(path.name.lower(), one) for one in _LIKELY_NAMES)
+        or path.name.lower() in _SURE_NAMES
+    ):
+        return read_class_names(path)
+    try:
+        names = read_class_names(path)
+    except DarknetError:
+        return []
+    words = re.split(r"[\s,;]+", " ".join(names[:10]).lower())
+    return [] if any(word.endswith(IMAGE_SUFFIXES) for word in words) else names
 
 
 def read_class_names(path: Path) -> list[str]:

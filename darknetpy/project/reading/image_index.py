@@ -72,7 +72,7 @@ class ImageIndex:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold().strip()
+    return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def _spellings(written: str) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +12,9 @@ from sys import intern
 from darknetpy.data.sets.annotations.geometry import Corners, number
 from darknetpy.errors import DarknetError
 from darknetpy.formats.printable import excerpt
+
+# Controls would make a names file binary, and half of a surrogate pair cannot be written at all.
+_UNWRITABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\u200b\ufeff]")
 
 
 @dataclass(slots=True)
@@ -62,7 +66,10 @@ class AnnotationFile:
 
 def class_name(written: object) -> str:
     """Return a name on one line, as a names file needs it; or nothing if this is no name."""
-    return intern(" ".join(str(written).split())) if isinstance(written, (str, int)) else ""
+    name = str(written) if isinstance(written, str | int) else ""
+    if not name.isprintable():
+        name = _UNWRITABLE.sub(" ", name)
+    return intern(" ".join(name.split()))
 
 
 def stated_size(width: object, height: object) -> tuple[float, float] | None:
