@@ -16,12 +16,16 @@ from darknetpy.infer.backends.plain_torch import block_of
 from darknetpy.infer.graph import opaque
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import Head
+from darknetpy.machine import compute_threads
 from darknetpy.model.model import Model
+from darknetpy.ops import host
 from darknetpy.ops.cuda.graph import Replayer
+from darknetpy.ops.heads.dispatch import head_decode
 from darknetpy.ops.host import Floats
 from darknetpy.ops.resize import resize_image
-from darknetpy.ops.runtime import native
 from darknetpy.ops.suppress import suppress
+
+_PACKED_BOXES = 256  # for each image; more than that take a second trip to the GPU
 
 
 class TensorOps:
@@ -64,13 +68,50 @@ class TensorOps:
         return self.to_host(self._blocks[head.index](x, context=context).float())
 
     def suppress(self, rows: Any, limit: float, exponent: float) -> Any:
+        if rows.is_cuda and not suppress.is_native(self.device):
+            # The twin would wait for the GPU several times for each class of each image.
+            kept = host.suppress(self.to_host(rows), limit, exponent, compute_threads())
+            return self.to_device(kept)
         return suppress(rows.contiguous(), limit, exponent)
 
-    def survivors(self, rows: Any, kept: Any) -> tuple[NDArray[np.intp], Floats, Floats]:
-        where = (kept.amax(-1) > 0).nonzero(as_tuple=True)
-        return self.to_host(where[0]), self.to_host(rows[where]), self.to_host(kept[where])
+    def survivors(
+        self, rows: Any, kept: Any, packed: Any = None
+    ) -> tuple[NDArray[np.intp], Floats, Floats]:
+        """`packed` comes from `replay`. It saves all further work unless it is too short."""
+        table = None if packed is None else self._download(packed)
+        if table is None or table[0, 0] > len(table):
+            count = int((kept.amax(-1) > 0).sum())
+            table = self.to_host(_pack(rows, kept, max(count, 1)))
+        else:
+            count = int(table[0, 0])
+        _, images, before, after = np.split(table[:count], [1, 2, 2 + rows.shape[2]], 1)
+        return images[:, 0].astype(np.intp), before, after
 
     def replay(self, key: Hashable, work: Callable[..., list[Any]], *inputs: Any) -> list[Any]:
-        if not native.runs(suppress.name, self.device):  # its twin cannot be replayed
-            return work(*inputs)
-        return self.replayer(key, work, *inputs)
+        """`work` gives the rows and their kept scores. The survivors are added, packed."""
+
+        def packing(*inputs: Any) -> list[Any]:
+            rows, kept = work(*inputs)
+            return [rows, kept, _pack(rows, kept, _PACKED_BOXES * len(rows))]
+
+        if not all(op.is_native(self.device) for op in (suppress, head_decode)):
+            return packing(*inputs)  # the twins cannot be replayed
+        return self.replayer(key, packing, *inputs)
+
+    def _download(self, packed: Any) -> Floats:
+        """Through pinned memory, which the GPU writes to directly."""
+        table = torch.empty(packed.shape, dtype=packed.dtype, pin_memory=packed.is_cuda)
+        return table.copy_(packed).numpy()
+
+
+def _pack(rows: Any, kept: Any, capacity: int) -> Any:
+    """A table of the first `capacity` rows that kept a score, made with no help from the host.
+
+    Its columns are the count of all such rows, the image's number, the row and the scores kept.
+    Past that count it holds filler.
+    """
+    ranks = (kept.amax(-1) > 0).flatten().cumsum(0)
+    wanted = torch.arange(1, capacity + 1, device=rows.device)
+    places = torch.searchsorted(ranks, wanted).clamp_(max=len(ranks) - 1)
+    header = torch.stack([ranks[-1].expand(capacity), places // rows.shape[1]], 1)
+    return torch.cat([header.to(rows.dtype), *(x.flatten(0, 1)[places] for x in (rows, kept))], 1)

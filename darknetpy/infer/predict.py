@@ -94,8 +94,8 @@ class Predictor:
     def _kept(self, rows: Any, nms: float) -> Any:
         return self.ops.suppress(rows, nms, self.head.nms_exponent) if nms else rows[..., 5:]
 
-    def _found(self, rows: Any, kept: Any) -> list[Found]:
-        owners, before, after = self.ops.survivors(rows, kept)
+    def _found(self, rows: Any, *rest: Any) -> list[Found]:
+        owners, before, after = self.ops.survivors(rows, *rest)
         sound = np.isfinite(before).all(1)  # untrained weights overflow, which is no box
         found = []
         for image in range(len(rows)):

@@ -88,7 +88,7 @@ def channel_group(value: Value, group: int, groups: int) -> Value:
         return value
     if (piece := _sole_piece(value)) and piece.recipe and len(piece.halves) == groups:
         part = halves_of(piece.stand_in.shape[1])[group]
-        return Deferred([Piece(piece.recipe.columns(part), piece.halves[group])])
+        return _Write.apply([piece.recipe.columns(part)], piece.halves[group])
     # Torch pads a slice's gradient into a contiguous tensor, which in this order is channels-last.
     pixels = written(value).permute(0, 2, 3, 1)
     width = pixels.shape[3] // groups
@@ -115,7 +115,8 @@ def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
     """Yields the value as a tensor, NCHW in memory if `planar`. If it is one batch norm's result,
     ops in this block that save it for their backward pass save its recipe instead.
 
-    Routes are kept: making them again too would save a little memory for much more traffic.
+    Routes and halves are kept. Each byte not kept costs two of traffic, and the step needs only
+    about half of plain torch's memory as it is.
     """
 
     def laid_out(tensor: Tensor) -> Tensor:

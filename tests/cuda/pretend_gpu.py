@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from darknetpy.infer.backends import cuda_choice
 from darknetpy.ops.cuda import graph as cuda_graph
+from darknetpy.ops.cuda import layout
 
 
 class Graph(TorchDispatchMode):
@@ -71,5 +72,6 @@ def pretend_gpu(monkeypatch):
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    monkeypatch.setattr(cuda_choice, "device_seconds", lambda work: next(times))
+    for module in (cuda_choice, layout):
+        monkeypatch.setattr(module, "device_seconds", lambda work: next(times))
     monkeypatch.setattr(cuda_graph, "has_graphs", lambda device: True)

@@ -10,6 +10,7 @@ from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.replicas import RankInfo, Replicas
 from darknetpy.training.parallel.sync import WeightAveraging
 from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.muon import MuonOptimiser
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
 from darknetpy.training.step.step import Step
@@ -52,13 +53,13 @@ def make_batch(seed, side=16):
 
 
 class Trainer:
-    def __init__(self, network, precision="fp32"):
+    def __init__(self, network, precision="fp32", fast=False):
         net, self.flat = network.spec.net, FlatWeights(network.train())
         self.start = self.flat.values.clone()
         self.clock = Clock(network.seen, net.batch, net.schedule.max_batches)
         self.step = Step(
             network,
-            Optimiser(self.flat, net),
+            MuonOptimiser(self.flat, network.spec, 0, 100) if fast else Optimiser(self.flat, net),
             WeightAveraging(Replicas(RankInfo())),
             net,
             seed=3,

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from darknetpy.infer import on_tensors
 from darknetpy.infer.backends import cuda_choice
 from darknetpy.infer.backends.cuda import CudaPlan
 from darknetpy.infer.graph import lower
+from darknetpy.infer.on_arrays import ArrayOps
 from darknetpy.infer.on_tensors import TensorOps
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.predict import Predictor
@@ -60,9 +62,8 @@ def test_plain_and_replayed_passes_are_right(precision, rounding, make_plan, exp
     for images, output in zip(batches, outputs, strict=True):
         assert output.dtype == torch.float32 and gap(output, expect(images)) < rounding
     assert plan.replayer.replays == 2 and not caplog.messages
-    if precision == "fp32":
-        assert plan.chooser is None
-    elif plan.device.type == "cpu":
+    assert isinstance(plan.chooser, cuda_choice.LayoutChooser) == (precision == "fp32")
+    if plan.device.type == "cpu":
         assert any(plan.chooser.choices.values())
 
 
@@ -80,14 +81,16 @@ def test_a_wrong_tensor_core_kernel_gives_way_to_cudnn(make_plan, expect, monkey
     assert "failed its check" in line and not any(plan.chooser.choices.values())
 
 
-def test_choices_are_timed_once(make_plan, monkeypatch):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_choices_are_timed_once(precision, make_plan, monkeypatch):
     kept = {}
     memory = type("Memory", (), {"read": kept.copy, "add": kept.update})
     monkeypatch.setattr(cuda_choice, "_memory_of", lambda _: memory)
-    first = make_plan("fp16")
+    first = make_plan(precision)
     expected = first(images_for(first, 0))
     monkeypatch.setattr(cuda_choice, "device_seconds", None)
-    second = make_plan("fp16")
+    monkeypatch.setattr(cuda_choice, "planar_is_faster", None)
+    second = make_plan(precision)
     assert kept and torch.equal(second(images_for(second, 0))[0], expected[0])
 
 
@@ -118,3 +121,19 @@ def test_a_whole_detection_is_one_graph_that_follows_its_arguments(make_plan, tm
         assert 0 < len(found.boxes) == len(expected.boxes)
         np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), 1e-4, 1e-4)
     assert (ours.ops.replayer.replays, plan.replayer.replays) == (2, 0) and not caplog.messages
+
+
+@pytest.mark.parametrize("count", [0, 1, 6, 7, 20])
+def test_survivors_come_in_one_copy_while_they_fit(count, gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(on_tensors, "_PACKED_BOXES", 3)
+    model = make_network(tmp_path, VARIED, gpu).snapshot()
+    ops, random = TensorOps(model), np.random.default_rng(count)
+    rows, kept = random.random((2, 10, 8), np.float32), np.zeros((2, 10, 3), np.float32)
+    kept.reshape(20, 3)[random.permutation(20)[:count], count % 3] = 0.5
+    for _ in range(4):
+        results = ops.replay(None, lambda *both: list(both), *map(ops.to_device, (rows, kept)))
+    if count <= 6:
+        monkeypatch.setattr(ops, "to_host", None)
+    found, expected = ops.survivors(*results), ArrayOps(model).survivors(rows, kept)
+    assert len(found[0]) == count and all(map(np.array_equal, found, expected))
+    assert ops.replayer.replays == 1

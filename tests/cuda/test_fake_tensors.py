@@ -5,6 +5,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from darknetpy.data.stream import Batch
+from darknetpy.infer.backends import cuda_choice
 from darknetpy.infer.backends.cuda import CudaPlan
 from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
@@ -35,11 +36,14 @@ def shipped_network(name, device):
 
 
 # Backward passes of fake CUDA tensors need a driver, so these are meta tensors.
-@pytest.mark.parametrize("name", ["yolov4-tiny", "yolov7-tiny", "yolov2-tiny", "darknet19"])
-def test_a_training_step_stays_on_the_device(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "fast"),
+    [("yolov4-tiny", False), ("yolov7-tiny", False), ("yolov2-tiny", True), ("darknet19", False)],
+)
+def test_a_training_step_stays_on_the_device(name, fast, monkeypatch):
     monkeypatch.setattr(Op, "is_native", lambda op, device: "cuda" in op.devices)
     network = shipped_network(name, META)
-    trainer = Trainer(network)
+    trainer = Trainer(network, fast=fast)
     truths = torch.empty((4, 9, 5) if network.spec.heads else (4, 1000), device=META)
     batch = Batch(torch.empty(4, 64, 64, 3, dtype=torch.uint8, device=META), truths)
     with HostWatch(META) as watch:
@@ -52,6 +56,8 @@ def test_a_training_step_stays_on_the_device(name, monkeypatch):
 def test_detection_stays_on_a_fake_gpu(precision, monkeypatch):
     monkeypatch.setattr(native, "runs", lambda op, device: op != "tensor_core_convolution")
     monkeypatch.setattr(torch.cuda, "device", lambda _: torch.no_grad())
+    monkeypatch.setattr(cuda_choice, "_memory_of", lambda _: None)
+    monkeypatch.setattr(cuda_choice, "planar_is_faster", lambda _: True)
     graph = optimise(lower(shipped_network("yolov4-tiny", "cpu")))
     with FakeTensorMode():
         network = shipped_network("yolov4-tiny", GPU).eval()

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from darknetpy.infer.backends.cuda_choice import Chooser, Job
+from darknetpy.infer.backends.cuda_choice import Chooser, Job, LayoutChooser
 from darknetpy.infer.backends.plain_torch import TorchBackend, dtype_of
 from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing
 from darknetpy.infer.graph import Convolution, Graph, Node, Opaque, ValueType
 from darknetpy.layers.context import Context
 from darknetpy.ops.batch_norm import as_rows, from_rows
-from darknetpy.ops.cuda.convolution import TILES, Geometry, tensor_core_convolution
+from darknetpy.ops.cuda.convolution import TILES, Geometry, planar_filters, tensor_core_convolution
 from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
@@ -22,9 +23,9 @@ from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 
 class CudaBackend:
-    """Runs convolutions, each by cuDNN or by the tensor-core kernel that `chooser` picks."""
+    """Runs convolutions, each in the way that `chooser` picks, or else by cuDNN."""
 
-    def __init__(self, device: torch.device, chooser: Chooser | None) -> None:
+    def __init__(self, device: torch.device, chooser: Chooser | LayoutChooser | None) -> None:
         self.device, self.chooser = device, chooser
 
     def supports(self, node: Node) -> bool:
@@ -36,7 +37,9 @@ class CudaBackend:
 
 
 class ConvolutionStage:
-    def __init__(self, node: Convolution, device: torch.device, choose: Chooser | None) -> None:
+    def __init__(
+        self, node: Convolution, device: torch.device, choose: Chooser | LayoutChooser | None
+    ) -> None:
         self.sources: tuple[int, ...] = node.sources
         self.results: tuple[int, ...] = (node.result,)
         self._layer, self._choose = node.layer, choose
@@ -54,14 +57,22 @@ class ConvolutionStage:
         x, *added = (as_rows(one.to(self._weights.dtype)) for one in inputs)
         epilogue = self._bias, self._first, added[0] if added else None, self._last
         job = Job(x, self._weights, window, layer.groups, *epilogue, images * down * across)
-        tiling = self._choose(job) if self._choose else None
-        y = job.run(tiling)
+        if isinstance(self._choose, LayoutChooser):
+            planar, tiling = self._choose(job), None
+        else:
+            planar, tiling = False, self._choose(job) if self._choose else None
+        y = (job._replace(weights=self._planar_weights) if planar else job).run(tiling)
         if timings is not None:
             if y.is_cuda:
                 torch.cuda.synchronize(y.device)
             method = "mma {}x{}".format(*TILES[tiling.tile]) if tiling else "cuDNN"
+            method += " NCHW" * planar
             timings.append(Timing(layer.index, method, time.perf_counter() - began))
         return [from_rows(y, torch.Size((images, y.shape[1], down, across)))]
+
+    @functools.cached_property
+    def _planar_weights(self) -> Tensor:
+        return planar_filters(self._weights, self._layer.size)
 
 
 class CudaPlan(StagedPlan):
@@ -69,9 +80,11 @@ class CudaPlan(StagedPlan):
 
     def __init__(self, graph: Graph, device: torch.device, precision: str) -> None:
         dtype = activation_type(precision)
-        # Tensor cores have no strict float32.
-        ours = precision != "fp32" and native.runs(tensor_core_convolution.name, device)
-        self.chooser = Chooser(device, dtype) if ours else None
+        self.chooser: Chooser | LayoutChooser | None = None
+        if precision == "fp32":  # which tensor cores do not have
+            self.chooser = LayoutChooser(device)
+        elif native.runs(tensor_core_convolution.name, device):
+            self.chooser = Chooser(device, dtype)
         # A layer that runs in its own module stays in float32, as its arrays do.
         narrow = ValueType(str(dtype).removeprefix("torch."))
         nodes = (
@@ -84,8 +97,9 @@ class CudaPlan(StagedPlan):
 
     def __call__(self, images: Tensor, timings: list[Timing] | None = None) -> list[Tensor]:
         def forward(images: Tensor) -> list[Tensor]:
+            # For a batch, as in -map, cuDNN's search would try workspaces that fill the card.
             with (
-                cudnn_settings(self.precision, search=False),
+                cudnn_settings(self.precision, search=len(images) == 1),
                 torch.autocast("cuda", enabled=False),
             ):
                 return [x.float() for x in StagedPlan.__call__(self, images, timings)]

@@ -1,10 +1,9 @@
-"""Chooses between cuDNN and our tensor-core kernel for a convolution: checked, timed, cached."""
+"""Chooses how each convolution runs, by a timing on the card that is then cached."""
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -16,9 +15,11 @@ from darknetpy.ops.cuda.convolution import (
     Geometry,
     finish_convolution,
     has_tensor_cores,
+    planar_filters,
     tensor_core_convolution,
     torch_convolution,
 )
+from darknetpy.ops.cuda.layout import device_seconds, planar_is_faster
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.cuda_library import DeviceCache
 
@@ -28,7 +29,6 @@ _SPLITS = (1, 2, 4, 8, 16)
 _ENOUGH_BLOCKS = 512  # to fill any card, so that splitting further only adds work
 _SHORTEST_SPLIT = 512  # bytes of each filter
 _LARGEST_SIDE = 1 << 14  # kMaxExtent in csrc/bind/cuda/inference_ops.cpp
-_TIMED_RUNS = 5
 
 
 class Tiling(NamedTuple):
@@ -60,6 +60,12 @@ class Job(NamedTuple):
             tensor_core_convolution(self.x, self.weights, list(self.window), *tiling, *epilogue, y)
         return y
 
+    def key(self) -> str:
+        """All that its speed depends on."""
+        x = self.x
+        layer = f"{len(self.weights)}/{self.groups} {self.window[:]}"
+        return f"{x.dtype} {len(x)} {x.shape[1]}/{x.stride(0)} {layer}"
+
     def suits_tensor_cores(self) -> bool:
         x = self.x
         lengths = (x.shape[1], x.stride(0), int(x.storage_offset()))
@@ -76,7 +82,25 @@ class Job(NamedTuple):
         return found
 
 
+class LayoutChooser:
+    """Says whether cuDNN runs a strict float32 convolution faster on planar (NCHW) tensors."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.memory = _memory_of(device)
+        self.choices = self.memory.read() if self.memory else {}
+
+    def __call__(self, job: Job) -> bool:
+        if (key := f"planar {job.key()}") not in self.choices:
+            jobs = job, job._replace(weights=planar_filters(job.weights, job.window.size))
+            self.choices[key] = planar_is_faster(lambda planar: jobs[planar].run(None))
+            if self.memory:
+                self.memory.add({key: self.choices[key]})
+        return self.choices[key]
+
+
 class Chooser:
+    """Picks a tiling of our tensor-core kernel, once that has passed a check, or None for cuDNN."""
+
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.memory = _memory_of(device)
         self.usable = has_tensor_cores(device, dtype)
@@ -85,9 +109,7 @@ class Chooser:
     def __call__(self, job: Job) -> Tiling | None:
         if not (self.usable and job.suits_tensor_cores()):
             return None
-        x = job.x
-        key = f"{x.dtype} {len(x)} {x.shape[1]}/{x.stride(0)} {len(job.weights)} {job.window[:]}"
-        if key not in self.choices:
+        if (key := job.key()) not in self.choices:
             self.choices[key] = self._race(job)
             if self.memory and self.usable:
                 self.memory.add({key: self.choices[key]})
@@ -134,15 +156,3 @@ def _fault(job: Job, tiling: Tiling, expected: Tensor, allowed: float) -> str:
 def _memory_of(device: torch.device) -> DeviceCache | None:
     library = native.library("cuda") if device.type == "cuda" else None
     return library and DeviceCache("convolutions", library.path, device)
-
-
-def device_seconds(work: Callable[[], object]) -> float:
-    """The GPU's own time. It is held up until all is queued, or Python's time would be measured."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(3_000_000)  # cycles
-    start.record()
-    for _ in range(_TIMED_RUNS):
-        work()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1000 / _TIMED_RUNS

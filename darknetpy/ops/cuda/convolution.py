@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
+from darknetpy.ops.activations import FUSED_ACTIVATIONS, LEAKY_SLOPE, activate
 from darknetpy.ops.batch_norm import as_rows, from_rows
 from darknetpy.ops.runtime.registry import Op
 
@@ -45,16 +45,34 @@ def has_tensor_cores(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def torch_convolution(x: Tensor, weights: Tensor, window: Geometry, groups: int = 1) -> Tensor:
-    """The sums alone. Each row of `weights` is a filter as (size, size, channels)."""
+    """The sums alone. Each row of `weights` is a filter as (size, size, channels).
+
+    Weights from `planar_filters` make cuDNN run its NCHW kernels, between two transposing copies.
+    """
     height, width, size, down, across, padding, dilation = window
-    images = from_rows(x.contiguous(), torch.Size((-1, x.shape[1], height, width)))
-    filters = weights.view(len(weights), size, size, -1).permute(0, 3, 1, 2)
+    shape = torch.Size((-1, x.shape[1], height, width))
+    if weights.dim() == 4:
+        images, filters = from_rows(x, shape).contiguous(), weights
+    else:
+        images, filters = from_rows(x.contiguous(), shape), _filters(weights, size)
     return as_rows(F.conv2d(images, filters, None, (down, across), padding, dilation, groups))
+
+
+def planar_filters(weights: Tensor, size: int) -> Tensor:
+    """A copy as (filters, channels, size, size), in that order in memory too."""
+    return _filters(weights, size).clone(memory_format=torch.contiguous_format)
+
+
+def _filters(weights: Tensor, size: int) -> Tensor:
+    return weights.view(len(weights), size, size, -1).permute(0, 3, 1, 2)
 
 
 def _finish_twin(
     sums: Tensor, bias: Tensor, first: int, shortcut: Tensor | None, last: int, y: Tensor
 ) -> None:
+    if y.dtype == torch.float32 and shortcut is None and FUSED_ACTIVATIONS[first] == "leaky":
+        F.leaky_relu_(torch.add(sums, bias, out=y), LEAKY_SLOPE)  # the usual case, with no copy
+        return
     result = activate(sums.float() + bias, FUSED_ACTIVATIONS[first])
     y.copy_(result if shortcut is None else activate(result + shortcut, FUSED_ACTIVATIONS[last]))
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -26,7 +27,8 @@ logger = logging.getLogger(__name__)
 Work = Callable[..., list[Tensor]]
 
 PLAIN_RUNS = 2  # of the same work, before it is recorded; they also choose algorithms
-_MOST_KINDS = 256  # of work that are remembered; a service may be asked for ever new thresholds
+# A service may be asked for ever new thresholds. Past these counts, all is begun afresh.
+_MOST_KINDS, _MOST_GRAPHS = 256, 32
 # Of the norm. The kernels are the same, but cuDNN's backward sums have no fixed order.
 _TOLERANCE = 0.02
 
@@ -57,7 +59,8 @@ class Replayer:
         self._stream = torch.cuda.Stream(device) if self.enabled else None
         self._pool: _Pool | None = None
         self._runs: Counter[Hashable] = Counter()
-        self._proven: set[Hashable] = set()
+        # With the thread that proved it: in another, cuDNN would search again while recording.
+        self._proven: dict[Hashable, threading.Thread] = {}
         self._too_large: set[Hashable] = set()
 
     @property
@@ -92,7 +95,8 @@ class Replayer:
             for known in (self._runs, self._proven, self._too_large):
                 known.clear()
         self._runs[key] += 1
-        while self.enabled and key in self._proven and not self._holds(key):
+        thread = threading.current_thread()
+        while self.enabled and self._proven.get(key) is thread and not self._holds(key):
             with self._giving_way(key):
                 self._record(key, work, inputs, self.spare_bytes)
         if self._pool and self._holds(key):
@@ -137,14 +141,14 @@ class Replayer:
                 verdicts.append(_is_small(now.sub_(then), start.sub_(then)))
             if not torch.stack(verdicts).all():
                 raise _Unfit("the graph's result differs from the plain run's")
-            self._proven.add(key)
+            self._proven[key] = threading.current_thread()
         after.restore()
         return results
 
     def _record(self, key: Hashable, work: Work, inputs: Sequence[Tensor], spare: int) -> _Pool:
         size = sum(x.nbytes for x in inputs)
         # Smaller work fits into a larger one's blocks. The other way round the pool would double.
-        if self._pool and size > self._pool.size:
+        if self._pool and (size > self._pool.size or self.graphs == _MOST_GRAPHS):
             self.release()
         pool = self._pool = self._pool or _Pool(size)
         slots = pool.slots_for(inputs)
@@ -191,7 +195,7 @@ class Replayer:
             self.enabled = False
             why = f"from now on, because {fault}"
         else:
-            self._proven.discard(key)
+            self._proven.pop(key, None)
             self._too_large.add(key)
             why = "at this size, because a graph does not fit in the memory"
         logger.warning("%s runs without CUDA graphs, and so more slowly, %s.", self.what, why)

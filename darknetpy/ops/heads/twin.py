@@ -14,6 +14,8 @@ from torch import Tensor
 from darknetpy.ops.heads.boxes import BoxPair
 from darknetpy.ops.heads.records import STATISTICS
 
+_PAIRS_ON_CPU, _PAIRS_ON_GPU = 1 << 16, 1 << 22  # of a prediction and a truth, compared at once
+
 
 def grid_size(raw: Tensor) -> Tensor:
     return raw.new_tensor([raw.shape[2], raw.shape[1]])
@@ -66,12 +68,20 @@ class UsableTruths:
     def nearest(self, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each predicted box, its largest IoU with a truth, that truth and its class."""
         found = []
-        # An image at a time, since all pairs of a batch would fill the memory.
-        for image, boxes in enumerate(predicted):
-            overlaps = BoxPair(boxes[..., None, :], self.boxes[image]).iou
-            best, index = torch.where(self.valid[image] & (overlaps > 0), overlaps, 0).max(-1)
-            found.append((best, self.boxes[image, index], self.class_ids[image, index]))
-        overlap, truth, class_id = map(torch.stack, zip(*found, strict=True))
+        # All pairs of a batch would fill the memory, and an image at a time would idle a GPU.
+        pairs = predicted[0, ..., 0].numel() * self.valid.shape[1]
+        step = max((_PAIRS_ON_CPU if predicted.is_cpu else _PAIRS_ON_GPU) // pairs, 1)
+        for start in range(0, len(predicted), step):
+            own = slice(start, start + step)
+            boxes = self.boxes[own]
+            overlaps = BoxPair(predicted[own].flatten(1, -2)[:, :, None], boxes[:, None]).iou
+            best, index = torch.where(self.valid[own, None] & (overlaps > 0), overlaps, 0).max(-1)
+            images = torch.arange(len(boxes), device=boxes.device)[:, None]
+            found.append((best, boxes[images, index], self.class_ids[own].gather(1, index)))
+        overlap, truth, class_id = (
+            torch.cat(parts).unflatten(1, predicted.shape[1:-1])
+            for parts in zip(*found, strict=True)
+        )
         return overlap, truth, class_id
 
     def in_turns(self, raw: Tensor, corner: float = 0) -> Iterator[Placed]:
