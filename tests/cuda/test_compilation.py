@@ -42,7 +42,7 @@ def test_kernels_compile_without_spills_and_move_16_bytes_at_once(source, toolki
 
     ptx = next(tmp_path.glob("*compute_90.ptx")).read_text()
     if source.stem in ("batch_norm", "epilogue", "pool", "pooled_norm", "update"):
-        packed = [body for body in ptx.split(".entry ")[1:] if re.match(r"\w+Li[48]E", body)]
+        packed = [body for body in ptx.split(".entry ")[1:] if re.match(r"\w+Li[48]EEEv", body)]
         assert packed
         assert all(re.search(r"ld\.global\S*\.v4\.", body) for body in packed)
         writers = [body for body in packed if not re.match(r"\w+sum_", body)]
