@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknetpy.errors import DarknetError
-from darknetpy.infer.plan import staged_plan
+from darknetpy.infer.plan import make_plan
 from darknetpy.infer.predict import Fitted, Predictor
+from darknetpy.model.model import Model, ModelSource
 from darknetpy.model.network import Network
 
 Results = dict[str, NDArray[np.float32]]
@@ -43,27 +44,47 @@ class Probe:
 
     def compare(self, results: Results, half: bool) -> float:
         """Return the largest relative difference, or raise if it is too large."""
-        if YOLOV8_OUTPUT in results:
-            rows = results[YOLOV8_OUTPUT].swapaxes(1, 2)
-            size = np.array(self.images.shape[:1:-1] * 2, np.float32)
-            results = {"boxes": rows[..., :4] / size, "scores": rows[..., 4:]}
         largest = 0.0
-        for key, ours in self.expected.items():
-            if (theirs := results[key]).shape != ours.shape:
-                raise FailedCheck(f"`{key}` has the shape {theirs.shape}, not {ours.shape}")
-            difference = float((abs(theirs - ours) / np.maximum(abs(ours), _FLOOR[key])).max())
-            if not difference <= _TOLERANCE[half]:
+        for key, differences in self._differences(results, self.expected).items():
+            if not (difference := float(differences.max())) <= _TOLERANCE[half]:
                 remedy = ". This network needs more precision: leave out -fp16" if half else ""
                 raise FailedCheck(f"`{key}` is off by up to {difference:.1%}{remedy}")
             largest = max(largest, difference)
         return largest
 
+    def compare_int8(self, results: Results, calibrated: Model) -> float:
+        """Return the mean relative difference from our int8, or raise if it is too large.
 
-def own_results(network: Network, images: Tensor) -> Results:
+        A value that rounds to the next level in another runtime changes the roundings after it, so
+        two right results can differ by about as much as each differs from float32.
+        """
+        ours, largest = own_results(calibrated, self.images), 0.0
+        noise = self._differences(ours, self.expected)
+        for key, differences in self._differences(results, ours).items():
+            if not (difference := float(differences.mean())) <= 2 * noise[key].mean() + 1e-5:
+                raise FailedCheck(f"in int8, `{key}` is off by {difference:.1%} on average")
+            largest = max(largest, difference)
+        return largest
+
+    def _differences(self, results: Results, expected: Results) -> Results:
+        if YOLOV8_OUTPUT in results:
+            rows = results[YOLOV8_OUTPUT].swapaxes(1, 2)
+            size = np.array(self.images.shape[:1:-1] * 2, np.float32)
+            results = {"boxes": rows[..., :4] / size, "scores": rows[..., 4:]}
+        differences = {}
+        for key, ours in expected.items():
+            if (theirs := results[key]).shape != ours.shape:
+                raise FailedCheck(f"`{key}` has the shape {theirs.shape}, not {ours.shape}")
+            differences[key] = abs(theirs - ours) / np.maximum(abs(ours), _FLOOR[key])
+        return differences
+
+
+def own_results(source: ModelSource, images: Tensor) -> Results:
     """Return `boxes` and `scores` as the commands compute them, on the native kernels."""
-    if not network.spec.heads:
-        return {"scores": staged_plan(network)(images)[0].flatten(1).numpy()}
-    predictor, whole = Predictor(network), [Fitted(x, (0, 0, 1, 1)) for x in images]
+    model = source.snapshot()
+    if not model.spec.heads:
+        return {"scores": make_plan(model)(images.numpy())[0].reshape(len(images), -1)}
+    predictor, whole = Predictor(model), [Fitted(x, (0, 0, 1, 1)) for x in images]
     rows = predictor.decode(predictor.plan(images.numpy()), whole, -math.inf)
     return {"boxes": rows[..., :4], "scores": rows[..., 5:]}
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknetpy.export.check import FailedCheck, Probe, Results
+from darknetpy.export.onnx_int8 import use_int8
 from darknetpy.export.onnx_model import (
     THRESHOLD,
     Suppression,
@@ -23,6 +24,7 @@ from darknetpy.export.onnx_model import (
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import StrPath
 from darknetpy.layers.head import PLAIN_NMS
+from darknetpy.model.model import Model
 from darknetpy.model.network import Network
 from darknetpy.ops.suppress import suppress
 
@@ -36,14 +38,21 @@ def export(
     half: bool = False,
     nms: Suppression | None = None,
     yolov8: bool = False,
+    calibrated: Model | None = None,
 ) -> tuple[onnx.ModelProto, float]:
-    """Return the model, and the largest relative difference that its check found."""
+    """Return the model, and the relative difference that its check found.
+
+    With `calibrated`, the same network with its ranges, the model is in int8.
+    """
     with atomic_write(path) as file:  # first, so that a wrong path costs no work
         probe = Probe(network)
         model = onnx_model(network, probe.images[:1], half)
         if yolov8:
             use_yolov8_layout(model)
         difference = probe.compare(run_model(model, probe.images), half)
+        if calibrated:
+            use_int8(model, calibrated)
+            difference = probe.compare_int8(run_model(model, probe.images), calibrated)
         if nms:
             add_suppression(model, nms)
             _check_suppression(model, probe.images, probe.expected["scores"], nms.iou_limit)

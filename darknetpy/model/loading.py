@@ -9,6 +9,7 @@ from dataclasses import replace
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.weights import Weights, read_weights
+from darknetpy.model.calibrated import with_calibration
 from darknetpy.model.devices import Device, DeviceName, find_device
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
@@ -36,12 +37,15 @@ def open_model(
         raise DarknetError("no weights are given: name a trained model's .weights file")
     spec, stored = read_files(cfg, weights, overrides)
     arrays = split_weights(spec, stored, partial=False) if stored else []
-    chosen = settle_device(device, announce)
+    in_int8 = precision == "int8"
+    chosen = settle_device("cpu" if in_int8 and device is None else device, announce)
     if stored and list(map(len, arrays)) == [len(layer.arrays()) for layer in spec.layers]:
-        return Model(spec, tuple(arrays), stored.seen, chosen, precision, stored.path)
-    from darknetpy.model.network import Network
+        model = Model(spec, tuple(arrays), stored.seen, chosen, precision, stored.path)
+    else:
+        from darknetpy.model.network import Network
 
-    return replace(Network(spec, stored).snapshot(), device=chosen, precision=precision)
+        model = replace(Network(spec, stored).snapshot(), device=chosen, precision=precision)
+    return with_calibration(model) if in_int8 and chosen.type == "cpu" else model
 
 
 def read_files(

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from darknetpy.formats.calibration import Ranges
 from darknetpy.model.devices import CPU, Device
 from darknetpy.model.spec import NetworkSpec
 
@@ -25,6 +26,7 @@ class Model:
     device: Device = CPU  # where it is to run
     precision: str = "fp32"  # as asked for; `ops.runtime.precision` settles it
     weights_path: Path | None = None  # if the arrays are a file's
+    ranges: Ranges | None = None  # its calibration, which int8 needs
 
     def snapshot(self) -> Model:
         """The model itself, since it never changes."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.formats.weights import read_weights
 from darknetpy.layers.head import PLAIN_NMS
+from darknetpy.model.calibrated import with_calibration
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.optional import require
 
@@ -30,9 +32,13 @@ def export(arguments: Arguments) -> None:
         raise UsageError(
             f"the file to write must end in .onnx, or .param for ncnn, unlike `{path}`"
         )
-    if arguments.get("fp16") and arguments.get("fp32"):
-        raise UsageError("-fp16 and -fp32 contradict each other: give one")
+    if len(types := [f"-{name}" for name in ("fp16", "fp32", "int8") if arguments.get(name)]) > 1:
+        raise UsageError(f"{' and '.join(types)} contradict each other: give one")
     to_onnx = path.suffix.lower() == ".onnx"
+    if arguments.get("precision") == "int8" and not arguments.get("int8"):
+        raise UsageError("-precision does not choose an export's type: give -int8")
+    if arguments.get("int8") and not to_onnx:
+        raise UsageError("-int8 is for ONNX: export in float32, and quantise with ncnn's own tools")
     if _suppresses(arguments) and (_wants_yolov8(arguments) or not to_onnx):
         kind = "-layout yolov8" if to_onnx else "an export to ncnn"
         raise UsageError(f"{kind} leaves NMS to its reader: leave out -nms and its thresholds")
@@ -66,13 +72,19 @@ def _write_onnx(arguments: Arguments, network: Network, path: Path) -> None:
     names, half = _names(arguments.get("names"), network.spec), arguments.get("fp16", False)
     limits = arguments.get("thresh", 0.25), arguments.get("nms_thresh", NMS_LIMIT)
     nms = Suppression(*limits) if _suppresses(arguments) else None
+    calibrated = None
+    if arguments.get("int8"):
+        weights = Path(arguments["weights"])
+        calibrated = with_calibration(replace(network.snapshot(), weights_path=weights))
     model, difference = onnx_export.export(
-        network, path, names, half, nms, _wants_yolov8(arguments)
+        network, path, names, half, nms, _wants_yolov8(arguments), calibrated
     )
-    print(f"Wrote {printable(str(path))} ({model.ByteSize() / 1e6:.1f} MB{', float16' * half}).")
+    kind = ", int8" if calibrated else ", float16" * half
+    print(f"Wrote {printable(str(path))} ({model.ByteSize() / 1e6:.1f} MB{kind}).")
     for role, tensors in (("input", model.graph.input), ("output", model.graph.output)):
         print(*(f"  {role:6s}  {one.name} {_shape(one)}" for one in tensors), sep="\n")
-    print(f"Checked in ONNX Runtime: its results are within {difference:.3%} of darknetpy's.")
+    ours = "darknetpy's in int8, on average" if calibrated else "darknetpy's"
+    print(f"Checked in ONNX Runtime: its results are within {difference:.3%} of {ours}.")
     if nms:
         print("OpenCV 4 cannot load a file with NMS in it. For that, leave out -nms.")
 

@@ -8,8 +8,11 @@ import torch
 
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.errors import DarknetError
+from darknetpy.machine import compute_threads
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.cuda_library import NotChecked, check_apart
+from darknetpy.ops.support import tuned_library
+from darknetpy.selftest import cpu
 
 
 def selftest(_: Arguments) -> None:
@@ -43,5 +46,27 @@ def _test(device: torch.device) -> list[str]:
     if on_gpu:
         library.remember(device, verdicts)
     for op, failure in verdicts.items():
-        print(f"  {op:26} {f'FAILED {failure}' if failure else 'ok'}", flush=True)
+        _print_verdict(op, failure)
+    for part, check in () if on_gpu else cpu.checks():
+        verdicts[part] = check()
+        _print_verdict(part, verdicts[part])
+    if not on_gpu:
+        _print_speed()
     return [f"{op} on {name}" for op, failure in verdicts.items() if failure]
+
+
+def _print_verdict(part: str, failure: str) -> None:
+    print(f"  {part:26} {f'FAILED {failure}' if failure else 'ok'}", flush=True)
+
+
+def _print_speed() -> None:
+    if not tuned_library():
+        print("  There are no tuned convolutions for this instruction set, so torch's run.")
+        return
+    seconds = cpu.forward_times()
+    in_torch = seconds.pop("torch")
+    print(
+        f"  {cpu.TIMED_NETWORK} on {compute_threads()} thread(s): {1000 * in_torch:.1f} ms in torch"
+    )
+    for precision, own in seconds.items():
+        print(f"    {1000 * own:.1f} ms in {precision}, {in_torch / own:.2f} times torch's speed")

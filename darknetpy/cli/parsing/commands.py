@@ -148,10 +148,17 @@ COMMANDS = (
         "check:check",
     ),
     Command(
+        "calibrate",
+        "data cfg weights",
+        "Prepare a trained network for `-precision int8` on a CPU",
+        "samples tolerance letter_box",
+        "calibrate:calibrate",
+    ),
+    Command(
         "export",
         "cfg weights output",
         "Write a detector or classifier for ONNX (.onnx) or ncnn (.param), and check it",
-        "names layout fp16 fp32 nms nms_thresh thresh",
+        "names layout fp16 fp32 int8 nms nms_thresh thresh",
         "export:export",
     ),
     Command(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from darknetpy.formats.limits import MAX_SIDE
-from darknetpy.ops.runtime.precision import PRECISIONS
+from darknetpy.ops.runtime.precision import INFERENCE_PRECISIONS
 from darknetpy.serving.addresses import post_url
 from darknetpy.training.options import CHECKS
 from darknetpy.values import assignment, choice, device, devices, fraction, integer, number
@@ -52,9 +52,10 @@ FLAGS = (
     Flag("nogpu", "use the CPU"),
     Flag(
         "precision",
-        "on a GPU: fp32, tf32, bf16 or fp16 (default: tf32 in training, else fp32)",
+        "on a GPU: fp32, tf32, bf16 or fp16 (default: tf32 in training, else fp32); "
+        "on a CPU, after `calibrate`: int8",
         "TYPE",
-        choice(*PRECISIONS),
+        choice(*INFERENCE_PRECISIONS),
     ),
     Flag(
         "set",
@@ -146,6 +147,9 @@ FLAGS = (
         "store and run the layers in float16; input and outputs stay float32",
         aliases="half",
     ),
+    Flag("int8", "store the layers that `calibrate` chose in 8 bits, as QDQ nodes"),
+    Flag("samples", "the training images to measure on (default 100)", "N", integer(1, 100_000)),
+    Flag("tolerance", "how far int8 may move the results (default .1)", "X", fraction),
     Flag("fp32", "store the layers in float32, which is the default"),
     Flag("layout", "yolov8: one output of (batch, 4 + classes, M)", "NAME", choice("yolov8")),
     Flag("nms", "put NMS in the graph, whose output is then `detections`"),

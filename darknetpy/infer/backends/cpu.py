@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,23 +11,30 @@ import numpy as np
 from darknetpy.infer.backends.cpu_memory import ChannelSlot, View, joined_parts, lay_out, nest
 from darknetpy.infer.backends.stages import Batch, Stage, Timing
 from darknetpy.infer.graph import FLOAT32, Add, Convolution, Graph, Join, MaxPool, Node, Repeat
+from darknetpy.infer.quantise import Int8Convolution, store_as_bytes
 from darknetpy.layers.base import INPUT, Shape
 from darknetpy.layers.context import Context
 from darknetpy.machine import compute_threads
-from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry, has_native_kernel, tuned_library
 
 _SIZES_KEPT = 4  # each input size has its own program and arena
 
 
 class CpuBackend:
-    """Its stages take and give NumPy arrays. Without tuned kernels it supports no node."""
+    """Its stages take and give NumPy arrays. Without tuned kernels it supports no node.
+
+    It serves one model, whose weights it packs once for all the graphs that it compiles.
+    """
 
     def __init__(self) -> None:
         self.library = tuned_library()
+        self.has_int8 = bool(self.library and self.library.int8_kernels())
+        self._packed: dict[tuple[int, type], Any] = {}
 
     def supports(self, node: Node) -> bool:
         if not self.library or node.type != FLOAT32:
+            return False
+        if isinstance(node, Int8Convolution) and not self.has_int8:
             return False
         if isinstance(node, Convolution):
             layer = node.layer
@@ -38,7 +45,17 @@ class CpuBackend:
         return isinstance(node, Add | Join | Repeat)
 
     def compile(self, graph: Graph) -> list[Stage]:
-        return [NativeStage(self.library, graph)]
+        filters = {n.result: self._pack(n) for n in graph.nodes if isinstance(n, Convolution)}
+        return [NativeStage(self.library, store_as_bytes(graph), filters)]
+
+    def _pack(self, node: Convolution) -> Any:
+        if (key := (node.layer.index, type(node))) not in self._packed:
+            if isinstance(node, Int8Convolution):
+                self._packed[key] = self.library.Int8Filters(*node.integers)
+            else:
+                arrays = (np.asarray(array, np.float32) for array in node.folded())
+                self._packed[key] = self.library.Filters(*arrays, compute_threads())
+        return self._packed[key]
 
 
 class _Compiled(NamedTuple):
@@ -48,8 +65,8 @@ class _Compiled(NamedTuple):
 
 
 class NativeStage:
-    def __init__(self, library: Any, graph: Graph) -> None:
-        spec, nodes = graph.spec, graph.nodes
+    def __init__(self, library: Any, graph: Graph, filters: Mapping[int, Any]) -> None:
+        nodes = graph.nodes
         own = {node.result for node in nodes}
         self.sources = tuple(sorted({i for node in nodes for i in node.sources} - own))
         self.results = graph.outputs
@@ -57,13 +74,10 @@ class NativeStage:
         holders = [self._places[value].holder for value in self.results]
         self._tensors = tuple(dict.fromkeys([*self.sources, *holders]))
         self._channels = {node.result: node.layer.shape.channels for node in nodes}
-        # A dense convolution copies the rows that it reads anyway, so it takes NCHW as it is.
         self._reads_planes = self.sources == (INPUT,) and all(
-            isinstance(node, Convolution) and node.layer.groups == 1 and node.sources == (INPUT,)
-            for node in nodes
-            if INPUT in node.sources
+            _reads_planes(node) for node in nodes if INPUT in node.sources
         )
-        compiler = _Compiler(library, spec, nodes, self._places, self._tensors)
+        compiler = _Compiler(library, graph, filters, self._places, self._tensors)
         self._compile = functools.lru_cache(_SIZES_KEPT)(compiler.compile)
 
     def __call__(
@@ -88,26 +102,27 @@ class NativeStage:
         return results
 
 
+def _reads_planes(node: Node) -> bool:
+    """A dense convolution copies the rows that it reads anyway, so it takes NCHW as it is."""
+    if not isinstance(node, Convolution) or node.layer.groups != 1 or len(node.sources) > 1:
+        return False
+    return not isinstance(node, Int8Convolution) or node.layer.weight_shape[1] <= 4
+
+
 class _Compiler:
-    """Packs the weights once, and makes a program of them for any input size."""
+    """Makes a program of the packed weights for any input size."""
 
     def __init__(
         self,
         library: Any,
-        spec: NetworkSpec,
-        nodes: Sequence[Node],
+        graph: Graph,
+        filters: Mapping[int, Any],
         places: dict[int, ChannelSlot],
         tensors: Sequence[int],
     ) -> None:
-        self.library, self.spec, self.nodes = library, spec, nodes
+        self.library, self.spec, self.nodes = library, graph.spec, graph.nodes
         self.places, self.tensors = places, tensors
-        self.filters = {
-            node.result: library.Filters(
-                *(np.asarray(array, np.float32) for array in node.folded()), compute_threads()
-            )
-            for node in nodes
-            if isinstance(node, Convolution)
-        }
+        self.filters, self.types = filters, graph.types()
 
     def compile(self, width: int, height: int, planar: bool) -> _Compiled:
         spec = self.spec.resized(width, height)
@@ -124,22 +139,29 @@ class _Compiler:
 
     def _add_steps(self, program: Any, node: Node, views: dict[int, View]) -> None:
         x, *others = (views[source] for source in node.sources)
-        out = views[node.result]
+        out, in_bytes = views[node.result], node.type != FLOAT32
         if isinstance(node, Convolution):
             layer = node.layer
             axes = [(layer.size, stride, layer.padding, layer.dilation) for stride in layer.stride]
             activations = map(FUSED_ACTIVATIONS.index, (layer.activation, node.after))
             residual = others[0] if others else None
-            program.convolve(x, out, *axes, self.filters[node.result], residual, *activations)
+            operands = x, out, *axes, self.filters[node.result], residual, *activations
+            if isinstance(node, Int8Convolution):
+                reads_floats = self.types.get(node.sources[0], FLOAT32) == FLOAT32
+                levels = node.levels.scale, node.levels.zero_point
+                out_levels = (node.type.scale, node.type.zero_point) if in_bytes else None
+                program.convolve_int8(*operands, levels, reads_floats, out_levels)
+            else:
+                program.convolve(*operands)
         elif isinstance(node, MaxPool):
             axes = [(node.size, stride, node.padding // 2, 1) for stride in node.stride]
-            program.pool(x, out, *axes)
+            program.pool(x, out, *axes, in_bytes)
         elif isinstance(node, Repeat):
-            program.repeat(x, out, node.side)
+            program.repeat(x, out, node.side, in_bytes)
         elif isinstance(node, Add):
             program.add(x, out, others[0], FUSED_ACTIVATIONS.index(node.activation))
         elif isinstance(node, Join):
             for source, part, first in joined_parts(node):
                 piece = views[source].narrow(part.start, len(part))
                 if piece != (target := out.narrow(first, len(part))):
-                    program.repeat(piece, target, 1)
+                    program.repeat(piece, target, 1, in_bytes)

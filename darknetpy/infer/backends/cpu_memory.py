@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from darknetpy.infer.graph import Join, Node
 from darknetpy.layers.base import Shape
 
 ARENA = -1  # as a buffer's number; the tensors that come in and go out count from 0
-_LINE = 16  # floats in a cache line
+_LINE = 64  # bytes in a cache line
+_FLOAT = 4
 
 
 class ChannelSlot(NamedTuple):
@@ -20,7 +23,7 @@ class ChannelSlot(NamedTuple):
 
 
 class View(NamedTuple):
-    """One image of a value, as csrc/bind/plan.cpp takes it. Distances are in floats."""
+    """One image of a value, as csrc/bind/plan.cpp takes it. Distances count its numbers."""
 
     buffer: int
     offset: int
@@ -68,7 +71,7 @@ def lay_out(
     shapes: Mapping[int, Shape],
     tensors: Sequence[int],
 ) -> tuple[dict[int, View], int]:
-    """Every value's view, and the arena's size. The holders in `tensors` lie outside it."""
+    """Return every value's view, and the arena's size in floats. `tensors` lie outside it."""
     holders = {
         value: View(number, 0, *shapes[value], shapes[value].channels)
         for number, value in enumerate(tensors)
@@ -79,35 +82,35 @@ def lay_out(
     for node in nodes:
         holder = places[node.result].holder
         if holder not in holders:
-            shape = shapes[holder]
-            pixel = _pixel_stride(shape.channels)
+            shape, unit = shapes[holder], np.dtype(node.type.dtype).itemsize
+            pixel = _pixel_bytes(shape.channels * unit)
             live[holder] = _first_gap(_whole_lines(shape.height * shape.width * pixel), live)
-            holders[holder] = View(ARENA, live[holder].start, *shape, pixel)
+            holders[holder] = View(ARENA, live[holder].start // unit, *shape, pixel // unit)
             size = max(size, live[holder].stop)
         live = {value: room for value, room in live.items() if last_use[value] is not node}
     views = {
         value: holders[place.holder].narrow(place.channel, shapes[value].channels)
         for value, place in places.items()
     }
-    return views, size
+    return views, size // _FLOAT
 
 
-def _whole_lines(floats: int) -> int:
-    return -(-floats // _LINE) * _LINE
+def _whole_lines(size: int) -> int:
+    return -(-size // _LINE) * _LINE
 
 
-def _pixel_stride(channels: int) -> int:
-    if channels <= _LINE // 2:
-        return channels
-    stride = _whole_lines(channels)
+def _pixel_bytes(size: int) -> int:
+    if size <= _LINE // 2:
+        return size
+    stride = _whole_lines(size)
     # Pixels a large power of two apart would all want the same few sets of the cache.
-    return stride + _LINE if stride % 256 == 0 else stride
+    return stride + _LINE if stride % 1024 == 0 else stride
 
 
-def _first_gap(floats: int, live: Mapping[int, range]) -> range:
+def _first_gap(size: int, live: Mapping[int, range]) -> range:
     start = 0
     for room in sorted(live.values(), key=lambda room: room.start):
-        if room.start - start >= floats:
+        if room.start - start >= size:
             break
         start = room.stop
-    return range(start, start + floats)
+    return range(start, start + size)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from darknetpy.infer.backends.stages import Batch, Stage, StagedPlan, Timing
 from darknetpy.infer.graph import Add, Convolution, Graph, Join, MaxPool, Node, Opaque, Repeat
+from darknetpy.infer.quantise import Int8Convolution
 from darknetpy.layers.base import INPUT
 from darknetpy.layers.context import Context
 from darknetpy.model.block import Block
@@ -112,6 +113,9 @@ def _convolution(node: Convolution, device: torch.device | str) -> Function:
     weight = weight.contiguous(memory_format=torch.channels_last)
 
     def convolve(_: Context, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if isinstance(node, Int8Convolution):
+            _, scale, zero = node.levels
+            x = (x * (1 / np.float32(scale))).round().clamp(-zero, 255 - zero) * scale
         y = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
         y = activate(y, layer.activation)
         return y if residual is None else activate(y + residual, after)

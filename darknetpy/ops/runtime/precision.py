@@ -1,4 +1,4 @@
-"""The precisions of a GPU's convolutions. Weights, batch-norm sums and heads are always float32."""
+"""The precisions that convolutions can run in. Batch-norm sums and heads are always float32."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
+PRECISIONS = ("fp32", "tf32", "bf16", "fp16")  # those that training has
+INFERENCE_PRECISIONS = (*PRECISIONS, "int8")
 
 # cuDNN's settings and the recording of a graph concern the whole process: one thread at a time.
 GPU_LOCK = threading.RLock()
@@ -23,12 +24,15 @@ GPU_LOCK = threading.RLock()
 
 def settle_precision(wanted: str | None, device: object, default: str = "fp32") -> str:
     """The precision that runs on the device that `str(device)` names. `default` is a GPU's."""
-    if wanted not in (None, *PRECISIONS):
-        raise DarknetError(f"`{wanted}` is no precision: use one of {', '.join(PRECISIONS)}")
+    if wanted not in (None, *INFERENCE_PRECISIONS):
+        known = ", ".join(INFERENCE_PRECISIONS)
+        raise DarknetError(f"`{wanted}` is no precision: use one of {known}")
     if not str(device).startswith("cuda"):
-        if wanted not in (None, "fp32"):
+        if wanted not in (None, "fp32", "int8"):
             logger.warning("The precision %s is for GPUs; the CPU computes in fp32.", wanted)
-        return "fp32"
+        return "int8" if wanted == "int8" else "fp32"
+    if wanted == "int8":
+        raise DarknetError("int8 is for CPUs: ask for the CPU, or use fp16 on a GPU")
     import torch
 
     chosen, card = wanted or default, torch.device(str(device))

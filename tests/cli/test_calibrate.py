@@ -1,0 +1,234 @@
+"""`calibrate`, its file, and the commands and classes that run or export in int8."""
+
+import json
+import pickle
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import darknetpy
+from benchmarks import shapes
+from darknetpy.errors import DarknetError
+from darknetpy.export.onnx_int8 import use_int8
+from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.infer.backends.cpu import CpuBackend
+from darknetpy.model.loading import open_model
+from darknetpy.ops.runtime import native
+from project import save_lively_weights, tiny_project
+
+FILES = "obj.data net.cfg net.weights"
+CALIBRATION = Path("net.int8.json")
+# Layers 1 and 2 pass on the colours of each cell, and the head finds those that are red or blue.
+CFG = """[net]
+width=32
+height=32
+channels=3
+[maxpool]
+size=8
+stride=8
+padding=0
+[convolutional]
+filters=32
+size=3
+pad=1
+activation=leaky
+[convolutional]
+filters=32
+activation=leaky
+[convolutional]
+filters=7
+activation=linear
+[yolo]
+classes=2
+anchors=8,8
+"""
+
+
+def save_detector(outlier=1.0):
+    """Finds red and blue spots. `outlier` scales a feature that nothing reads."""
+    first, head = np.zeros((32, 3, 3, 3)), np.zeros((7, 32))
+    first[:3, :, 1, 1], first[31, :, 1, 1] = np.eye(3), outlier
+    second = np.diag([1.0] * 31 + [0.0])
+    head[4:, :3] = [40, 0, 40], [40, 0, 0], [0, 0, 40]
+    arrays = [np.zeros(32), first, np.zeros(32), second, np.array([0] * 4 + [-20] * 3), head]
+    write_weights("net.weights", 640, arrays)
+
+
+@pytest.fixture
+def project(cli, scene):
+    Path("net.cfg").write_text(CFG)
+    Path("obj.names").write_text("red\nblue\n")
+    Path("obj.data").write_text("names = obj.names\ntrain = list.txt\nvalid = list.txt\n")
+    for i in range(3):
+        scene(f"{i}.png", red=[(i, 1)], blue=[(3, i)])
+        rows = f"0 {(i + 0.5) / 4} .375 .25 .25\n1 .875 {(i + 0.5) / 4} .25 .25\n"
+        Path(f"{i}.txt").write_text(rows)
+    Path("list.txt").write_text("0.png\n1.png\n2.png\n")
+    save_detector()
+
+
+@pytest.fixture
+def calibrated(cli, project):
+    return cli(f"calibrate {FILES}").out
+
+
+def test_calibrate_writes_ranges_and_prints_both_scores(calibrated):
+    assert "from 3 of the 3 training images" in calibrated
+    assert "2 of 3 convolutions run in int8" in calibrated
+    assert "mAP@0.50: 1.0000 in float32, 1.0000 in int8." in calibrated
+    layers = json.loads(CALIBRATION.read_text())["layers"]
+    assert layers == {"1": {"low": 0, "high": 1}, "2": {"low": 0, "high": 1}}
+
+
+def test_a_sensitive_layer_stays_in_float32(cli, project):
+    save_detector(outlier=1000)  # on levels that reach so far, a spot rounds to nothing
+    assert (
+        "kept in float32: 2.\nmAP@0.50: 1.0000 in float32, 1.0000" in cli(f"calibrate {FILES}").out
+    )
+    printed = cli(f"calibrate {FILES} -tolerance 1")
+    assert "1.0000 in float32, 0.0000 in int8" in printed.out
+    assert "To lose less, calibrate with -tolerance 0.5" in printed.err
+
+
+def test_commands_and_the_detector_run_in_int8(cli, calibrated):
+    printed = cli(f"detector test {FILES} 1.png -precision int8 -benchmark_layers")
+    assert "red: 100%" in printed.out and "blue: 100%" in printed.out
+    assert ("int8 direct" in printed.out + printed.err) == CpuBackend().has_int8
+    assert "100.00 %" in cli(f"detector map {FILES} -precision int8 -set width=32").out
+    detector = darknetpy.Detector("net.cfg", "net.weights", "obj.names", precision="int8")
+    CALIBRATION.unlink()  # a pickled one carries its calibration along
+    for one in detector, pickle.loads(pickle.dumps(detector)):
+        assert len(one.detect("1.png")) == 2
+
+
+def test_without_kernels_torch_imitates_int8_and_says_so(calibrated, caplog):
+    with native.twins_only():
+        detector = darknetpy.Detector("net.cfg", "net.weights", "obj.names", precision="int8")
+        assert len(detector.detect("1.png")) == 2
+    assert "torch imitates them" in caplog.text
+
+
+def test_a_missing_calibration_is_an_error_that_gives_the_command(cli, project):
+    command = "darknetpy calibrate obj.data net.cfg net.weights"
+    assert command in cli(f"detector map {FILES} -precision int8", status=1).err
+    assert command in cli("export net.cfg net.weights net.onnx -int8", status=1).err
+    with pytest.raises(DarknetError, match=command):
+        darknetpy.Detector("net.cfg", "net.weights", precision="int8")
+
+
+@pytest.mark.parametrize("changed", ["weights", "cfg"])
+def test_a_stale_calibration_is_refused(calibrated, changed):
+    if changed == "weights":
+        save_detector(outlier=1.001)
+    else:
+        Path("net.cfg").write_text(CFG.replace("leaky", "relu"))
+    with pytest.raises(
+        DarknetError, match=r"for other weights or another cfg.*darknetpy calibrate"
+    ):
+        open_model("net.cfg", "net.weights", precision="int8")
+
+
+def test_a_calibration_outlives_a_new_input_size_and_header(calibrated):
+    write_weights("net.weights", 0, [read_weights("net.weights").values])
+    assert open_model("net.cfg", "net.weights", None, "int8", {"width": "64"}).ranges
+
+
+def test_the_first_version_of_the_file_still_opens(project):
+    shutil.copy(Path(__file__).with_name("calibration_v1.json"), CALIBRATION)
+    assert open_model("net.cfg", "net.weights", precision="int8").ranges == {1: (0, 1), 2: (0, 3)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "version 2"),
+        ('"version": 1', '"version": "1"', "damaged"),
+        ('"layers"', "layers", "json:4: .* damaged"),
+        ('"1"', '"first"', "damaged"),
+        ('"high": 1.0', '"high": null', "damaged"),
+        ('"high": 1.0', '"high": NaN', "layer 1 must be finite"),
+        ('"high": 1.0', '"high": 0', "layer 1 must"),
+        ('"low": 0.0', '"low": 0.5', "layer 1 must"),
+    ],
+)
+def test_a_damaged_calibration_is_named(calibrated, old, new, message):
+    CALIBRATION.write_text(CALIBRATION.read_text().replace(old, new))
+    with pytest.raises(DarknetError, match=f"{message}.*darknetpy calibrate"):
+        open_model("net.cfg", "net.weights", precision="int8")
+
+
+def test_a_failed_calibration_keeps_the_old_file(cli, calibrated):
+    before = CALIBRATION.read_bytes()
+    Path("obj.data").write_text("train = gone.txt\n")
+    Path("gone.txt").write_text("gone.png\n")
+    assert "none of the sampled images can be read" in cli(f"calibrate {FILES}", status=1).err
+    assert CALIBRATION.read_bytes() == before
+
+
+def test_without_a_valid_list_no_labels_are_needed(cli, project):
+    Path("obj.data").write_text("train = list.txt\n")
+    Path("0.txt").unlink()
+    printed = cli(f"calibrate {FILES} -samples 2").out
+    assert "from 2 of the 3" in printed and "no `valid` list" in printed
+
+
+def test_a_network_too_narrow_to_gain_is_refused(cli, project, spots):
+    assert "would speed up no layer" in cli(f"calibrate {spots}", status=1).err
+
+
+def test_int8_is_refused_where_it_cannot_run(cli, calibrated):
+    assert "int8" in cli(f"detector train {FILES} -precision int8", status=2).err
+    assert "-int8 is for ONNX" in cli("export net.cfg net.weights net.param -int8", status=2).err
+    network = darknetpy.load("net.cfg", "net.weights", "cpu")
+    network.inference_precision = "int8"
+    with pytest.raises(DarknetError, match="darknetpy calibrate"):
+        network.for_inference()
+
+
+def test_a_classifier_is_calibrated_and_scored(cli, scene):
+    layers = CFG.split("[convolutional]\nfilters=7")[0] + "[convolutional]\nfilters=2\n"
+    Path("net.cfg").write_text(f"{layers}activation=linear\n[avgpool]\n[softmax]\n")
+    first, last = np.zeros((32, 3, 3, 3)), np.zeros((2, 32))
+    first[:3, :, 1, 1], last[0, 0], last[1, 2] = np.eye(3), 50, 50
+    write_weights(
+        "net.weights", 0, [np.zeros(32), first, np.zeros(32), np.eye(32), np.zeros(2), last]
+    )
+    scene("a_red.png", red=[(1, 1)]), scene("a_blue.png", blue=[(2, 2)])
+    Path("list.txt").write_text("a_red.png\na_blue.png\n")
+    Path("labels.txt").write_text("red\nblue\n")
+    Path("obj.data").write_text("labels = labels.txt\ntrain = list.txt\nvalid = list.txt\n")
+    assert "Top-1 accuracy: 1.0000 in float32, 1.0000 in int8" in cli(f"calibrate {FILES}").out
+    assert "blue: 0.9" in cli(f"classifier predict {FILES} a_blue.png -precision int8").out
+
+
+def test_the_export_has_the_same_levels_in_standard_nodes(cli):
+    layers = shapes.convolution(32, stride=2) + shapes.convolution(32, stride=2) + shapes.HEAD
+    tiny_project(Path(), layers, train=3, valid=1)
+    save_lively_weights("net.cfg", "net.weights")
+    cli(f"calibrate {FILES} -tolerance 1")
+    printed = cli("export net.cfg net.weights net.onnx -int8 -nms").out
+    assert re.search(r"MB, int8\).*within 0\.0\d+% of darknetpy's in int8", printed, re.DOTALL)
+    model = onnx.load("net.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    constants = {one.name: onnx.numpy_helper.to_array(one) for one in model.graph.initializer}
+    ranges = json.loads(CALIBRATION.read_text())["layers"]
+    assert sum(node.op_type == "QuantizeLinear" for node in model.graph.node) == len(ranges) >= 2
+    for layer, ends in ranges.items():
+        scale, zero = (constants[f"layer_{layer}/input_{key}"] for key in ("scale", "zero_point"))
+        assert scale * 255 == pytest.approx(ends["high"] - ends["low"])
+        assert abs(zero * scale + ends["low"]) <= scale / 2
+        assert constants[f"layer_{layer}/weight_bytes"].dtype == np.int8
+
+
+def test_an_export_with_wrong_levels_is_not_written(cli, calibrated, monkeypatch):
+    def with_narrow_ranges(model, own):
+        use_int8(model, replace(own, ranges=dict.fromkeys(own.ranges, (0, 0.3))))
+
+    monkeypatch.setattr("darknetpy.export.onnx_export.use_int8", with_narrow_ranges)
+    assert "failed its check" in cli("export net.cfg net.weights net.onnx -int8", status=1).err
+    assert not Path("net.onnx").exists()
