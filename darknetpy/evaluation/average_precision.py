@@ -20,7 +20,7 @@ DETECTION = np.dtype([("score", np.float32), ("class_id", np.int32), ("correct",
 
 @dataclass(frozen=True)
 class MapResult:
-    """Lists have an entry for each class. Counts are of scores above `thresh`."""
+    """mAP and its counts, which are of scores above `thresh`. Most lists are by class."""
 
     iou_thresh: float
     thresh: float
@@ -116,7 +116,7 @@ class MapTally:
         return matches
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """All that `absorb` needs, to pass between processes."""
+        """Return the tally as arrays, for `absorb` in another process."""
         return {
             "detections": np.frombuffer(self._detections, np.uint8),
             "counts": self._counts,
@@ -154,7 +154,7 @@ class MapTally:
             yield hits / max(truths, 1), np.maximum.accumulate(precision[::-1])[::-1]
 
     def result(self, points: int = 0) -> MapResult:
-        """`points` is the number of recall levels to average over; 0 means the exact area."""
+        """Return mAP, averaged over so many recall levels; 0 points means the exact area."""
         truths, hits, misses = self._counts[:3].astype(int).tolist()
         return MapResult(
             iou_thresh=self.iou_thresh,

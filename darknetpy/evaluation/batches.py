@@ -31,14 +31,14 @@ _OUT_OF_MEMORY = (
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Torch's CPU allocator, oneDNN, cuDNN and OpenCV say so only in words."""
+    """Return whether memory ran out, which torch, oneDNN, cuDNN and OpenCV say only in words."""
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
         return True
     return not isinstance(error, DarknetError) and any(s in str(error) for s in _OUT_OF_MEMORY)
 
 
 def default_batch(device: Device | torch.device) -> int:
-    """A CPU is as busy with one image as with many."""
+    """Return how many images to score at once: on a CPU, more than one gains nothing."""
     return 16 if device.type == "cuda" else 1
 
 
@@ -60,7 +60,7 @@ def read_ahead(paths: Sequence[Path], channels: int) -> Iterator[NDArray[np.uint
 def in_shrinking_batches(
     work: Callable[[list[Item]], list[Result]], items: Iterable[Item], size: int
 ) -> Iterator[Result]:
-    """`work` on up to `size` items at a time. The size halves whenever memory runs out."""
+    """Yield the results of `work` on batches of items, halving them if memory runs out."""
     source = iter(items)
     waiting: list[Item] = []
     while True:

@@ -17,7 +17,7 @@ from darknetpy.model.spec import NetworkSpec
 
 
 class Accuracy(NamedTuple):
-    """Counts over some images."""
+    """A classifier's counts of right answers over some images."""
 
     top: int  # how many of the best classes may hold the right one, for `top_hits`
     images: int = 0

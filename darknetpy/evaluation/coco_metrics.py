@@ -25,7 +25,7 @@ _BOX = np.dtype([
 
 
 class CocoTally:
-    """Keeps every detection: pycocotools itself takes an image's best 100 of each class."""
+    """Gathers every detection for pycocotools, which takes an image's best 100 of each class."""
 
     def __init__(self) -> None:
         require("COCO's AP", "pycocotools")
@@ -35,7 +35,7 @@ class CocoTally:
     def add(
         self, found: Found, size: tuple[int, int], truths: Rows, difficult: Rows | None
     ) -> None:
-        """Difficult boxes become COCO's crowds, which may be found or missed."""
+        """Add an image. Difficult boxes become COCO's crowds, which may be found or missed."""
         rows, class_ids = found.scores.nonzero()
         self._detections += self._packed(
             found.boxes[rows], class_ids, found.scores[rows, class_ids]
@@ -45,7 +45,7 @@ class CocoTally:
         self._sizes.append(size)
 
     def result(self) -> dict[str, float | None]:
-        """None stands for a figure without truths, as when no box is large."""
+        """Return the figures by name, with None for one without truths, as when no box is large."""
         from pycocotools.cocoeval import COCOeval
 
         truths, detections = (np.frombuffer(own, _BOX) for own in (self._truths, self._detections))

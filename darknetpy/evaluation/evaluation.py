@@ -30,7 +30,7 @@ class ClassScore:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """All are fractions. AP is over all scores; precision and recall over those above `thresh`."""
+    """A detector's scores, as fractions. AP is over all detections, the rest above `thresh`."""
 
     map: float
     precision: float
@@ -67,7 +67,7 @@ def summarise(
 
 
 def further_lines(evaluation: Evaluation) -> Iterator[str]:
-    """What Darknet's report lacks. Its parsers look for `=` and `:`, so these have neither."""
+    """Yield the lines after Darknet's report. They lack `=` and `:`, which its parsers look for."""
     yield ""
     if evaluation.best_f1:
         yield (

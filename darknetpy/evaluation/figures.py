@@ -17,14 +17,14 @@ _DOTS_PER_INCH = 100
 
 
 def new_figure(width: int, height: int) -> Figure:
-    """Of that many pixels."""
+    """Return an empty figure of that size in pixels."""
     from matplotlib.figure import Figure
 
     return Figure((width / _DOTS_PER_INCH, height / _DOTS_PER_INCH), _DOTS_PER_INCH)
 
 
 def caption(text: str, width: int = 24) -> str:
-    """A user's text, which matplotlib must not read as a formula."""
+    """Return a user's text shortened, and escaped so that matplotlib reads no formula in it."""
     return excerpt(text, width).replace("$", r"\$")
 
 

@@ -17,7 +17,7 @@ _COUNTED_CLASSES = 25  # with more, a cell has no room for its number
 
 
 def plot_curves(path: Path, tally: MapTally, evaluation: Evaluation) -> None:
-    """Of the classes that have truths. The commonest are named."""
+    """Draw precision against recall for each class with truths, and name the commonest."""
     levels = np.linspace(0, 1, 501)
     curves = np.array([np.append(p, 0)[np.searchsorted(r, levels)] for r, p in tally.curves()])
     present = sorted((one for one in evaluation.classes if one.truths), key=lambda c: -c.truths)
@@ -39,7 +39,7 @@ def plot_curves(path: Path, tally: MapTally, evaluation: Evaluation) -> None:
 
 
 def plot_confusion(path: Path, counts: NDArray[np.int32], evaluation: Evaluation) -> None:
-    """A cell's shade is its share of the row."""
+    """Draw the confusion matrix, with each cell shaded by its share of the row."""
     classes = evaluation.classes
     commonest = sorted(classes, key=lambda one: -one.truths)[:_MATRIX_CLASSES]
     shown = [*sorted(one.class_id for one in commonest), len(classes)]

@@ -52,7 +52,7 @@ def detect_all(
     threshold: float = THRESHOLD,
     nms: float = NMS_LIMIT,
 ) -> Iterator[ImageResults]:
-    """For each image that can be read. As in Darknet, NMS measures distances in pixels here."""
+    """Yield each readable image's results. As in Darknet, NMS works in pixels here."""
 
     def detect(items: list[tuple[int, tuple[int, int], Fitted]]) -> list[ImageResults]:
         positions, sizes, fitted = zip(*items, strict=True)
@@ -111,7 +111,7 @@ def _write_lines(path: Path, lines: Iterable[str]) -> Path:
 
 
 def _json_array(elements: Iterable[dict[str, Any]]) -> Iterator[str]:
-    """An element on each line, like Darknet's, for scripts that read by line."""
+    """Yield a JSON array with an element a line, like Darknet's, for scripts that read lines."""
     array = JsonArray(comma=",")
     yield from (array.piece(json.dumps(one, separators=(", ", ":"))) for one in elements)
     yield f"{array.end}\n"

@@ -54,7 +54,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
 
 
 def refuse_overwriting_image(path: StrPath) -> None:
-    """Commands that work long before they write call this first."""
+    """Raise if the path holds an image. Commands call this before long work."""
     if _is_image(path):
         raise DarknetError("this is an image, and is not overwritten. Name another output.", path)
 

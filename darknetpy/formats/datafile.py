@@ -91,7 +91,10 @@ def read_data(path: StrPath) -> DataFile:
     for number, line in enumerate(map(str.strip, text.lines), 1):
         if not is_comment(line):
             keys.add_line(line, number)
-    if not any([key in keys for key in _LIST_KEYS + _OTHER_KEYS]):  # noqa: C419 (asks for each)
+    known = _LIST_KEYS + _OTHER_KEYS
+    keys.accept(*known)
+    # Asking for a key that lacks its `=` raises, which is left to the command that needs it.
+    if not any(map(keys.has_value, known)) and not any(key in keys for key in known):
         raise DarknetError(
             "the .data file is empty or of another kind: it needs lines such as "
             "'train = train.txt' and 'names = obj.names'.",

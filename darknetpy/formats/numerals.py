@@ -43,8 +43,10 @@ def read_number(text: str) -> tuple[float, str]:
 
 
 def read_integer(text: str, one_value: bool = False) -> tuple[int, str]:
-    """With `one_value`, a second value is refused instead of dropped."""
+    """Read a whole number. With `one_value`, a second one is refused instead of dropped."""
     text = _without_remark(text.partition(";")[0])
+    if one_value and (square := re.fullmatch(r"([0-9]+) ?x ?\1", text)):
+        text = square[1]
     if "," not in text:
         return _whole(_plain(text), text)
     groups = text.split(",")

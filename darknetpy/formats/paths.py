@@ -86,7 +86,7 @@ class PathFinder:
                     yield os.path.join(base, spelling.removeprefix("data/"))
 
     def _in_stored_case(self, path: str) -> str:
-        """Windows and macOS ignore case. Empty unless exactly one name matches at each level."""
+        """Return the path in the case that the disk has, or "" unless exactly one matches."""
         found = "/" if path.startswith("/") else ""
         for name in filter(None, path.split("/")):
             if found not in self._listings:
@@ -118,7 +118,7 @@ def _names_by_lower_case(folder: str) -> dict[str, list[str]]:
 
 
 def _in_other_code_pages(written: str, guessed: str | None) -> Iterator[str]:
-    """A code page is only a guess, which the names of the files on disk can correct."""
+    """Yield the path as other code pages read it, so that the disk can correct a wrong guess."""
     stored = written.encode(guessed or "utf-8", errors="replace")
     yield plain_spelling(os.fsdecode(stored))
     # Some Chinese words are, by chance, valid UTF-8 too.

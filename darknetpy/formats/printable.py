@@ -59,6 +59,6 @@ def mistyped(word: str, known: Iterable[str]) -> str | None:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 image`, `1,200 images`, `2 boxes`."""
+    """Return a count with its noun, such as `1 image`, `1,200 images` or `2 boxes`."""
     ending = "" if count == 1 else "es" if noun.endswith(("x", "s")) else "s"
     return f"{count:,} {noun}{ending}"

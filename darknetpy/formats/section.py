@@ -106,6 +106,10 @@ class Section:
         at_line = (key for key, entry in entries if entry.line == error.line)
         return next(at_line, None) if error.path == self.path and error.line else None
 
+    def has_value(self, key: str) -> bool:
+        """Return whether there is a line `key=value`, without asking for the key."""
+        return key in self._entries
+
     def __contains__(self, key: str) -> bool:
         return self._ask(key) is not None
 

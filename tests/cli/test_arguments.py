@@ -91,6 +91,7 @@ def test_sizes_and_overrides():
         ("detector test a b c -tresh 0.5 dog.jpg", "-tresh is no flag. Did you mean -thresh?"),
         ("detector trian a b", "Did you mean detector train?"),
         ("detector demo a -h 720", "`cfg` is missing"),
+        ("map a b c", "Did you mean detector map?"),
         ("detector train a", "`cfg` is missing"),
         ("check a b c d", "`d` is one argument too many"),
         ("init a b -modle yolov4", "-modle is no flag. Did you mean -model?"),

@@ -83,6 +83,11 @@ def test_an_unknown_format_is_refused_at_its_line(valid):
     assert "obj.data:4: eval = cocco is none of voc" in valid("cocco", status=1).err
 
 
+def test_an_eval_that_darknet_lacks_too_gives_vocs_format(valid):
+    assert "in voc's format" in valid("wider").err
+    assert Path("results/comp4_det_test_red.txt").exists()
+
+
 @pytest.mark.parametrize(
     ("names", "ids"),
     [

@@ -27,6 +27,7 @@ def read(net, kind, line):
         ("integer", "filters=30 = (5+5)*3", 30),
         ("integer", "filters=30 % was 255", 30),
         ("integer", "filters=30`", 30),
+        ("integer", "size=3x3", 3),
         ("number", "decay=0. 0005", 0.0005),
         ("integer", 'filters="30"', 30),
         ("integer", "max_batches=6000.0", 6000),

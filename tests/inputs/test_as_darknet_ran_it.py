@@ -51,6 +51,12 @@ def test_a_fault_in_a_key_that_this_training_never_reads_is_a_warning(edit, capl
     assert "It changes nothing here" in caplog.text
 
 
+def test_a_data_files_line_without_equals_stops_only_a_command_that_needs_it(darknetpy, edit):
+    edit("obj.data", "train = ", "train: ")
+    assert "is not key=value" in darknetpy(MAP)
+    assert "Write train=train.txt" in darknetpy("detector train obj.data net.cfg", status=1)
+
+
 def test_a_faulty_value_from_the_command_line_is_never_passed_over(project):
     with pytest.raises(DarknetError, match="comes from -set"):
         read_spec("net.cfg", {"steps": "1x"})

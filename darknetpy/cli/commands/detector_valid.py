@@ -16,7 +16,7 @@ from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.lists import read_list
 from darknetpy.formats.names import read_names
-from darknetpy.formats.printable import counted, excerpt, printable
+from darknetpy.formats.printable import counted, excerpt, printable, suggestion
 
 
 def detector_valid(arguments: Arguments) -> None:
@@ -34,7 +34,11 @@ def detector_valid(arguments: Arguments) -> None:
         from darknetpy.evaluation.results import FORMATS, ResultFiles, detect_all
 
         if (kind := (data.text("eval") or "voc").lower()) not in FORMATS:
-            raise data.error("eval", f"eval = {excerpt(kind)} is none of {', '.join(FORMATS)}")
+            unknown = f"eval = {excerpt(kind)} is none of {', '.join(FORMATS)}."
+            if hint := suggestion(kind, FORMATS):
+                raise data.error("eval", unknown + hint)
+            data.warn("eval", f"{unknown} As in Darknet, the results are in voc's format.")
+            kind = "voc"
         network = open_network(arguments, spec)
     files = ResultFiles(data.folder("results", "results"), arguments.get("out"), images, names)
     make_folder((files.folder / (files.stem or "_")).parent)

@@ -17,7 +17,7 @@ def same_file(first: StrPath, second: StrPath) -> bool:
 
 
 def refuse_overwriting(output: StrPath | None, *inputs: StrPath | None) -> None:
-    """For a result that is no picture."""
+    """Raise if a result that is no picture would replace an image or one of the inputs."""
     if not output:
         return
     refuse_overwriting_image(output)

@@ -13,7 +13,7 @@ _package_logger = logging.getLogger("darknetpy")
 
 
 def say(text: str) -> None:
-    """Messages quote users' files, whose control characters must not reach the terminal."""
+    """Print on standard error, with the control characters of users' files spelt out."""
     bars = sys.modules.get("tqdm")  # a progress bar steps aside, and comes back below
     with suppress(OSError), bars.tqdm.external_write_mode(sys.stderr) if bars else nullcontext():
         print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr, flush=True)

@@ -43,7 +43,7 @@ class Arguments:
 
     @property
     def devices(self) -> list[str]:
-        """Those asked for, if any."""
+        """The devices that the flags ask for; empty if they leave the choice to us."""
         if self.get("nogpu"):
             return ["cpu"]
         return self.get("gpus") or ([self["i"]] if "i" in self.values else [])
@@ -54,7 +54,7 @@ class Arguments:
 
 
 def _plain(name: str) -> str:
-    """hank-ai's Darknet ignores case, dashes and underscores in flags, so we do."""
+    """Return a name without case, dashes and underscores, which hank-ai's Darknet ignores too."""
     return re.sub("[-_]", "", name).lower()
 
 
@@ -87,7 +87,7 @@ def parse(argv: Sequence[str]) -> Arguments:
 
 
 def _without_line_ends(word: str) -> str:
-    """Darknet drops them too, so that a script saved on Windows runs."""
+    """Drop tabs and line ends as Darknet does, so that a script saved on Windows runs."""
     return word if os.path.lexists(word) else re.sub("[\t\r\n]", "", word)
 
 
@@ -114,6 +114,8 @@ def find_command(words: Sequence[str]) -> Command:
     typed = " ".join(words[:2])
     hint = _suggest(typed, family or names) if len(words) > 1 or not family else ""
     hint = hint or _suggest(words[0] if words else "", set(names) - set(family))
+    if whole := [name for name in names if words and name.endswith(f" {words[0]}")]:
+        hint = f" Did you mean {' or '.join(whole)}?"
     raise UsageError(
         f"`{typed}` is no command.{hint} The commands are: {', '.join(family or names)}"
     )
@@ -233,7 +235,7 @@ def _refuse_unquoted_path(words: list[_Word]) -> None:
 
 
 def _warn_of_surplus(surplus: list[_Word], read: Iterable[str], usage: str) -> None:
-    """One warning for each faulty flag with the words after it, and one for those before any."""
+    """Warn once for each faulty flag with the words after it, and once for those before any."""
     starts = [index for index, word in enumerate(surplus) if word.fault or not index]
     for start, end in itertools.pairwise([*starts, len(surplus)]):
         first, shown = surplus[start], " ".join(word.text for word in surplus[start:end])

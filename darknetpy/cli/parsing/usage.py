@@ -9,7 +9,7 @@ from darknetpy.cli.parsing.flags import FLAGS
 
 
 def help_text(words: Sequence[str]) -> str:
-    """On the command that the words name, else on those that they begin, else on all."""
+    """Return the help on the command that the words name, or a list of those that they begin."""
     words = [word for word in words if not word.startswith("-")]
     for command in COMMANDS:
         if command.name.split() == words[: len(command.name.split())]:
