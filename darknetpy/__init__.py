@@ -14,7 +14,9 @@ from darknetpy.optional import explaining_imports
 
 if TYPE_CHECKING:
     from darknetpy.api.classifier import Classification, Classifier
-    from darknetpy.api.detector import Detections, Detector
+    from darknetpy.api.dataset import Dataset
+    from darknetpy.api.detections import Detection, Detections
+    from darknetpy.api.detector import Detector
     from darknetpy.api.evaluation import evaluate
     from darknetpy.api.network import Network, load
     from darknetpy.api.training import TrainingResult, train
@@ -24,6 +26,8 @@ __all__ = [
     "Classification",
     "Classifier",
     "DarknetError",
+    "Dataset",
+    "Detection",
     "Detections",
     "Detector",
     "Evaluation",
@@ -38,7 +42,9 @@ __all__ = [
 _HOMES = {
     "Classification": "darknetpy.api.classifier",
     "Classifier": "darknetpy.api.classifier",
-    "Detections": "darknetpy.api.detector",
+    "Dataset": "darknetpy.api.dataset",
+    "Detection": "darknetpy.api.detections",
+    "Detections": "darknetpy.api.detections",
     "Detector": "darknetpy.api.detector",
     "Evaluation": "darknetpy.evaluation.evaluation",
     "Network": "darknetpy.api.network",

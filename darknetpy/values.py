@@ -76,7 +76,7 @@ def switch(value: Any) -> bool:
 
 
 def path(value: Any) -> str:
-    if not isinstance(value, str | bytes | os.PathLike):
+    if not isinstance(value, str | bytes | os.PathLike) or "\0" in os.fsdecode(value):
         raise ValueError("a path")
     return os.fsdecode(value)
 

@@ -12,6 +12,7 @@ from darknetpy.evaluation.evaluation import Evaluation
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
+from darknetpy.infer.search import Search
 from darknetpy.model.devices import DeviceName
 from darknetpy.values import checked
 
@@ -31,6 +32,9 @@ def evaluate(
     device: DeviceName | None = None,
     precision: str | None = None,
     overrides: Mapping[str, object] | None = None,
+    nms: float = 0.45,
+    tile: bool = False,
+    agnostic: bool = False,
 ) -> Evaluation:
     """Score a detector on the .data file's `valid` list, like `detector map` with these flags.
 
@@ -39,10 +43,15 @@ def evaluate(
     limits = fraction("iou_thresh", iou_thresh), fraction("thresh", thresh)
     if (points := whole_number("points", points, 0)) == 1:
         raise DarknetError("points needs two recall levels at least, or 0 for the area")
+    search = Search(fraction("nms", nms), switch("tile", tile), switch("agnostic", agnostic))
     letter_box, coco = switch("letter_box", letter_box), switch("coco", coco)
-    plots = checked("plots", plots, values.path) if plots else None
-    review = checked("review", review, values.path) if review else None
+    plots = _folder("plots", plots)
+    review = _folder("review", review)
     lists = read_data(checked("data", data, values.path))
     model = model_of(cfg, weights, device, precision, overrides)
     assessment, predictor = Assessment(lists, model.spec), Predictor(model, letter_box)
-    return assessment.run(predictor, *limits, points, coco, plots, review=review)[1]
+    return assessment.run(predictor, *limits, points, coco, plots, review=review, search=search)[1]
+
+
+def _folder(name: str, value: object) -> str | None:
+    return None if value is None or value is False else checked(name, value, values.path)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from torch import Tensor
 
+from darknetpy import values
+from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.plan import staged_plan
 from darknetpy.model import network
 from darknetpy.model.devices import DeviceName
 from darknetpy.model.loading import read_files, settle_device
+from darknetpy.values import checked
+
+Result = TypeVar("Result")
 
 
 class Network(network.Network):
@@ -20,9 +27,58 @@ class Network(network.Network):
     For a classifier the list holds its output. `darknetpy.load` makes a Network.
     """
 
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self._checked(super().forward, images)
+
+    def loss(self, images: Tensor, truths: Tensor) -> Tensor:
+        """Return Darknet's loss per image, whose `backward()` gives Darknet's gradient per image.
+
+        For a detector, `truths` is (images, boxes, 5): centre x, centre y, width, height as
+        fractions, then the class, padded with zero rows. A classifier's are one-hot rows.
+        """
+        if not self.spec.objectives:
+            raise DarknetError("this network has no loss: end it with a head", self.spec.path)
+        self._check_images(images)
+        if self.spec.heads:
+            wanted = f"({len(images)}, boxes, 5)"
+            fits = isinstance(truths, Tensor) and truths.ndim == 3 and truths.shape[2] == 5
+        else:
+            wanted = f"({len(images)}, classes)"
+            fits = isinstance(truths, Tensor) and truths.ndim > 1
+        if not (fits and len(truths) == len(images)):
+            raise DarknetError(f"truths takes a tensor of {wanted}, not {_described(truths)}")
+        return self._checked(super().loss, images, truths)
+
     def for_inference(self) -> Callable[[Tensor], list[Tensor]]:
-        """A faster `forward` in evaluation mode, for the weights as they are now."""
-        return staged_plan(self)
+        """Return a faster `forward` in evaluation mode, for the weights as they are now."""
+        return functools.partial(self._checked, staged_plan(self))
+
+    def save_weights(self, path: StrPath) -> None:
+        """Write a Darknet .weights file, atomically."""
+        super().save_weights(checked("path", path, values.path))
+
+    def _checked(self, run: Callable[..., Result], images: Tensor, *rest: Tensor) -> Result:
+        self._check_images(images)
+        try:
+            return run(images, *rest)
+        except RuntimeError:
+            self.spec.resized(images.shape[3], images.shape[2])  # explains a size that cannot be
+            raise
+
+    def _check_images(self, images: Any) -> None:
+        channels = self.spec.net.shape.channels
+        is_batch = isinstance(images, Tensor) and images.ndim == 4
+        if not (is_batch and images.shape[1] == channels and images.is_floating_point()):
+            raise DarknetError(
+                f"images takes a float tensor of (images, {channels}, height, width) from 0 to 1, "
+                f"not {_described(images)}"
+            )
+
+
+def _described(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"{value.dtype} of {tuple(value.shape)}"
+    return type(value).__name__
 
 
 def load(cfg: StrPath, weights: StrPath | None = None, device: DeviceName | None = None) -> Network:
@@ -32,7 +88,8 @@ def load(cfg: StrPath, weights: StrPath | None = None, device: DeviceName | None
     which is a file named like `yolov4.conv.137`. `device` is a GPU's number, "cpu" or a torch
     device; by default GPU 0 if there is one, else the CPU.
     """
-    spec, stored = read_files(cfg, weights)
+    weights = None if weights is None else checked("weights", weights, values.path)
+    spec, stored = read_files(checked("cfg", cfg, values.path), weights)
     chosen = settle_device(device)
     backbone = weights is not None and ".conv." in Path(weights).name
     return Network(spec, stored, backbone=backbone).to(str(chosen)).eval()

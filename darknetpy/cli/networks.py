@@ -13,7 +13,8 @@ from darknetpy.data.sets.coco_classes import COCO_NAMES
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
-from darknetpy.infer.predict import Predictor
+from darknetpy.infer.predict import NMS_LIMIT, Predictor
+from darknetpy.infer.search import Search
 from darknetpy.model.loading import open_model
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
@@ -58,6 +59,11 @@ def open_network(arguments: Arguments, spec: NetworkSpec) -> Model:
 
 def open_predictor(arguments: Arguments, model: Model) -> Predictor:
     return Predictor(model, arguments.get("letter_box", False), arguments.get("hier", 0.5))
+
+
+def read_search(arguments: Arguments) -> Search:
+    tile, agnostic = arguments.get("tile", False), arguments.get("agnostic", False)
+    return Search(arguments.get("nms_thresh", NMS_LIMIT), tile, agnostic)
 
 
 def print_heads(spec: NetworkSpec) -> None:

@@ -27,6 +27,8 @@ DetectionArray: TypeAlias = Any
 FloatPointer: TypeAlias = Any
 Rows: TypeAlias = Any
 
+_TRUTHS = int, np.integer, np.bool_
+
 
 def _instance(kinds: Any, words: str) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
@@ -74,8 +76,9 @@ def _detections(value: Any) -> Any:
 
 
 def _floats(value: Any) -> Any:
-    kinds = ctypes.Array, FloatPtr, ctypes.c_void_p
-    return _instance(kinds, "a ctypes pointer to floats")(value or None)
+    if not (isinstance(value, ctypes.Array | FloatPtr | ctypes.c_void_p) and value):
+        raise ValueError("a ctypes pointer to floats")
+    return value
 
 
 def _box(value: Any) -> Any:
@@ -113,6 +116,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "NetworkHandle": _handle,
     "Rows": _rows,
     "Sequence[str]": _names,
+    "bool": lambda value: value is not None and bool(_instance(_TRUTHS, "True or False")(value)),
     "float": _number,
     "float | None": lambda value: None if value is None else _number(value),
     "int": _whole(-(2**31)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 from typing import Any
 
@@ -14,7 +15,7 @@ from darknetpy.data.media.images import read_image
 from darknetpy.errors import DarknetError
 from darknetpy.infer.predict import letter_box_size
 
-_ADDRESSES = ctypes.c_char_p | ctypes.c_void_p | int
+_POINTERS = ctypes.Array, ctypes._Pointer, ctypes.c_char_p, ctypes.c_void_p
 
 
 @checks_arguments
@@ -27,7 +28,8 @@ def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
     """From interleaved 8-bit RGB: bytes, or a ctypes pointer to them."""
     size = image.w * image.h * image.c
     if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
-        if not (data and isinstance(data, ctypes.Array | ctypes._Pointer | _ADDRESSES)):
+        is_address = isinstance(data, int) and data >= mmap.PAGESIZE  # as from `array.ctypes.data`
+        if not (is_address or (isinstance(data, _POINTERS) and data)):
             raise DarknetError(f"data takes bytes or a pointer to them, not {type(data).__name__}")
         data = ctypes.string_at(data, size)
     if (pixels := np.frombuffer(bytes(data), np.uint8)).size != size:

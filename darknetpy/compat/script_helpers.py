@@ -125,6 +125,8 @@ def class_colors(names: Sequence[str]) -> dict[str, Colour]:
 @checks_arguments
 def draw_boxes(detections: Rows, image: np.ndarray, colors: Mapping[str, Colour]) -> np.ndarray:
     """Draws on the array itself, and returns it."""
+    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.flags.writeable:
+        raise DarknetError(f"image takes a writable uint8 picture, not {image.dtype} {image.shape}")
     for name, score, box in detections:
         if name not in colors:
             raise DarknetError(f"colors has no colour for {name!r}: make it with class_colors")

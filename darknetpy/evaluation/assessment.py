@@ -11,6 +11,7 @@ from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.names import read_names
+from darknetpy.infer.search import PLAIN_SEARCH, Search
 from darknetpy.model.spec import NetworkSpec
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Assessment:
         plots: StrPath | None,
         on_image: Callable[[], object] = lambda: None,
         review: StrPath | None = None,
+        search: Search = PLAIN_SEARCH,
     ) -> tuple[MapResult, Evaluation]:
         from darknetpy.evaluation.batches import default_batch
         from darknetpy.evaluation.coco_metrics import CocoTally
@@ -65,12 +67,14 @@ class Assessment:
             on_image()
 
         batch = default_batch(predictor.device)
-        score.measure(predictor, validation, range(len(validation)), batch, difficult, count)
+        score.measure(
+            predictor, validation, range(len(validation)), batch, difficult, count, search
+        )
         result = score.result(points)
         evaluation = summarise(result, self.names, coco_tally.result() if coco_tally else None)
         if folder and confusion:
             plot_curves(folder / "precision_recall.png", score.tally, evaluation)
             plot_confusion(folder / "confusion_matrix.png", confusion.counts, evaluation)
         if reviewer:
-            reviewer.write(evaluation, predictor)
+            reviewer.write(evaluation, predictor, search)
         return result, evaluation

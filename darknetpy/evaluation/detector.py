@@ -14,6 +14,7 @@ from darknetpy.evaluation.average_precision import MapResult, MapTally, Matches
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
 from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.predict import Fitted, Found, Predictor
+from darknetpy.infer.search import PLAIN_SEARCH, Search
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.heads.records import STATISTICS
 
@@ -37,6 +38,7 @@ class DetectorScore:
         batch: int,
         difficult: DetectionSet | None = None,
         on_image: Callable[[int, Found, tuple[int, int], Matches], object] = lambda *_: None,
+        search: Search = PLAIN_SEARCH,
     ) -> None:
         """Add these images of the set. `on_image` gets each one's index, boxes, size, matches."""
         sizes: dict[int, tuple[int, int]] = {}
@@ -44,7 +46,11 @@ class DetectorScore:
         def detect(items: list[tuple[int, Fitted]]) -> list[tuple[int, Found]]:
             numbers, fitted = zip(*items, strict=True)
             outputs = predictor.forward(fitted)
-            found = predictor.select(predictor.decode(outputs, fitted, MAP_THRESHOLD))
+            rows = predictor.decode(outputs, fitted, MAP_THRESHOLD)
+            found = [
+                search.across_classes(predictor, one)
+                for one in predictor.select(rows, search.class_nms)
+            ]
             truths = _in_network_frame([dataset.truths(i) for i in numbers], fitted)
             self._statistics += predictor.ops.statistics(predictor.context, outputs, truths)
             self._images += len(truths)
@@ -58,15 +64,19 @@ class DetectorScore:
                     dataset.unreadable.add(index)
                 else:
                     sizes[index] = image.shape[1], image.shape[0]
-                    yield index, predictor.fit(image)
+                    yield index, image if search.tile else predictor.fit(image)
 
         def count(index: int, found: Found) -> None:
             excused = difficult.truths(index) if difficult else None
             matches = self.tally.add(found, dataset.truths(index), excused)
             on_image(index, found, sizes.pop(index, (predictor.width, predictor.height)), matches)
 
-        for index, found in in_shrinking_batches(detect, readable(), batch):
-            count(index, found)
+        if search.tile:
+            for index, image in readable():
+                count(index, search.find(predictor, [image], MAP_THRESHOLD)[0])
+        else:
+            for index, found in in_shrinking_batches(detect, readable(), batch):
+                count(index, found)
         empty = np.zeros((0, 5 + self.tally.classes), np.float32)
         for index in sorted(dataset.unreadable.intersection(indices)):  # their truths are missed
             count(index, Found(empty[:, :4], empty[:, 4], empty[:, 5:]))
@@ -82,7 +92,8 @@ class DetectorScore:
     def result(self, points: int = 0) -> MapResult:
         sums = zip(self.spec.heads, self._statistics, strict=True)
         loss = np.mean([float(head.cost(own)) for head, own in sums]) / max(self._images[0], 1)
-        return replace(self.tally.result(points), loss=float(loss) if np.isfinite(loss) else None)
+        known = self._images[0] and np.isfinite(loss)  # tiles have no loss
+        return replace(self.tally.result(points), loss=float(loss) if known else None)
 
 
 def _in_network_frame(

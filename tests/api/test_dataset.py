@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import darknetpy
-from darknetpy.api.dataset import Dataset
+from darknetpy import Dataset
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.model.spec import read_spec

@@ -227,7 +227,7 @@ def test_results_depend_on_neither_threads_nor_batch(build):
 
 def test_wrong_images_are_refused(build):
     plan = build(DETECTOR).for_inference()
-    with pytest.raises(ValueError, match=r"\(count, 3, height, width\)"):
+    with pytest.raises(DarknetError, match=r"\(images, 3, height, width\)"):
         plan(torch.rand(1, 32, 32, 3))
     if native.library().active_isa():
         with pytest.raises(DarknetError, match="different sizes"):

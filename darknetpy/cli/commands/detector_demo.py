@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from darknetpy.cli import interrupts
-from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument
+from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument, read_search
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting, same_file
 from darknetpy.cli.output.frames import FrameOutputs
@@ -23,7 +23,6 @@ from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
-from darknetpy.infer.search import Search
 from darknetpy.infer.shown import Shown, without_classes
 from darknetpy.infer.tracking import Tracker, require_tracking
 from darknetpy.infer.video_input import find_in_frame
@@ -47,7 +46,7 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
         predictor = open_predictor(arguments, open_network(arguments, spec))
     camera, thresh = arguments.get("c", 0), arguments.get("thresh", 0.25)
-    search = Search()
+    search = read_search(arguments)
     with VideoSource(arguments.get("video", camera)) as source, ExitStack() as stack:
         named = "video" in arguments.values
         print(f"video file: {printable(source.name)}" if named else f"Webcam index: {camera}")

@@ -13,6 +13,7 @@ from darknetpy.cli.networks import (
     open_predictor,
     print_heads,
     read_cfg_argument,
+    read_search,
 )
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting
@@ -60,7 +61,7 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
         for frame_id, path, image in inputs.read(predictor.channels, before=pictures.protect):
             print_heads(spec)
             began = time.perf_counter()
-            (found,) = predictor([image], thresh)
+            (found,) = read_search(arguments).find(predictor, [image], thresh)
             print(predicted_line(path, began))
             found = without_classes(found, arguments.get("skip_classes", ()))
             shown = Shown(found, names)

@@ -13,14 +13,13 @@ from dataclasses import replace
 import numpy as np
 
 from darknetpy.cli import interrupts
-from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument
+from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument, read_search
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.data.media.images import Pixels
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.infer.predict import Found
-from darknetpy.infer.search import Search
 from darknetpy.optional import require
 from darknetpy.serving.addresses import LOOPBACK, is_loopback, listen_on, url_of, who_can_reach
 
@@ -33,7 +32,7 @@ def serve(arguments: Arguments) -> None:
     from darknetpy.serving.service import Service
 
     token = _token(arguments)
-    search = Search(arguments.get("nms_thresh", 0.45))
+    search = read_search(arguments)
     defaults = {"thresh": arguments.get("thresh", 0.25), "nms": search.nms}
 
     def predict(images: Sequence[Pixels], thresh: float, nms: float) -> list[Found]:

@@ -27,7 +27,10 @@ TRAINING_FLAGS = (
     "mjpeg_port listen"
 )
 
-_TEST_FLAGS = "thresh hier ext_output out out_folder save_labels letter_box skip_classes"
+_SEARCH_FLAGS = "nms_thresh tile agnostic"
+_TEST_FLAGS = (
+    f"{_SEARCH_FLAGS} thresh hier ext_output out out_folder save_labels letter_box skip_classes"
+)
 _TEST_FLAGS += " jsonl benchmark_layers"
 
 COMMANDS = (
@@ -43,7 +46,7 @@ COMMANDS = (
         "detector map",
         "data cfg [weights]",
         "Score a detector on the validation list",
-        "points thresh iou_thresh letter_box coco plots review out",
+        f"points thresh iou_thresh letter_box {_SEARCH_FLAGS} coco plots review out",
         "detector_map:detector_map",
     ),
     Command(
@@ -57,6 +60,7 @@ COMMANDS = (
         "detector demo",
         "data cfg [weights] [video]",
         "Detect objects in a video, a stream or a camera's frames",
+        f"{_SEARCH_FLAGS} "
         "thresh hier ext_output letter_box skip_classes c out_filename json_file_output prefix "
         "dontdraw_bbox track jsonl mjpeg_port json_port http_post_host listen time_limit_sec "
         "benchmark benchmark_layers",
@@ -165,7 +169,7 @@ COMMANDS = (
         "serve",
         "data cfg weights",
         "Detect objects in the images that clients send over HTTP",
-        "port listen token thresh nms_thresh hier letter_box skip_classes",
+        f"port listen token thresh {_SEARCH_FLAGS} hier letter_box skip_classes",
         "serve:serve",
     ),
     Command(

@@ -79,6 +79,8 @@ FLAGS = (
     ),
     Flag("iou_thresh", "the IoU above which a detection is right (default .5)", "X", fraction),
     Flag("letter_box", "keep the image's aspect ratio instead of stretching it"),
+    Flag("tile", "also look in overlapping tiles, for small objects in large pictures"),
+    Flag("agnostic", "give each box one class, and suppress overlaps across classes"),
     # Training
     Flag("map", "score the validation list while training, and keep _best.weights"),
     _training("mAP_epochs", "epochs between scores (default 4, and 100 iterations at least)", "N"),
@@ -153,7 +155,12 @@ FLAGS = (
     Flag("fp32", "store the layers in float32, which is the default"),
     Flag("layout", "yolov8: one output of (batch, 4 + classes, M)", "NAME", choice("yolov8")),
     Flag("nms", "put NMS in the graph, whose output is then `detections`"),
-    Flag("nms_thresh", "the IoU above which NMS drops a box (default .45)", "X", fraction),
+    Flag(
+        "nms_thresh",
+        "the IoU above which NMS drops a box (default .45); also -nms X",
+        "X",
+        fraction,
+    ),
     # New projects and anchors
     Flag("model", "a shipped model or a cfg (default: that of -weights, or yolov4-tiny)", "NAME"),
     Flag("weights", "a backbone or trained weights to start from", "FILE"),

@@ -22,6 +22,7 @@ from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import label_path
 from darknetpy.infer.predict import Predictor
+from darknetpy.infer.search import Search
 
 VERSION = 1
 _MOST_SUSPECTS = 1000
@@ -59,12 +60,12 @@ class Review:
         if index not in self._dataset.unreadable:
             self._suspects.add(index, matches)
 
-    def write(self, evaluation: Evaluation, predictor: Predictor) -> None:
+    def write(self, evaluation: Evaluation, predictor: Predictor, search: Search) -> None:
         names = [one.name for one in evaluation.classes]
         report = self._report(evaluation, names)
         with atomic_write(self._folder / "review.json") as file:
             file.write(f"{json.dumps(report, indent=1)}\n".encode())
-        pictures = Pictures(self._dataset, self._difficult, predictor, evaluation)
+        pictures = Pictures(self._dataset, self._difficult, predictor, search, evaluation)
         with atomic_write(self._page) as file:
             file.write(render_page(report, pictures).encode())
 
