@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from support import TUNED_SETS
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -16,7 +18,7 @@ def kernels(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=["portable", "avx2", "avx512"])
+@pytest.fixture(params=["portable", *TUNED_SETS])
 def instruction_set(request):
     """Runs a test on each build of the CPU kernels that this machine can execute."""
     from darknetpy.ops.runtime import native

@@ -1,6 +1,7 @@
 """Helpers for tests of every part."""
 
 import functools
+import platform
 import tarfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,6 +9,8 @@ from tempfile import TemporaryDirectory
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+# The instruction sets with tuned kernels that this kind of CPU may have.
+TUNED_SETS = ["neon"] if platform.machine() in ("aarch64", "arm64") else ["avx2", "avx512"]
 SHARED = ROOT.parent / "shared"
 
 needs_shared = pytest.mark.skipif(

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from torch.nn.grad import conv2d_weight
 
@@ -16,10 +16,13 @@ from darknetpy.ops.convolution_cpu import (
 from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.pool import max_pool, pool_gradient, pool_with_winners
 from darknetpy.ops.runtime import native
+from support import TUNED_SETS
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 strides = st.tuples(st.integers(1, 3), st.integers(1, 3))
 needs_tuned = pytest.mark.skipif("not native.library().active_isa()", reason="no tuned kernels")
+# The portable build has no convolutions, so there a test would compare torch with itself.
+each_tuned = pytest.mark.parametrize("instruction_set", TUNED_SETS, indirect=True)
 
 
 def random(*shape):
@@ -46,6 +49,20 @@ def check(function, *inputs, tolerance=1e-5):
         assert_near(found, with_gradients(function, *inputs), tolerance)
 
 
+def runs_ours(function, x, weight, bias):
+    return function(x, weight.detach().requires_grad_(), bias).grad_fn.name() == "ConvolveBackward"
+
+
+def check_ours(function, *inputs, tolerance=1e-5):
+    """Fails too if torch's convolution runs in place of ours."""
+    assert runs_ours(function, *inputs)
+    check(function, *inputs, tolerance=tolerance)
+
+
+def has_gradient_kernel(size, stride, dilation):
+    return max(stride) <= (size if dilation == 1 else 1) or size == 1
+
+
 def convolution(stride=(1, 1), padding=1, dilation=1, groups=1):
     geometry = Geometry(stride, padding, dilation, groups)
     return lambda x, weight, bias: conv_bias_activate(x, weight, geometry, bias, "linear")
@@ -57,6 +74,7 @@ def operands(images, channels, filters, size, sides, groups=1):
     return x, random(filters, channels // groups, size, size), torch.randn(filters)
 
 
+@each_tuned
 @with_fixtures
 @given(
     channels=st.sampled_from([1, 3, 8, 21, 64]),
@@ -70,9 +88,11 @@ def operands(images, channels, filters, size, sides, groups=1):
 def test_any_convolution(
     instruction_set, channels, filters, size, stride, padding, dilation, sides
 ):
-    check(convolution(stride, padding, dilation), *operands(2, channels, filters, size, sides))
+    assume(has_gradient_kernel(size, stride, dilation))
+    check_ours(convolution(stride, padding, dilation), *operands(2, channels, filters, size, sides))
 
 
+@each_tuned
 @with_fixtures
 @given(
     # The groups, and the channels and filters of each.
@@ -99,9 +119,16 @@ def test_any_grouped_convolution(
     instruction_set, shape, size, stride, padding, dilation, sides, sliced
 ):
     groups, channels, filters = shape
+    assume(channels == filters == 1 or has_gradient_kernel(size, stride, dilation))
     x, *others = operands(2, groups * channels, groups * filters, size, sides, groups)
     x = x if sliced else x.contiguous(memory_format=torch.channels_last)
-    check(convolution(stride, padding, dilation, groups), x, *others, tolerance=5e-5)
+    check_ours(convolution(stride, padding, dilation, groups), x, *others, tolerance=5e-5)
+
+
+def test_torch_convolves_where_we_have_no_kernel(instruction_set):
+    inputs = operands(1, 8, 8, 3, (9, 9))
+    assert runs_ours(convolution(), *inputs) == (instruction_set != "portable")
+    assert not runs_ours(convolution(stride=(2, 2), dilation=2), *inputs)
 
 
 @needs_tuned
@@ -137,6 +164,7 @@ def test_scaled_pixels_equal_torchs(instruction_set, count):
     assert torch.equal(scale_pixels(pixels), pixels / 255)
 
 
+@each_tuned
 @pytest.mark.parametrize(
     ("channels", "filters", "sides", "stride", "padding"),
     [
@@ -148,7 +176,7 @@ def test_scaled_pixels_equal_torchs(instruction_set, count):
 )
 def test_winograd(instruction_set, channels, filters, sides, stride, padding):
     inputs = operands(3, channels, filters, 3, sides)
-    check(convolution((stride, stride), padding), *inputs, tolerance=5e-5)
+    check_ours(convolution((stride, stride), padding), *inputs, tolerance=5e-5)
 
 
 @needs_tuned

@@ -17,7 +17,10 @@
 #define DK_PRAGMA(text) _Pragma(#text)
 #define DK_UNROLL DK_PRAGMA(GCC unroll 16)
 
-#ifdef __clang__
+#if defined(DK_EMULATED_VECTORS)  // by tests/cpu
+#define DK_BEGIN_TARGET(features)
+#define DK_END_TARGET
+#elif defined(__clang__)
 #define DK_BEGIN_TARGET(features) \
   DK_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define DK_END_TARGET DK_PRAGMA(clang attribute pop)
