@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -16,35 +16,41 @@ import torch
 import torch.distributed as dist
 
 from benchmarks import shapes
-from benchmarks.gpu_parts.setting import Setting
+from benchmarks.gpu_parts.jobs import TRAIN, as_flags, shapes_project
+from benchmarks.gpu_parts.setting import Setting, Skipped
 from benchmarks.harness import runs
 from benchmarks.harness.turns import contender
 from darknetpy.children import ChildProcess
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.cuda_library import CHECKER
 from darknetpy.ops.runtime.cuda_toolkit import find_toolkit
-from darknetpy.paths import PACKAGE, shipped
+from darknetpy.paths import PACKAGE
 from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import RankInfo
 from darknetpy.training.run import Run
 
-TRAIN = "detector", "train", "obj.data", "net.cfg", "-seed", "1", "-dont_show"
-DEMO_MAP, MAP_MEMORY, BALANCE = 0.8, 1.05, 1.05
+MAP_MEMORY, BALANCE = 1.05, 1.05
 WARM_UP = 10  # steps
 
 
-def selftest(_: Setting) -> bool:
-    return subprocess.run([*runs.DARKNETPY, "selftest"]).returncode == 0
+def selftest(setting: Setting) -> None:
+    done = subprocess.run([*runs.DARKNETPY, "selftest"], capture_output=True, text=True)
+    print(output := done.stdout + done.stderr, end="")
+    setting.check("every kernel equals its twin", done.returncode == 0, output=output)
 
 
-def tests(setting: Setting) -> bool:
+def tests(setting: Setting) -> None:
+    if not all(map(importlib.util.find_spec, ("pytest", "hypothesis"))):
+        raise Skipped("the tests need the `dev` extra")
     chosen = setting.pick("real", "pretended and (uploads or released)")
     command = [sys.executable, "-m", "pytest", "-q", "tests/cuda", "-k", chosen]
-    return subprocess.run(command, cwd=PACKAGE.parent).returncode == 0
+    done = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
+    print(output := done.stdout[-6000:] + done.stderr[-2000:], end="")
+    setting.check("the tests on the card pass", done.returncode == 0, output=output)
 
 
-def sanitizer(setting: Setting) -> bool:
+def sanitizer(setting: Setting) -> None:
     """Every op's samples under each of NVIDIA's checkers."""
     job = {"device": setting.device_name, "library": None, "thorough": False, "skip": []}
     prefixes: dict[str, list[str]] = {"without a checker": []}
@@ -52,38 +58,16 @@ def sanitizer(setting: Setting) -> bool:
         home = find_toolkit(int(str(torch.version.cuda).split(".")[0])).home
         tool = shutil.which("compute-sanitizer") or shutil.which(f"{home}/bin/compute-sanitizer")
         if not tool:
-            print("Not run: compute-sanitizer comes with NVIDIA's full CUDA toolkit.")
-            return False
+            raise Skipped("compute-sanitizer comes with NVIDIA's full CUDA toolkit")
         ours = "--error-exitcode", "1", "--kernel-name", "kns=darknetpy"
         kinds = "memcheck", "racecheck", "synccheck"
         prefixes = {kind: [tool, "--tool", kind, *ours] for kind in kinds}
-    clean = True
     for name, prefix in prefixes.items():
         uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # or overruns would hide
         with ChildProcess(CHECKER, job, wrapper=prefix, defaults=uncached) as child:
             reports = list(child.reports())
             passed = child.process.wait() == 0 and {"done": True} in reports
-        print(name, "is clean" if passed else f"FAILED after {reports[-1:]}", flush=True)
-        clean &= passed
-    return clean
-
-
-def demo(setting: Setting) -> bool:
-    """Two replicas on one card. A fast path that gives way counts as a miss."""
-    # Two replicas take half the steps, too few to reach the target on the demo's own schedule.
-    doubled = {"max_batches": 1600, "steps": "1200,1440", "burn_in": 100}
-    cfg = shapes.cfg_text(**setting.pick(doubled, {"max_batches": 8, "batch": 4}))
-    shapes.make_project(setting.folder, *setting.pick((400, 80), (20, 8)), cfg)
-    command = [*runs.DARKNETPY, *TRAIN, "-gpus", setting.gpus(0, 0), "-map", "-lr_scale", "1"]
-    done = subprocess.run(command, cwd=setting.folder, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"training failed:\n{done.stderr[-3000:]}")
-    fallbacks = re.findall(r".*(?:twin|without CUDA graphs|cuDNN runs|failed).*", done.stderr)
-    scored = "detector", "map", "obj.data", "net.cfg", "backup/net_final.weights"
-    output = runs.output_of(setting.folder, *scored, "-gpus", setting.gpus(0))
-    score = float(re.findall(r"\(mAP@0\.50\) = ([\d.]+)", output)[-1])
-    learnt = setting.judge(f"mAP {score:.3f}, target {DEMO_MAP}", score >= DEMO_MAP)
-    return setting.judge(f"fallbacks: {fallbacks or 'none'}", not fallbacks) and learnt
+        setting.check(f"{name}: the last report is {reports[-1:]}", passed)
 
 
 def _run_here(setting: Setting, **options: object) -> Run:
@@ -93,7 +77,7 @@ def _run_here(setting: Setting, **options: object) -> Run:
     return Run(chosen, RankInfo(device=setting.gpus(0)), LauncherLink(io.StringIO().write))
 
 
-def one_rank_nccl(setting: Setting) -> bool:
+def one_rank_nccl(setting: Setting) -> None:
     """The groups that replicas make, with all-reduces between steps that record and replay."""
     shapes.make_project(setting.folder, 20, 1, shapes.cfg_text(max_batches=12, batch=4))
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
@@ -111,24 +95,14 @@ def one_rank_nccl(setting: Setting) -> bool:
     run.train()
     dist.destroy_process_group()
     replays = run.step.learner.replayer.replays
-    finding = f"{sum(unchanged)} of 12 all-reduces were right, between {replays} replays"
-    return setting.judge(finding, sum(unchanged) == 12 and replays > 0)
+    setting.check(f"{sum(unchanged)} of 12 all-reduces were right", sum(unchanged) == 12)
+    setting.judge(f"there were {replays} replays between them", replays > 0)
 
 
-def _project_for(setting: Setting, model: str) -> dict[str, str]:
-    """Writes it, and returns the keys of [net] to set."""
-    cfg = (shipped("cfg") / f"{model}.cfg").read_text()
-    cfg = cfg.replace("classes=80", "classes=3").replace("filters=255", "filters=24")
-    shapes.make_project(setting.folder, *setting.pick((400, 200), (20, 8)), cfg)
-    keys = setting.pick({"batch": 64}, {"batch": 4, "width": 64, "height": 64})
-    return {key: str(value) for key, value in {**keys, "subdivisions": 2}.items()}
-
-
-def two_cards(setting: Setting) -> bool:
+def two_cards(setting: Setting) -> None:
     if setting.real and torch.cuda.device_count() < 2:
-        print("Not run: there is one card.")
-        return True
-    keys = [f"-set={key}={value}" for key, value in _project_for(setting, "yolov4-tiny").items()]
+        raise Skipped("there is one card")
+    keys = as_flags(shapes_project(setting, "yolov4-tiny", subdivisions=2))
 
     def used_mib() -> list[float]:
         if not setting.real:
@@ -153,9 +127,10 @@ def two_cards(setting: Setting) -> bool:
         return (marks[1][1] - marks[0][1]) / (marks[1][0] - marks[0][0]), added
 
     (alone, _), (together, (first, second)) = measure(0), measure(0, 1)
-    print(f"{alone:.1f} iterations/s on one card, {together / alone:.2f} times that on two")
+    scaling = together / alone
+    setting.note(f"{alone:.1f} iterations/s on one card, {scaling:.2f} times that on two")
     finding = f"the cards hold {first:.0f} and {second:.0f} MiB, target within {BALANCE} times"
-    return setting.judge(finding, max(first, second) <= BALANCE * min(first, second))
+    setting.judge(finding, max(first, second) <= BALANCE * min(first, second))
 
 
 def _peak_of_run(setting: Setting, keys: dict[str, str], scores: bool) -> Callable[[], float]:
@@ -167,11 +142,11 @@ def _peak_of_run(setting: Setting, keys: dict[str, str], scores: bool) -> Callab
     return setting.peak_mib
 
 
-def map_memory(setting: Setting) -> bool:
+def map_memory(setting: Setting) -> None:
     native.prepare(setting.device)
-    keys, peaks = _project_for(setting, "yolov4-tiny-3l"), []
+    keys, peaks = shapes_project(setting, "yolov4-tiny-3l", subdivisions=2), []
     for scores in (False, True):
         with contender(_peak_of_run, setting, keys, scores) as (peak, _):
             peaks.append(peak)
     finding = "yolov4-tiny-3l peaks at {:.0f} MiB, and at {:.0f} MiB with -map".format(*peaks)
-    return setting.judge(f"{finding}, target {MAP_MEMORY} times", peaks[1] <= MAP_MEMORY * peaks[0])
+    setting.judge(f"{finding}, target {MAP_MEMORY} times", peaks[1] <= MAP_MEMORY * peaks[0])

@@ -5,21 +5,36 @@ from __future__ import annotations
 import resource
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
+from benchmarks.gpu_parts.report import Report
 from benchmarks.harness import runs
+from darknetpy.errors import DarknetError
 from darknetpy.ops.runtime.precision import settle_precision
 
 Size = TypeVar("Size")
 
 
+class Skipped(Exception):
+    """Why a part cannot run on this machine."""
+
+
+def gap(found: torch.Tensor, expected: torch.Tensor) -> float:
+    """The norm of the difference, over that of `expected`."""
+    found, expected = found.detach().double(), expected.detach().double()
+    return float((found - expected).norm() / expected.norm())
+
+
 @dataclass(frozen=True)
 class Setting:
+    part: str
     device_name: str
     wanted_precision: str | None
     folder: Path  # empty at the start of each part
+    report: Report
+    hurried: bool = False  # leave out what takes minutes
 
     @property
     def device(self) -> torch.device:
@@ -31,7 +46,15 @@ class Setting:
 
     @property
     def precision(self) -> str:
-        return settle_precision(self.wanted_precision, self.device, default="tf32")
+        return self.settled(None)
+
+    def settled(self, precision: str | None) -> str:
+        """What runs for a precision, or by default in training."""
+        wanted = precision or self.wanted_precision
+        try:
+            return settle_precision(self.pick(wanted, None), self.device, default="tf32")
+        except DarknetError as error:
+            raise Skipped(str(error)) from None
 
     def pick(self, real: Size, trial: Size) -> Size:
         return real if self.real else trial
@@ -54,6 +77,18 @@ class Setting:
             return torch.cuda.max_memory_reserved() / 2**20
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
 
-    def judge(self, finding: str, met: bool) -> bool:
-        print(f"{finding}: {self.pick(runs.verdict(met), 'not judged')}", flush=True)
-        return met or not self.real
+    def note(self, finding: str, **figures: Any) -> None:
+        print(finding, flush=True)
+        self.report.add(self.part, finding, None, figures)
+
+    def check(self, finding: str, right: bool, **figures: Any) -> None:
+        """Records whether a result is right. The part goes on either way."""
+        print(f"{finding}: {runs.verdict(right)}", flush=True)
+        self.report.add(self.part, finding, bool(right), figures)
+
+    def judge(self, finding: str, met: bool, **figures: Any) -> None:
+        """The same for a target, which only a GPU can meet."""
+        if self.real:
+            self.check(finding, met, **figures)
+        else:
+            self.note(f"{finding}: not judged", **figures)

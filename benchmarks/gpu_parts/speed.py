@@ -1,200 +1,242 @@
-"""The table of `benchmarks.gpu`: ours against torch at equal precision, checked before timing."""
+"""The parts of `benchmarks.gpu` that time training steps and kernels, beside torch's."""
 
 from __future__ import annotations
 
 import functools
+import gc
+import random
 import statistics
+import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch.autograd import DeviceType
 
-from benchmarks.gpu_parts.setting import Setting
-from benchmarks.harness.inference_models import random_network
-from benchmarks.harness.turns import contender, take_turns, time_calls
+from benchmarks.gpu_parts import steps
+from benchmarks.gpu_parts.setting import Setting, Skipped, gap
+from benchmarks.harness.turns import time_calls
 from benchmarks.peers.plain_torch import plain_forward
-from darknetpy.data.stream import Batch
-from darknetpy.infer.predict import Predictor
 from darknetpy.model.network import Network
-from darknetpy.model.spec import read_spec
 from darknetpy.ops import batch_norm as ops
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
+from darknetpy.ops.cuda import pooled_norm
 from darknetpy.ops.runtime import native
-from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
-from darknetpy.paths import shipped
-from darknetpy.training.clock import Clock
-from darknetpy.training.parallel.replicas import RankInfo, Replicas
-from darknetpy.training.parallel.sync import WeightAveraging
-from darknetpy.training.step.flat import FlatWeights
-from darknetpy.training.step.optimiser import Optimiser
+from darknetpy.ops.runtime.precision import activation_type
 from darknetpy.training.step.precision import Precision
-from darknetpy.training.step.step import Step
 
-TRAINING_SPEED, TRAINING_MEMORY, DETECTION_SPEED, BANDWIDTH = 1.5, 0.65, 3.0, 0.7
-# Of an output's norm, after a hundred layers with random weights.
-ROUNDING = {"fp32": 1e-3, "tf32": 0.05, "fp16": 0.05, "bf16": 0.3}
-CANDIDATES = 50  # scores above the threshold, as in a busy photo
-
-
-def _require_equal(name: str, found: Any, expected: Any, precision: str) -> None:
-    gap = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    if not gap <= ROUNDING[precision]:
-        raise SystemExit(f"{name} differs from eager torch by {gap:.2g} of the norm")
+SPEED, MEMORY, SPEED_WITHOUT_KERNELS, BANDWIDTH = 1.5, 0.65, 0.95, 0.7
+RANDOM_TIME, RANDOM_MEMORY = 1.1, 1.15  # with changing sizes, against steady ones
+# Of the norm, in float32. In the gradient a few values fall on the other side of leaky's kink.
+OUTPUT_ROUNDING, GRADIENT_ROUNDING = 0.01, 0.05
+EAGER, OURS, FAST, TWINS, COMPILED = (
+    "eager torch", "darknetpy", "-recipe fast", "without nvcc", "torch.compile",
+)  # fmt: skip
 
 
-def _flat(outputs: list[Tensor]) -> np.ndarray:
-    return torch.cat([x.detach().float().flatten() for x in outputs]).cpu().numpy()
+def _seconds(setting: Setting, work: Callable[[], object], calls: int = 10) -> float:
+    """The time of a call among many, which the host queues without waiting."""
+    calls = setting.pick(calls, 1)
 
-
-def batch_norm(setting: Setting) -> bool:
-    """Bytes that must move, over the time, as a share of what a plain copy moves."""
-    rows, columns = setting.pick(32 * 208 * 208, 2000), 64
-    x, gradient = torch.randn(2, rows, columns, device=setting.device).to(
-        activation_type(setting.precision)
-    )
-    copy, ones = torch.empty_like(x), torch.ones(columns, device=x.device)
-
-    def seconds(work: Callable[[], object]) -> float:
-        def many() -> None:
-            for _ in range(20):
-                work()
-            setting.wait()
-
-        many()
-        return statistics.median(time_calls(many, setting.pick(0.5, 0.01)))
-
-    copying, met = 2 / seconds(lambda: copy.copy_(x)), True
-    for activation in ("leaky", "mish"):
-        norm = (*ops.channel_moments(x), ones, ones, FUSED_ACTIVATIONS.index(activation))
-        sums = ops.normalise_backward_sums(gradient, x, *norm)
-        for op, passes, arguments in (
-            (ops.channel_moments, 1, (x,)),
-            (ops.normalise_activate, 2, (x, *norm)),
-            (ops.normalise_backward_sums, 2, (gradient, x, *norm)),
-            (ops.normalise_backward_input, 3, (gradient, x, *norm, sums, 1 / rows)),
-        ):
-            results = _flat([op(*arguments)[:4096]]), _flat([op.twin(*arguments)[:4096]])
-            _require_equal(op.name, *results, "fp32" if x.dtype == torch.float32 else "fp16")
-            share = passes / seconds(functools.partial(op, *arguments)) / copying
-            finding = f"{op.name}, {activation}: {share:.0%} of a copy, target {BANDWIDTH:.0%}"
-            met &= setting.judge(finding, share >= BANDWIDTH)
-    return met
-
-
-def detection(model: str, setting: Setting) -> bool:
-    """From an 8-bit image in host memory to boxes in host memory, one image at a time."""
-    side, precision = setting.pick(416, 64), setting.precision
-    network = random_network(shipped("cfg") / f"{model}.cfg", side, setting.folder)
-    network.to(setting.device).inference_precision = precision
-    ours, eager = Predictor(network), Predictor(network)
-    dtype = activation_type(precision)
-
-    def eager_plan(images: Tensor) -> list[Tensor]:
-        with cudnn_settings(precision, search=True):
-            return plain_forward(cast, images.to(dtype))
-
-    cast = Network(network.spec).to(setting.device).eval().requires_grad_(False)
-    cast.load_state_dict(network.state_dict())
-    cast.to(dtype)
-    eager.plan, eager.replayer.enabled = eager_plan, False
-    image = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
-    fitted = [ours.fit(image)]
-    _require_equal("ours", *(_flat(one.forward(fitted)) for one in (ours, eager)), precision)
-    scores = ours.decode(ours.forward(fitted), fitted, 0.0)[..., 5:].flatten()
-    threshold = float(scores.topk(CANDIDATES).values[-1]) - 1e-6
-
-    def detect(predictor: Predictor, twins: bool = False) -> int:
-        with native.twins_only() if twins else nullcontext():
-            return len(predictor([image], threshold)[0].boxes)
-
-    ways = {
-        "darknetpy": functools.partial(detect, ours),
-        "eager torch": functools.partial(detect, eager, twins=True),
-        "eager network, our NMS": functools.partial(detect, eager),
-    }
-    boxes = {name: [way() for _ in range(5)][-1] for name, way in ways.items()}
-    timers = {name: functools.partial(time_calls, way) for name, way in ways.items()}
-    seconds = take_turns(timers, *setting.pick((5, 1.0), (1, 0.01)))
-    for name, each in seconds.items():
-        print(f"{model} {precision} {name:24s} {1000 * each:7.2f} ms, {boxes[name]} boxes")
-    ratio = seconds["eager torch"] / seconds["darknetpy"]
-    finding = f"{ratio:.1f} times eager's speed, target {DETECTION_SPEED:g}"
-    return setting.judge(finding, ratio >= DETECTION_SPEED)
-
-
-def _trainer(name: str, model: str, images: int, setting: Setting) -> Callable[[], Any]:
-    """One step, which returns the outputs from before the first and the peak of memory."""
-    side, device = setting.pick(416, 64), setting.device
-    keys = {"batch": images, "subdivisions": 1, "width": side, "height": side}
-    spec = read_spec(shipped("cfg") / f"{model}.cfg", {k: str(v) for k, v in keys.items()})
-    torch.manual_seed(0)
-    network = Network(spec).to(device).train()
-    truths = torch.rand(images, 8, 5) * 0.5 + 0.1
-    pixels = torch.randint(256, (images, side, side, 3), dtype=torch.uint8)
-    batch, precision = Batch(pixels.to(device), truths.to(device)), setting.precision
-    arithmetic = Precision(precision, device, one_size=True)
-
-    forward: Callable[..., list[Tensor]] = Network.forward if name == "darknetpy" else plain_forward
-    if name == "torch.compile":
-        forward = torch.compile(plain_forward, backend=setting.pick("inductor", "eager"))
-
-    def outputs() -> list[Tensor]:
-        with arithmetic.both_passes(), arithmetic.forward_pass():
-            return forward(network, batch.images.permute(0, 3, 1, 2) / 255)
-
-    first = _flat([x[:1] for x in outputs()])
-    # At a rate of 0 every step does the same work.
-    if name == "darknetpy":
-        optimiser, net = Optimiser(FlatWeights(network), spec.net), spec.net
-        ours = Step(
-            network, optimiser, WeightAveraging(Replicas(RankInfo())), net, 0, precision=arithmetic
-        )
-        step: Callable[[], object] = functools.partial(ours, batch, Clock(0, images, 10), 0.0)
-    else:
-        sgd = torch.optim.SGD(network.parameters(), 0, 0.9, weight_decay=5e-4, fused=True)
-
-        def step() -> None:
-            heads = outputs()
-            with arithmetic.both_passes():
-                torch.autograd.backward(heads, [x.detach() * 1e-3 for x in heads])
-            sgd.step()
-            sgd.zero_grad()
-
-    step()  # cuDNN's search tries whatever memory is free
-    setting.forget_peak()
-    for _ in range(4):
-        step()
-    peak = setting.peak_mib()
-
-    def timed() -> tuple[np.ndarray, float]:
-        step()
+    def many() -> None:
+        for _ in range(calls):
+            work()
         setting.wait()
-        return first, peak
 
-    return timed
+    setting.wait()
+    return statistics.median(time_calls(many, setting.pick(1.0, 0.01))) / calls
 
 
-def training(model: str, images: int, setting: Setting) -> bool:
+def batch_norm(setting: Setting) -> None:
+    """Bytes that must move, over the time, as a share of what a plain copy moves."""
+    width, columns = setting.pick(208, 20), 64
+    rows, dtype = setting.pick(32, 4) * width * width, activation_type(setting.precision)
+    x, gradient = torch.randn(2, rows, columns, device=setting.device).to(dtype)
+    y, ones = torch.empty_like(x), torch.ones(columns, device=x.device)
+    copying = 2 / _seconds(setting, lambda: y.copy_(x))
+    norm, quarter = (*ops.channel_moments(x), ones, ones), slice(rows // 4)
+    ending = torch.ones(2, columns, device=x.device), 1 / rows
+    # A name, the op, how often it moves a matrix, its arguments, and the matrix that it fills.
+    cases: list[tuple[str, Any, float, tuple[Any, ...], torch.Tensor | None]]
+    cases = [("", ops.channel_moments, 1, (x,), None)]
+    for name in ("leaky", "mish"):
+        inputs = x, *norm, FUSED_ACTIVATIONS.index(name)
+        cases += [
+            (name, ops.normalise_into, 2, inputs, y),
+            (name, ops.normalise_backward_sums, 2, (gradient, *inputs), None),
+            (name, ops.normalise_backward_input, 3, (gradient, *inputs, *ending), y),
+        ]
+    pooled = gradient[quarter], None, x, *norm, width
+    cases += [
+        ("", pooled_norm.normalise_pool, 1.25, pooled[2:], y[quarter]),
+        ("", pooled_norm.pooled_backward_sums, 1.25, pooled, None),
+        ("", pooled_norm.pooled_backward_input, 2.25, (*pooled, *ending), y),
+    ]
+    for name, op, passes, arguments, out in cases:
+        if out is None:
+            found = gap(op(*arguments), op.twin(*arguments))
+        else:
+            op.twin(*arguments, expected := torch.empty_like(out))
+            op(*(arguments := (*arguments, out)))
+            found = gap(out, expected)
+        share = passes / _seconds(setting, functools.partial(op, *arguments)) / copying
+        label = f"{op.name} {name}".strip()
+        setting.check(f"{label} differs from its twin by {found:.1e}", found <= OUTPUT_ROUNDING)
+        finding = f"{label}: {share:.0%} of a copy, target {BANDWIDTH:.0%}"
+        setting.judge(finding, share >= BANDWIDTH, share=share)
+
+
+def _compare(model: str, setting: Setting) -> None:
+    """Once, in float32: in fewer bits, a deep random network makes much of mere rounding."""
+    images, side = setting.pick((4, 416), (4, 64))
+    network = steps.make_network(model, images, side, setting.device)
+    strict, results = Precision("fp32", setting.device), []
+    strict.searches = False
+    pixels = strict.pixels(steps.make_batch(images, side, setting.device).images)
+    for forward in (Network.forward, plain_forward):
+        with strict.both_passes():
+            heads = forward(network, pixels)
+            gradients = torch.autograd.grad(heads, list(network.parameters()), heads)
+        results.append([torch.cat([x.flatten() for x in own]) for own in (heads, gradients)])
+    for what, most, ours, plain in zip(
+        ("outputs", "gradients"), (OUTPUT_ROUNDING, GRADIENT_ROUNDING), *results, strict=True
+    ):
+        found = gap(ours, plain)
+        finding = f"in float32 the {what} differ from eager's by {found:.1e}, at most {most}"
+        setting.check(finding, found <= most, gap=found)
+
+
+def _time_step(way: str, model: str, images: int, name: str, setting: Setting) -> list[float]:
+    """The seconds of a step, and the peak of memory in MiB."""
+    side, device = setting.pick(416, 64), setting.device
+    network = steps.make_network(model, images, side, device)
+    batch, precision = steps.make_batch(images, side, device), Precision(name, device, True)
+    if way == EAGER:
+        step = steps.torch_step(network, precision)
+    elif way == COMPILED:
+        forward = torch.compile(plain_forward, backend=setting.pick("inductor", "eager"))
+        step = steps.torch_step(network, precision, forward)
+    else:
+        ours, step = steps.our_step(network, precision, fast=way == FAST)
+        ours.learner.replayer.enabled &= way != TWINS
+    with native.twins_only() if way == TWINS else nullcontext():
+        step(batch)  # cuDNN's search tries whatever memory is free
+        setting.forget_peak()
+        for _ in range(setting.pick(4, 0)):
+            step(batch)
+        seconds = _seconds(setting, lambda: step(batch))
+    if way == OURS:
+        setting.judge("the step is replayed as a graph", ours.learner.replayer.replays > 0)
+    return [seconds, setting.peak_mib()]
+
+
+def training(model: str, images: int, setting: Setting, precision: str | None = None) -> None:
     """A step on a batch that is on the card already. Ours has the loss too; torch's has none."""
     native.prepare(setting.device)
-    images, results, timers = setting.pick(images, 4), {}, {}
-    with ExitStack() as stack:
-        for name in ("eager torch", "darknetpy", "torch.compile"):
-            made = contender(_trainer, name, model, images, setting)
-            results[name], timers[name] = stack.enter_context(made)
-            _require_equal(name, results[name][0], results["eager torch"][0], setting.precision)
-        seconds = take_turns(timers, *setting.pick((3, 2.0), (1, 0.01)))
-    for name, each in seconds.items():
-        figures = f"{images / each:7.0f} images/s, {results[name][1]:6.0f} MiB"
-        print(f"{model} {setting.precision} batch {images} {name:14s} {figures}")
-    eager, compiled = (seconds[n] / seconds["darknetpy"] for n in ("eager torch", "torch.compile"))
-    memory = results["darknetpy"][1] / results["eager torch"][1]
-    verdicts = {
-        f"{eager:.2f} times eager's speed, target {TRAINING_SPEED}": eager >= TRAINING_SPEED,
-        f"{compiled:.2f} times torch.compile's speed, target 1": compiled > 1,
-        f"{memory:.2f} of eager's memory, target {TRAINING_MEMORY}": memory <= TRAINING_MEMORY,
-    }
-    return all([setting.judge(finding, met) for finding, met in verdicts.items()])  # noqa: C419
+    name, images = setting.settled(precision), setting.pick(images, 4)
+    figures: dict[str, list[float]] = {}
+
+    def measure(way: str) -> float:
+        """Returns its speed over eager's."""
+        gc.collect()
+        seconds, mib = figures[way] = _time_step(way, model, images, name, setting)
+        setting.note(
+            f"{model} {name} batch {images}, {way}: {images / seconds:.0f} images/s, {mib:.0f} MiB",
+            way=way,
+            images_per_second=images / seconds,
+            mib=mib,
+        )
+        return figures[EAGER][0] / seconds
+
+    measure(EAGER)
+    speed, memory = measure(OURS), figures[OURS][1] / figures[EAGER][1]
+    setting.judge(f"{speed:.2f} times eager's speed, target {SPEED}", speed >= SPEED, ratio=speed)
+    finding = f"{memory:.2f} of eager's memory, target {MEMORY}"
+    setting.judge(finding, memory <= MEMORY, ratio=memory)
+    if precision:  # the rest does not depend on it
+        return
+    _compare(model, setting)
+    measure(FAST)
+    extra = 1000 * (figures[FAST][0] - figures[OURS][0])
+    setting.note(f"Muon's update adds {extra:.2f} ms to a step", milliseconds=extra)
+    speed = measure(TWINS)
+    finding = f"without nvcc, {speed:.2f} times eager's speed, target {SPEED_WITHOUT_KERNELS}"
+    setting.judge(finding, speed >= SPEED_WITHOUT_KERNELS, ratio=speed)
+    if setting.hurried:
+        return
+    try:
+        measure(COMPILED)
+    except Exception as error:  # it needs a host compiler and Triton
+        setting.note(f"torch.compile failed: {error!r:.300}")
+        return
+    speed = figures[COMPILED][0] / figures[OURS][0]
+    setting.judge(f"{speed:.2f} times torch.compile's speed, target 1", speed > 1, ratio=speed)
+
+
+def profile(setting: Setting) -> None:
+    """The kernels of a yolov4-tiny step, by their time on the card."""
+    (images, side, count), device = setting.pick((64, 416, 5), (4, 64, 1)), setting.device
+    native.prepare(device)
+    network = steps.make_network("yolov4-tiny", images, side, device)
+    ours, step = steps.our_step(network, Precision(setting.precision, device, one_size=True))
+    ours.learner.replayer.enabled = False  # not every driver reports the kernels within a graph
+    batch, kinds = steps.make_batch(images, side, device), torch.profiler.ProfilerActivity
+    step(batch)
+    setting.wait()
+    with torch.profiler.profile(activities=[setting.pick(kinds.CUDA, kinds.CPU)]) as profiler:
+        for _ in range(count):
+            step(batch)
+        setting.wait()
+    kernels = [
+        (setting.pick(one.self_device_time_total, one.self_cpu_time_total) / count / 1000, one)
+        for one in profiler.key_averages()
+        if one.device_type == setting.pick(DeviceType.CUDA, DeviceType.CPU)
+    ]
+    if not (total := sum(milliseconds for milliseconds, _ in kernels)):
+        raise Skipped("the profiler saw no kernels; this machine may not allow CUPTI")
+    own = sum(milliseconds for milliseconds, one in kernels if "darknetpy" in one.key)
+    finding = f"a step's kernels take {total:.2f} ms, of which ours take {own:.2f}"
+    setting.note(finding, milliseconds=total, ours=own)
+    for milliseconds, one in sorted(kernels, key=lambda pair: -pair[0])[: setting.pick(25, 5)]:
+        calls = one.count // count
+        finding = f"{milliseconds:7.3f} ms {calls:4d} x {one.key[:110]}"
+        setting.note(finding, kernel=one.key, milliseconds=milliseconds, calls=calls)
+
+
+def random_sizes(setting: Setting) -> None:
+    """Steps of yolov4-tiny whose size changes every ten, as under random=1."""
+    images, each, device = *setting.pick((64, 10), (2, 1)), setting.device
+    sides = setting.pick(range(608, 319, -32), range(96, 63, -32))  # the largest first, as in a run
+    native.prepare(device)
+    network = steps.make_network("yolov4-tiny", images, sides[0], device)
+    ours, step = steps.our_step(network, Precision(setting.precision, device))
+    batches = {side: steps.make_batch(images, side, device) for side in sides}
+    replayer, steady = ours.learner.replayer, {}
+
+    def run(order: list[int]) -> float:
+        began = time.perf_counter()
+        for side in order:
+            for _ in range(each):
+                step(batches[side])
+        setting.wait()
+        return time.perf_counter() - began
+
+    step(batches[sides[0]])  # cuDNN may search
+    setting.forget_peak()
+    for side in sides:
+        run([side])
+        steady[side] = run([side])
+        if side == sides[0]:
+            largest_alone = setting.peak_mib()
+    order = random.Random(0).choices(sides, k=setting.pick(50, 3))
+    setting.forget_peak()
+    captures = replayer.captures
+    slower = run(order) / sum(steady[side] for side in order)
+    captures, memory = replayer.captures - captures, setting.peak_mib() / largest_alone
+    finding = f"{len(order)} changes of size record {captures} graphs, and take {slower:.2f} times"
+    finding += f" as long as steady sizes, at most {RANDOM_TIME}"
+    met = slower <= RANDOM_TIME and replayer.graphs > 1
+    setting.judge(finding, met, ratio=slower, captures=captures)
+    finding = f"{replayer.graphs} graphs hold {memory:.2f} times the largest one's memory"
+    setting.judge(f"{finding}, at most {RANDOM_MEMORY}", memory <= RANDOM_MEMORY, ratio=memory)

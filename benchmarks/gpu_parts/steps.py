@@ -17,6 +17,7 @@ from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.replicas import RankInfo, Replicas
 from darknetpy.training.parallel.sync import WeightAveraging
 from darknetpy.training.step.flat import FlatWeights
+from darknetpy.training.step.muon import MuonOptimiser
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
 from darknetpy.training.step.step import Step
@@ -40,10 +41,14 @@ def make_batch(images: int, side: int, device: torch.device) -> Batch:
     return Batch(pixels.to(device), truths.to(device))
 
 
-def our_step(network: Network, precision: Precision) -> tuple[Step, Callable[[Batch], object]]:
+def our_step(
+    network: Network, precision: Precision, fast: bool = False
+) -> tuple[Step, Callable[[Batch], object]]:
     """The Step, and a call of it at a rate of 0, so that every step does the same work."""
     net, alone = network.spec.net, WeightAveraging(Replicas(RankInfo()))
-    step = Step(network, Optimiser(FlatWeights(network), net), alone, net, 0, precision=precision)
+    flat = FlatWeights(network)
+    optimiser = MuonOptimiser(flat, network.spec, 0, 1000) if fast else Optimiser(flat, net)
+    step = Step(network, optimiser, alone, net, 0, precision=precision)
     return step, functools.partial(step, before=Clock(0, net.batch, 10), rate=0.0)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +15,7 @@ from darknetpy.layers.head import Head
 from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.route import Route
 from darknetpy.layers.upsample import Upsample
+from darknetpy.layers.yolo import Yolo
 from darknetpy.model.network import Network
 from darknetpy.ops.activations import LEAKY_SLOPE, activate
 
@@ -53,6 +56,31 @@ def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
         values = {key: x for key, x in values.items() if last_reader.get(key) != layer.index}
         values[layer.index] = y
     return [values[index] for index in network.spec.outputs]
+
+
+def plain_boxes(network: Network, outputs: list[Tensor]) -> Tensor:
+    """For each image, the [yolo] heads' rows of x, y, w, h, objectness and scores."""
+    _, height, width = network.spec.net.shape
+    rows = []
+    for head, x in zip(network.spec.heads, outputs, strict=True):
+        assert isinstance(head, Yolo) and not head.new_coords
+        cells, grid, anchors = _head_constants(head, (width, height), x.device)
+        raw = x.permute(0, 2, 3, 1).unflatten(3, (len(head.mask), -1)).float()
+        squashed = raw.sigmoid()
+        centres = (squashed[..., :2] * head.scale_x_y + cells) / grid
+        sizes, objectness = raw[..., 2:4].exp() * anchors, squashed[..., 4:5]
+        parts = centres, sizes, objectness, objectness * squashed[..., 5:]
+        rows.append(torch.cat(parts, -1).flatten(1, 3))
+    return torch.cat(rows, 1)
+
+
+@functools.cache
+def _head_constants(head: Yolo, size: tuple[int, int], device: torch.device) -> list[Tensor]:
+    _, down, across = head.inputs[0]
+    corners = torch.meshgrid(torch.arange(across), torch.arange(down), indexing="xy")
+    cells = torch.stack(corners, -1)[:, :, None] - (head.scale_x_y - 1) / 2
+    anchors = torch.tensor([head.anchors[index] for index in head.mask]) / torch.tensor(size)
+    return [one.to(device) for one in (cells, torch.tensor([across, down]), anchors)]
 
 
 def _max_pool(layer: Maxpool, x: Tensor) -> Tensor:
