@@ -62,9 +62,12 @@ def batches(samples: DetectionSamples, threads: int) -> Iterator[Iterator[object
     with closing(stream):
         next(stream)
         yield stream
-    for thread in threading.enumerate():
-        if thread.name.startswith("loader"):
-            thread.join()
+    for thread in loader_threads():
+        thread.join()
+
+
+def loader_threads() -> list[threading.Thread]:
+    return [thread for thread in threading.enumerate() if thread.name.startswith("loader")]
 
 
 def require_alike(ours: DetectionSamples, theirs: Iterator[tuple[np.ndarray, np.ndarray]]) -> None:
@@ -99,7 +102,8 @@ def compare(spec: NetworkSpec, dataset: DetectionSet, library: Path | None, seco
         by_threads = ", ".join(f"{own[0]:.0f} on {threads}" for threads, own in medians.items())
         print(f"  {name}: images/s by threads: {by_threads}")
         with batches(loaders[name], 1) as stream:
-            share = lock_share(functools.partial(rates, stream, BATCH, 2 * seconds))
+            (worker,) = loader_threads()
+            share = lock_share(worker, functools.partial(rates, stream, BATCH, 2 * seconds))
         met &= (within := share < LOCK_TARGET)
         print(f"    the lock is held {share:.1%}; target {LOCK_TARGET:.0%}: {runs.verdict(within)}")
         if library:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,10 +32,13 @@ from darknetpy.ops.runtime import native
 from darknetpy.paths import shipped
 
 BATCH = 8
+FASTEST = runs.SHARED / "data/weights/yolo-fastest"
 MODELS = {  # each one's cfg and target for speed
     "yolov4-tiny": (shipped("cfg") / "yolov4-tiny.cfg", 1.4),
-    "yolo-fastest": (runs.SHARED / "data/weights/yolo-fastest/yolo-fastest-1.1.cfg", 1.5),
+    "yolo-fastest": (FASTEST / "yolo-fastest-1.1.cfg", 1.5),
 }
+# With random weights, 84 layers magnify rounding errors too much to compare gradients.
+BACKBONES = {"yolo-fastest-1.1": FASTEST / "yolo-fastest-1.1.conv.109"}
 MEMORY_TARGET = 0.7
 TOLERANCE = 0.02  # of a gradient's norm: a few values fall on the other side of leaky's kink
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
@@ -49,7 +53,7 @@ def passes(cfg: Path, forward: Callable[..., list[Tensor]], threads: int) -> Cal
     """A forward and a backward pass, which return the bytes kept between them and the gradients."""
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    network = darknetpy.load(cfg, device="cpu").train()
+    network = darknetpy.load(cfg, BACKBONES.get(cfg.stem), device="cpu").train()
     images = torch.rand(BATCH, *network.spec.net.shape).to(memory_format=torch.channels_last)
     weights = list(network.parameters())
     kept: dict[int, int] = {}
@@ -134,8 +138,11 @@ def main() -> int:
         for name, (settings, *job) in jobs.items():
             with mock.patch.dict(os.environ, settings):
                 (kept[name], found), timers[name] = running.enter_context(contender(*job, threads))
+            # A bias ahead of another batch norm has no gradient but its rounding errors.
+            usual = np.median([np.linalg.norm(theirs) for theirs in found])
             for theirs, ours in zip(found, expected, strict=True):
-                if not ((theirs - ours) ** 2).sum() <= TOLERANCE**2 * (theirs**2).sum():
+                size = max(np.linalg.norm(theirs), usual / 100)
+                if not np.linalg.norm(theirs - ours) <= TOLERANCE * size:
                     raise SystemExit(f"{name} gives other gradients than we do")
         timers["darknetpy"] = running.enter_context(whole_iterations(folder, cfg))
         seconds = take_turns(timers, options.rounds, 1.5)

@@ -13,7 +13,8 @@
 namespace darknetpy::cpu {
 namespace {
 
-constexpr int kWeightBits = 14, kHalf = 1 << (kWeightBits - 1);
+constexpr int kOne = 1 << 15;  // fractions are 16-bit counts of its parts
+constexpr int kPixelsAhead = 1024;  // how early memory is fetched
 constexpr int kMargin = 2;  // pixels of fill at each end of a blended row
 constexpr int kSlack = 32;  // bytes past a buffer's end that a vector may touch
 
@@ -24,43 +25,54 @@ struct Position {
 
 Position half_pixel_position(int target, int targets, int start, int length) {
   const double at = std::clamp((target + 0.5) * (double(length) / targets) - 0.5, 0., length - 1.);
-  return {start + int(at), int((at - int(at)) * (1 << kWeightBits))};
+  return {start + int(at), int((at - int(at)) * kOne)};
 }
 
-inline int mix(int first, int second, int weight) {
-  return first + (((second - first) * weight + kHalf) >> kWeightBits);
-}
+inline int part_of(int value, int fraction) { return (value * fraction + kOne / 2) >> 15; }
 
-// The steps that move bytes, which each instruction set does in its own way, with equal results.
+inline int mix(int first, int second, int weight) { return first + part_of(second - first, weight); }
+
+// The steps that each instruction set takes in its own way, with equal results. Vectors go by
+// reference, as the code that calls these is not compiled for that set until it is inlined.
 struct Portable {
-  static constexpr int kLanes = 4;
-  using Ints = int __attribute__((vector_size(16), aligned(4), may_alias));
-  using Floats = float __attribute__((vector_size(16), aligned(4), may_alias));
+  static constexpr int kLanes = 8;
+  using Shorts = int16_t __attribute__((vector_size(16), aligned(2), may_alias));
+  using Ints = int __attribute__((vector_size(32)));
+  using Floats = float __attribute__((vector_size(32)));
+
+  static void fill(Shorts& x, int value) { x = Shorts{} + int16_t(value); }
+
+  // x = part_of(x, fraction)
+  static void scale(Shorts& x, const Shorts& fraction) {
+    const Ints product = __builtin_convertvector(x, Ints) * __builtin_convertvector(fraction, Ints);
+    x = __builtin_convertvector((product + kOne / 2) >> 15, Shorts);
+  }
+
+  // x = the whole number nearest to factor * x / divisor
+  static void divide(Shorts& x, float factor, const Shorts& divisor) {
+    const Floats top = __builtin_convertvector(__builtin_convertvector(x, Ints), Floats);
+    const Floats bottom = __builtin_convertvector(__builtin_convertvector(divisor, Ints), Floats);
+    x = __builtin_convertvector(Ints(factor * top / bottom + 0x1.8p23f), Shorts);  // the sum's low bits
+  }
 
   static void mix_rows(const uint8_t* upper, const uint8_t* lower, int weight, uint8_t* out, int count) {
 #pragma omp simd
     for (int i = 0; i < count; ++i) out[i] = uint8_t(mix(upper[i], lower[i], weight));
   }
 
-  // Mixes the pixel at each offset with the next.
-  static void mix_pixels(const uint8_t* row, const int* offsets, const int* weights, Ints (&rgb)[3]) {
-    const auto words = [&](int skip) {
-      uint32_t word[kLanes];
-      for (int i = 0; i < kLanes; ++i) memcpy(word + i, row + offsets[i] + skip, 4);
-      return Ints{int(word[0]), int(word[1]), int(word[2]), int(word[3])};
-    };
-    const Ints left = words(0), right = words(3), weight = *reinterpret_cast<const Ints*>(weights);
-    for (int c = 0; c < 3; ++c) {
-      const Ints first = left >> 8 * c & 255, second = right >> 8 * c & 255;
-      rgb[c] = first + (((second - first) * weight + kHalf) >> kWeightBits);
+  // The red, green and blue of the pixel at each offset, and then those of the next pixel.
+  static void load_pairs(const uint8_t* row, const int* offsets, Shorts (&levels)[6]) {
+    using Bytes = uint8_t __attribute__((vector_size(8)));
+    for (int c = 0; c < 6; ++c) {
+      Bytes bytes;
+      for (int i = 0; i < kLanes; ++i) bytes[i] = row[offsets[i] + c];
+      levels[c] = __builtin_convertvector(bytes, Shorts);
     }
   }
 
-  // The low bytes of each lane are R, G and B. A few bytes after the last pixel are overwritten too.
-  static void store_pixels(const Ints& pixels, uint8_t* out) {
+  static void store_pixels(const Shorts (&rgb)[3], uint8_t* out) {
     for (int i = 0; i < kLanes; ++i) {
-      const int pixel = pixels[i];
-      memcpy(out + 3 * i, &pixel, 4);
+      for (int c = 0; c < 3; ++c) out[3 * i + c] = uint8_t(rgb[c][i]);
     }
   }
 };
@@ -68,74 +80,94 @@ struct Portable {
 #if defined(__x86_64__)
 #define DK_AVX2 __attribute__((target("avx2,fma")))
 struct Avx2 {
-  static constexpr int kLanes = 8;
-  using Ints = int __attribute__((vector_size(32), aligned(4), may_alias));
-  using Floats = float __attribute__((vector_size(32), aligned(4), may_alias));
+  static constexpr int kLanes = 16;
+  using Shorts = int16_t __attribute__((vector_size(32), aligned(2), may_alias));
+
+  DK_AVX2 static void fill(Shorts& x, int value) { x = Shorts(_mm256_set1_epi16(short(value))); }
+
+  DK_AVX2 static void scale(Shorts& x, const Shorts& fraction) {
+    x = Shorts(_mm256_mulhrs_epi16(__m256i(x), __m256i(fraction)));
+  }
+
+  DK_AVX2 static void divide(Shorts& x, float factor, const Shorts& divisor) {
+    // Both are widened by a shift of 16 bits, which cancels.
+    const __m256i zero = _mm256_setzero_si256(), top = __m256i(x), bottom = __m256i(divisor);
+    const __m256 low = factor * _mm256_cvtepi32_ps(_mm256_unpacklo_epi16(zero, top)) /
+                       _mm256_cvtepi32_ps(_mm256_unpacklo_epi16(zero, bottom));
+    const __m256 high = factor * _mm256_cvtepi32_ps(_mm256_unpackhi_epi16(zero, top)) /
+                        _mm256_cvtepi32_ps(_mm256_unpackhi_epi16(zero, bottom));
+    x = Shorts(_mm256_packs_epi32(_mm256_cvtps_epi32(low), _mm256_cvtps_epi32(high)));
+  }
 
   DK_AVX2 static void mix_rows(const uint8_t* upper, const uint8_t* lower, int weight, uint8_t* out,
                                int count) {
-    const __m256i zero = _mm256_setzero_si256(), factor = _mm256_set1_epi16(short(2 * weight));
-    int i = 0;
-    for (; i + 32 <= count; i += 32) {
+    if (count < 32) return Portable::mix_rows(upper, lower, weight, out, count);
+    const __m256i signs = _mm256_set1_epi16(0x01ff), factor = _mm256_set1_epi16(short(weight));
+    for (int next = 0; next < count; next += 32) {
+      const int i = std::min(next, count - 32);
       const __m256i first = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(upper + i));
       const __m256i second = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(lower + i));
-      __m256i low = _mm256_unpacklo_epi8(first, zero), high = _mm256_unpackhi_epi8(first, zero);
-      const __m256i low_step = _mm256_sub_epi16(_mm256_unpacklo_epi8(second, zero), low);
-      const __m256i high_step = _mm256_sub_epi16(_mm256_unpackhi_epi8(second, zero), high);
-      low = _mm256_add_epi16(low, _mm256_mulhrs_epi16(low_step, factor));
-      high = _mm256_add_epi16(high, _mm256_mulhrs_epi16(high_step, factor));
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), _mm256_packus_epi16(low, high));
+      // The steps from first to second may need nine bits, but the mixed levels' low bytes do not.
+      const __m256i low = _mm256_mulhrs_epi16(_mm256_maddubs_epi16(_mm256_unpacklo_epi8(first, second), signs), factor);
+      const __m256i high = _mm256_mulhrs_epi16(_mm256_maddubs_epi16(_mm256_unpackhi_epi8(first, second), signs), factor);
+      const __m256i bytes = _mm256_set1_epi16(255), steps = _mm256_packus_epi16(low & bytes, high & bytes);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), _mm256_add_epi8(first, steps));
     }
-    for (; i < count; ++i) out[i] = uint8_t(mix(upper[i], lower[i], weight));
   }
 
-  DK_AVX2 static __m256 four_pairs(const uint8_t* row, const int* offsets) {
+  DK_AVX2 static __m256i in_both_halves(__m128i x) { return _mm256_broadcastsi128_si256(x); }
+
+  // The pairs 0, 1, 8 and 9. In each half, the same bytes of its two pairs lie side by side.
+  DK_AVX2 static __m256i four_pairs(const uint8_t* row, const int* offsets) {
     __m256i each[4];
     for (int i = 0; i < 4; ++i) {
       long long pair;
-      memcpy(&pair, row + uint32_t(offsets[i / 2 * 4 + i % 2]), sizeof pair);
+      memcpy(&pair, row + uint32_t(offsets[i / 2 * 8 + i % 2]), sizeof pair);
       each[i] = _mm256_set1_epi64x(pair);
     }
-    return _mm256_castsi256_ps(_mm256_blend_epi32(_mm256_blend_epi32(each[0], each[1], 0x0c),
-                                                  _mm256_blend_epi32(each[2], each[3], 0xc0), 0xf0));
+    const __m256i all = _mm256_blend_epi32(_mm256_blend_epi32(each[0], each[1], 0x0c),
+                                           _mm256_blend_epi32(each[2], each[3], 0xc0), 0xf0);
+    return _mm256_shuffle_epi8(all, in_both_halves(_mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15)));
   }
 
-  DK_AVX2 static void mix_pixels(const uint8_t* row, const int* offsets, const int* weights, Ints (&rgb)[3]) {
-    // A pair is the bytes R G B R, G B and two more. Each channel's two become 16-bit neighbours.
-    const __m256 some = four_pairs(row, offsets), others = four_pairs(row, offsets + 2);
-    const __m256i head = _mm256_castps_si256(_mm256_shuffle_ps(some, others, 0x88));
-    const __m256i tail = _mm256_castps_si256(_mm256_shuffle_ps(some, others, 0xdd));
-    const __m256i low_bytes = _mm256_set1_epi16(255);
-    const __m256i gb = _mm256_blend_epi16(_mm256_srli_epi32(head, 8), _mm256_slli_epi32(tail, 16), 0xaa);
-    const __m256i pairs[3] = {
-        _mm256_blend_epi16(_mm256_and_si256(head, low_bytes), _mm256_srli_epi16(head, 8), 0xaa),
-        _mm256_and_si256(gb, low_bytes), _mm256_srli_epi16(gb, 8)};
-    const Ints weight = *reinterpret_cast<const Ints*>(weights);
-    const Ints both = weight << 16 | ((1 << kWeightBits) - weight);
-    for (int c = 0; c < 3; ++c) {
-      rgb[c] = (Ints(_mm256_madd_epi16(pairs[c], __m256i(both))) + kHalf) >> kWeightBits;
+  DK_AVX2 static void load_pairs(const uint8_t* row, const int* offsets, Shorts (&levels)[6]) {
+    const __m256i a = four_pairs(row, offsets), b = four_pairs(row, offsets + 2);
+    const __m256i c = four_pairs(row, offsets + 4), d = four_pairs(row, offsets + 6);
+    const __m256i ab = _mm256_unpacklo_epi16(a, b), cd = _mm256_unpacklo_epi16(c, d);
+    const __m256i twos[3] = {_mm256_unpacklo_epi32(ab, cd), _mm256_unpackhi_epi32(ab, cd),
+                             _mm256_unpacklo_epi32(_mm256_unpackhi_epi16(a, b), _mm256_unpackhi_epi16(c, d))};
+    for (int i = 0; i < 3; ++i) {
+      levels[2 * i] = Shorts(_mm256_unpacklo_epi8(twos[i], _mm256_setzero_si256()));
+      levels[2 * i + 1] = Shorts(_mm256_unpackhi_epi8(twos[i], _mm256_setzero_si256()));
     }
   }
 
-  DK_AVX2 static void store_pixels(const Ints& pixels, uint8_t* out) {
-    const __m128i order = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
-    const __m256i packed = _mm256_shuffle_epi8(__m256i(pixels), _mm256_broadcastsi128_si256(order));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm256_castsi256_si128(packed));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 12), _mm256_extracti128_si256(packed, 1));
+  // It overwrites four bytes after the last pixel too.
+  DK_AVX2 static void store_pixels(const Shorts (&rgb)[3], uint8_t* out) {
+    const __m256i red_green = __m256i(rgb[0] | rgb[1] << 8), blue = __m256i(rgb[2]);
+    const __m256i order = in_both_halves(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
+    const __m256i low = _mm256_shuffle_epi8(_mm256_unpacklo_epi16(red_green, blue), order);
+    const __m256i high = _mm256_shuffle_epi8(_mm256_unpackhi_epi16(red_green, blue), order);
+    const __m128i fours[4] = {_mm256_castsi256_si128(low), _mm256_castsi256_si128(high),
+                              _mm256_extracti128_si256(low, 1), _mm256_extracti128_si256(high, 1)};
+    for (int i = 0; i < 4; ++i) _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 12 * i), fours[i]);
   }
 };
 #endif
 
-// To the nearest whole number, for magnitudes under 2^22.
-template <class T>
-T rounded(T x) {
-  return (x + 0x1.8p23f) - 0x1.8p23f;
-}
+// A factor for 8-bit levels.
+struct Gain {
+  int16_t whole, fraction;
+
+  explicit Gain(float factor) {
+    const int parts = int(std::fmax(std::fmin(factor, 127.f), 0.f) * kOne + 0.5f);
+    whole = int16_t(parts / kOne), fraction = int16_t(parts % kOne);
+  }
+};
 
 template <class Simd>
 class Painter {
-  using Ints = typename Simd::Ints;
-  using Floats = typename Simd::Floats;
+  using Shorts = typename Simd::Shorts;
   static constexpr int kLanes = Simd::kLanes;
 
  public:
@@ -145,8 +177,8 @@ class Painter {
         size_(size),
         length_(int(count_blocks(view.part.width, kLanes)) * kLanes),
         hue_shift_(int(std::lrint(std::fmin(std::fmax(179 * view.colour.hue, -255.f), 255.f)))),
-        saturation_(std::fmin(view.colour.saturation, 255.f)),
-        exposure_(std::fmin(view.colour.exposure, 255.f)),
+        saturation_(view.colour.saturation),
+        exposure_(view.colour.exposure),
         offsets_(length_),
         weights_(length_),
         hsv_(3 * length_),
@@ -162,7 +194,7 @@ class Painter {
       const int column = view.mirror ? size.width - 1 - (view.part.left + x) : view.part.left + x;
       const Position at = half_pixel_position(column, size.width, view.window.left, view.window.width);
       offsets_[x] = (std::clamp(at.first, -kMargin, image_.width) + kMargin) * channels;
-      weights_[x] = at.weight;
+      weights_[x] = int16_t(at.weight);
     }
     const auto [low, high] = std::minmax(offsets_[0], offsets_[view.part.width - 1]);
     begin_ = std::max(low - kMargin * channels, 0);
@@ -173,11 +205,12 @@ class Painter {
     const int64_t values = int64_t{view_.part.width} * image_.channels;
     const uint8_t* const painted = painted_.data();
     bool holds_fill = false;
+    const int ahead = int(count_blocks(kPixelsAhead, length_));
     for (int y = 0; y < view_.part.height; ++y, out += stride) {
       const Position down = position_of_row(y);
       const uint8_t *const upper = row(down.first), *const lower = row(down.first + 1);
-      const int next = position_of_row(y + 1).first;
-      ahead_ = {row(next), row(next + 1), out};
+      const int next = position_of_row(y + ahead).first;
+      ahead_ = {row(next), row(next + 1), out + ahead * stride};
       if (!holds_fill || upper != lower) paint_row(upper, lower, down.weight);
       holds_fill = upper == lower;
       if (!blend) {
@@ -193,12 +226,20 @@ class Painter {
   }
 
  private:
-  static Ints& at(int* values) { return *reinterpret_cast<Ints*>(values); }
-  static Floats real(Ints x) { return __builtin_convertvector(x, Floats); }
-  static Ints nearest(Floats x) { return Ints(x + 0x1.8p23f) - 0x4b400000; }
-  static Ints smaller(Ints a, Ints b) { return a < b ? a : b; }
-  static Ints larger(Ints a, Ints b) { return a > b ? a : b; }
-  static Ints all(int x) { return Ints{} + x; }
+  static Shorts& at(int16_t* values) { return *reinterpret_cast<Shorts*>(values); }
+  static Shorts all(int value) {
+    Shorts x;
+    return Simd::fill(x, value), x;
+  }
+  static Shorts smaller(Shorts a, Shorts b) { return a < b ? a : b; }
+  static Shorts larger(Shorts a, Shorts b) { return a > b ? a : b; }
+  static Shorts scaled(Shorts x, Shorts fraction) { return Simd::scale(x, fraction), x; }
+  static Shorts ratio(float factor, Shorts x, Shorts divisor) {
+    return Simd::divide(x, factor, larger(divisor, all(1))), x;
+  }
+  static Shorts amplified(Shorts level, Gain gain) {
+    return smaller(level * all(gain.whole) + scaled(level, all(gain.fraction)), all(255));
+  }
 
   Position position_of_row(int y) const {
     return half_pixel_position(view_.part.top + y, size_.height, view_.window.top, view_.window.height);
@@ -227,38 +268,41 @@ class Painter {
   }
 
   template <class Use>
-  void for_each_mixed(Use use) const {
+  void for_each_mixed(Use use) {
     const uint8_t* const row = blended_.data();
-    const int *const offsets = offsets_.data(), *const weights = weights_.data();
+    const int* const offsets = offsets_.data();
+    int16_t* const weights = weights_.data();
     for (int64_t x = 0, length = length_; x < length; x += kLanes) {
-      Ints rgb[3];
-      Simd::mix_pixels(row, offsets + x, weights + x, rgb);
-      use(x, rgb[0], rgb[1], rgb[2]);
+      Shorts levels[6];
+      Simd::load_pairs(row, offsets + x, levels);
+      const auto mixed = [&](int c) { return levels[c] + scaled(levels[c + 3] - levels[c], at(weights + x)); };
+      use(x, mixed(0), mixed(1), mixed(2));
     }
   }
 
   void paint_grey() {
     const uint8_t* const row = blended_.data();
-    const int *const offsets = offsets_.data(), *const weights = weights_.data();
+    const int* const offsets = offsets_.data();
+    const int16_t* const weights = weights_.data();
     uint8_t* const out = painted_.data();
-    const float exposure = exposure_;
+    const Gain gain = exposure_;
     for (int x = 0, length = length_; x < length; ++x) {
       const int grey = mix(row[offsets[x]], row[offsets[x] + 1], weights[x]);
-      out[x] = uint8_t(std::min(int(rounded(grey * exposure)), 255));
+      out[x] = uint8_t(std::min(grey * gain.whole + part_of(grey, gain.fraction), 255));
     }
   }
 
   void paint_unchanged() {
-    for_each_mixed([out = painted_.data()](int64_t x, Ints red, Ints green, Ints blue) {
-      Simd::store_pixels(red | green << 8 | blue << 16, out + 3 * x);
+    for_each_mixed([out = painted_.data()](int64_t x, Shorts red, Shorts green, Shorts blue) {
+      Simd::store_pixels({red, green, blue}, out + 3 * x);
     });
   }
 
   // Leaves for each pixel its hue in sixths of a turn times its range, that range, and its value.
   void find_ranges() {
-    for_each_mixed([hsv = hsv_.data()](int64_t x, Ints red, Ints green, Ints blue) {
-      const Ints top = larger(larger(red, green), blue), range = top - smaller(smaller(red, green), blue);
-      const Ints past_red = top == green ? blue - red + 2 * range : red - green + 4 * range;
+    for_each_mixed([hsv = hsv_.data()](int64_t x, Shorts red, Shorts green, Shorts blue) {
+      const Shorts top = larger(larger(red, green), blue), range = top - smaller(smaller(red, green), blue);
+      const Shorts past_red = top == green ? blue - red + 2 * range : red - green - 2 * range;
       at(hsv + 3 * x) = top == red ? green - blue : past_red;
       at(hsv + 3 * x + kLanes) = range;
       at(hsv + 3 * x + 2 * kLanes) = top;
@@ -267,39 +311,36 @@ class Painter {
 
   // Makes OpenCV's 8-bit HSV of those, where the hue counts to 180, and changes it as Darknet does.
   void change_hsv() {
-    const float saturation_gain = saturation_, exposure = exposure_;
-    const int shift = hue_shift_;
-    // The cached images far exceed the CPU's caches, so the next rows are fetched under this work.
+    const Gain saturation = saturation_, exposure = exposure_;
+    const Shorts shift = all(hue_shift_);
+    // The cached images far exceed the CPU's caches, so later rows are fetched under this work.
     const auto [upper, lower, target] = ahead_;
-    const int64_t step = count_blocks(count_, length_ / kLanes);
+    const int64_t step = count_blocks(count_, 2 * length_ / kLanes);
     int64_t done = 0;
-    for (int *hsv = hsv_.data(), *const end = hsv + 3 * length_; hsv < end; hsv += 3 * kLanes, ++done) {
-      __builtin_prefetch(upper + done * step);
-      __builtin_prefetch(lower + done * step);
+    for (int16_t *hsv = hsv_.data(), *const end = hsv + 3 * length_; hsv < end; hsv += 3 * kLanes, ++done) {
+      for (const int64_t offset : {2 * done * step, (2 * done + 1) * step}) {
+        __builtin_prefetch(upper + offset);
+        __builtin_prefetch(lower + offset);
+      }
       __builtin_prefetch(target + done * 3 * kLanes, 1);
-      const Ints range = at(hsv + kLanes), top = at(hsv + 2 * kLanes);
-      const Ints hue = nearest(30.f * real(at(hsv)) / real(larger(range, all(1))));
-      const Floats saturation = rounded(255.f * real(range) / real(larger(top, all(1))));
-      at(hsv) = smaller(larger(hue + (hue >> 31 & 180) + shift, all(0)), all(255));
-      at(hsv + kLanes) = smaller(nearest(saturation * saturation_gain), all(255));
-      at(hsv + 2 * kLanes) = smaller(nearest(real(top) * exposure), all(255));
+      const Shorts range = at(hsv + kLanes), top = at(hsv + 2 * kLanes), hue = ratio(30, at(hsv), range);
+      at(hsv) = smaller(larger(hue + (hue >> 15 & 180) + shift, all(0)), all(255));
+      at(hsv + kLanes) = amplified(ratio(255, range, top), saturation);
+      at(hsv + 2 * kLanes) = amplified(top, exposure);
     }
   }
 
+  // A channel has the pixel's value within 30 steps of its own hue. Over the next 30 it falls by
+  // value * saturation / 255. Steps are counted in sixteenths, to keep the products' precision.
   void paint_from_hsv() {
+    constexpr int kRate = int(1.0 * kOne * kOne * kOne / (128 * 128) / (255 * 30 * 16) + 0.5);
     uint8_t* out = painted_.data();
-    for (int *hsv = hsv_.data(), *const end = hsv + 3 * length_; hsv < end; hsv += 3 * kLanes) {
-      const Ints hue = at(hsv) - ((at(hsv) > 179) & 180);
-      const Floats value = real(at(hsv + 2 * kLanes));
-      const Floats fall = value * real(at(hsv + kLanes)) * (1.f / (255 * 30));  // for each step of hue
-      // A channel is at its highest within 30 steps of its own hue, and its lowest beyond 60.
-      // Adding 2^23 rounds it, and leaves it in the lowest of three otherwise empty bytes.
-      const auto level = [&](Ints steps) {
-        return Ints(value - fall * real(smaller(larger(steps, all(0)), all(30))) + 0x1p23f);
-      };
-      const auto distance = [&](int from) { return hue - from < 0 ? from - hue : hue - from; };
-      const Ints red = level(60 - distance(90)), green = level(distance(60) - 30);
-      Simd::store_pixels(red | green << 8 | level(distance(120) - 30) << 16, out);
+    for (int16_t *hsv = hsv_.data(), *const end = hsv + 3 * length_; hsv < end; hsv += 3 * kLanes) {
+      const Shorts hue = (at(hsv) - ((at(hsv) > 179) & 180)) * 16, value = at(hsv + 2 * kLanes);
+      const Shorts fall = scaled(at(hsv + kLanes) << 7, scaled(value << 7, all(kRate)));
+      const auto level = [&](Shorts steps) { return value - scaled(fall, smaller(larger(steps, all(0)), all(30 * 16))); };
+      const auto distance = [&](int from) { return larger(hue - all(from * 16), all(from * 16) - hue); };
+      Simd::store_pixels({level(60 * 16 - distance(90)), level(distance(60) - 30 * 16), level(distance(120) - 30 * 16)}, out);
       out += 3 * kLanes;
     }
   }
@@ -309,11 +350,11 @@ class Painter {
   Size size_;
   int length_;  // the part's width, rounded up to whole vectors
   int hue_shift_;
-  float saturation_, exposure_;
-  std::vector<int> offsets_, weights_;  // of each target's left neighbour in the blended row
-  std::vector<int> hsv_;
+  Gain saturation_, exposure_;
+  std::vector<int> offsets_;  // of each target's left neighbour in the blended row
+  std::vector<int16_t> weights_, hsv_;
   std::vector<uint8_t> blended_, painted_, outside_;
-  std::array<const uint8_t*, 3> ahead_;  // the rows that are read and written next
+  std::array<const uint8_t*, 3> ahead_;  // the rows that are read and written soon
   int begin_, count_;  // the values of a source row that are used
 };
 

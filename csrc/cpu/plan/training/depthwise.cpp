@@ -73,23 +73,40 @@ struct Taps {
   }
 };
 
-// Fills one image of `to`. Its pixel (y, x) is `bias` plus the taps at band.at(y * down, x * across).
-void correlate(const Band& band, const float* in, int down, int across, const Taps& taps,
-               const float* bias, const Layout& to, float* out) {
-  cpu::vectorised([&] {
-    const int64_t pixel = band.pixel, count = taps.offsets.size(), channels = to.channels;
-    const int64_t* const offsets = taps.offsets.data();
-    for (int64_t first = 0, y = 0, x = 0; first < to.pixels(); first += kPixels) {
-      const float* sources[kPixels];
-      float* targets[kPixels];
-      for (int i = 0; i < kPixels; ++i) {  // the last pixel is repeated to fill the last block
-        sources[i] = in + band.at(y * down, x * across), targets[i] = out + to.at(0, y, x);
-        if (first + i + 1 < to.pixels() && ++x == to.width) x = 0, ++y;
+// Pixels that a task makes, row by row: where each one's window starts in the band, and where it
+// goes. As a list, they fill whole blocks at any width.
+struct Pixels {
+  int64_t width;
+  std::vector<int64_t> windows, places;
+
+  // In the band the windows are `down` and `across` pixels apart.
+  Pixels(const Band& band, int down, int across, int64_t rows, const Layout& to) : width(to.width) {
+    windows.reserve(rows * width), places.reserve(rows * width);
+    for (int64_t y = 0; y < rows; ++y) {
+      for (int64_t x = 0; x < width; ++x) {
+        windows.push_back(band.at(y * down, x * across)), places.push_back(to.at(0, y, x));
       }
+    }
+  }
+};
+
+// Makes the first `rows` of the pixels, each of `bias` and the taps of its window.
+void correlate(const float* in, const Taps& taps, const float* bias, const Pixels& pixels, int64_t rows,
+               int64_t channels, float* out) {
+  const int64_t *const offsets = taps.offsets.data(), count = taps.offsets.size();
+  const int64_t *const windows = pixels.windows.data(), *const places = pixels.places.data();
+  const int64_t pixel = round_up(channels, kLanes), last = rows * pixels.width - 1;
+  const float* const all_weights = taps.weights.data();
+  cpu::vectorised([=] {
+    for (int64_t first = 0; first <= last; first += kPixels) {
+      const float* sources[kPixels];  // the last pixel is repeated to fill the last block
+#pragma GCC unroll 8
+      for (int i = 0; i < kPixels; ++i) sources[i] = in + windows[std::min(first + i, last)];
       for (int64_t c = 0; c < channels; c += kLanes) {
         Vector sums[kPixels];
-        for (Vector& sum : sums) sum = vector_at(bias + c);
-        const float* weights = taps.weights.data() + c;
+#pragma GCC unroll 8
+        for (int i = 0; i < kPixels; ++i) sums[i] = vector_at(bias + c);
+        const float* weights = all_weights + c;
         for (int64_t tap = 0; tap < count; ++tap, weights += pixel) {
           const Vector weight = vector_at(weights);
           const int64_t offset = offsets[tap] + c;
@@ -98,11 +115,12 @@ void correlate(const Band& band, const float* in, int down, int across, const Ta
         }
 #pragma GCC unroll 8
         for (int i = 0; i < kPixels; ++i) {
+          float* const target = out + places[std::min(first + i, last)] + c;
           if (c + kLanes <= channels) {
-            vector_at(targets[i] + c) = sums[i];
+            vector_at(target) = sums[i];
           } else {
             const Vector rest = sums[i];
-            memcpy(targets[i] + c, &rest, (channels - c) * sizeof(float));
+            memcpy(target, &rest, (channels - c) * sizeof(float));
           }
         }
       }
@@ -138,15 +156,14 @@ void convolve(const Geometry& g, const float* in, const WeightView& weights, con
       taps.add(weights, y, x, band, band.at(y * g.down.dilation, x * g.across.dilation));
     }
   }
+  const Pixels pixels(band, g.down.stride, g.across.stride, cut.rows, g.out);
   std::vector<float> biases(band.pixel);
   if (bias) std::copy_n(bias, g.out.channels, biases.begin());
   Team(Scratch{band.floats()}).share(g.out.images * cut.bands, [&](int64_t task, Worker& worker) {
     const int64_t n = task / cut.bands;
     const Span rows = cut.rows_of(task);
     band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local);
-    Layout to = g.out;
-    to.height = rows.count;
-    correlate(band, worker.local, g.down.stride, g.across.stride, taps, biases.data(), to,
+    correlate(worker.local, taps, biases.data(), pixels, rows.count, g.out.channels,
               out + g.out.at(n, rows.first));
   });
 }
@@ -166,6 +183,12 @@ void input_gradient(const Geometry& g, const float* out_gradient, const WeightVi
       }
     }
   }
+  std::vector<Pixels> pixels;  // for each phase across
+  for (int x = 0; x < std::min(across, g.in.width); ++x) {
+    Layout to = g.in;
+    to.width = count_blocks(g.in.width - x, across), to.row *= down, to.pixel *= across;
+    pixels.emplace_back(band, 1, 1, cut.rows, to);
+  }
   const std::vector<float> zeros(band.pixel);
   Team(Scratch{band.floats()}).share(g.in.images * cut.bands, [&](int64_t task, Worker& worker) {
     const int64_t n = task / cut.bands;
@@ -174,10 +197,9 @@ void input_gradient(const Geometry& g, const float* out_gradient, const WeightVi
     for (int phase = 0; phase < down * across; ++phase) {
       const int y = rows.first * down + phase / across, x = phase % across;
       if (y >= g.in.height || x >= g.in.width) continue;
-      Layout to = g.in;
-      to.height = std::min(rows.count, count_blocks(g.in.height - y, down)), to.row *= down;
-      to.width = count_blocks(g.in.width - x, across), to.pixel *= across;
-      correlate(band, worker.local, 1, 1, phases[phase], zeros.data(), to, in_gradient + g.in.at(n, y, x));
+      const int64_t own_rows = std::min(rows.count, count_blocks(g.in.height - y, down));
+      correlate(worker.local, phases[phase], zeros.data(), pixels[x], own_rows, g.in.channels,
+                in_gradient + g.in.at(n, y, x));
     }
   });
 }
