@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Any
 from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
+from darknetpy.formats.printable import mistyped
 from darknetpy.model.spec import read_spec
 from darknetpy.serving.chart import chart_stream
 from darknetpy.training.events import Event, Planned, Scored
@@ -107,8 +107,8 @@ def _as_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
         elif plain in _IDLE.split():
             logger.warning("%s has no effect on `train`.", keyword)
         else:
-            nearest = difflib.get_close_matches(plain, _OPTIONS, n=1, cutoff=0.75)
-            hint = f" Did you mean {_OPTIONS[nearest[0]]}?" if nearest else ""
+            nearest = mistyped(plain, _OPTIONS)
+            hint = f" Did you mean {_OPTIONS[nearest]}?" if nearest else ""
             raise DarknetError(f"{keyword} is no keyword of `train`.{hint}")
     if "i" in others:
         options.setdefault("gpus", others["i"])

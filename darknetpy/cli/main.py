@@ -37,8 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         messages.say(str(stop) or "Interrupted.")
         return getattr(stop, "exit_status", 130)
-    except BrokenPipeError:  # as after `| head`; Python would complain again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as after `| head`
         return 1
     except OSError as error:
         messages.say(f"error: {located(error.strerror or str(error), error.filename)}")
@@ -57,6 +56,17 @@ def _asks_for_help(words: list[str]) -> bool:
     pairs = itertools.pairwise([*map(str.strip, words), ""])
     asked = any(word in _HELP and not (word == "-h" and after.isdigit()) for word, after in pairs)
     return asked or not words or words[0] == "help"
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would complain of it again as it exits, and replace the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _run(words: list[str]) -> int:

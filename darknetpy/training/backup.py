@@ -59,11 +59,14 @@ class Backup:
         if self._moving.is_dir():  # a kill cut the move short
             self.move_aside()
 
+    def release(self) -> None:
+        self._lock.release()
+
     def remake_if_gone(self) -> bool:
         """Return whether the folder had been deleted."""
         if self.folder.is_dir():
             return False
-        self._lock.release()
+        self.release()
         self.claim()
         logger.warning("%s was deleted, and has been made again.", self.folder)
         return True

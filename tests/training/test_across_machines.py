@@ -39,11 +39,13 @@ def machines():
 
 
 def start_on_both(start, machines, folders, *words):
+    masters = "127.0.1.1", ADDRESSES[0]  # as Debian resolves the master's name, there and elsewhere
+
     def command(number):
         return [
             "ip", "netns", "exec", machines[number], sys.executable, "-m", "torch.distributed.run",
             "--nnodes=2", "--nproc-per-node=1", f"--node-rank={number}",
-            f"--master-addr={ADDRESSES[0]}", "--master-port=29500", "-m", "darknetpy", *TRAIN,
+            f"--master-addr={masters[number]}", "--master-port=29500", "-m", "darknetpy", *TRAIN,
         ]  # fmt: skip
 
     return [start(folders[n], *words, "-gpus", "cpu", command=command(n)) for n in range(2)]

@@ -10,6 +10,7 @@ import psutil
 import pytest
 from training.live import with_patch
 
+from darknetpy.formats.weights import read_weights
 from project import COMMAND, ENVIRONMENT, TRAIN, run, step_lines, tiny_project, wait_until
 
 TWO = "-gpus", "cpu,cpu"
@@ -17,7 +18,9 @@ TWO = "-gpus", "cpu,cpu"
 
 @pytest.fixture
 def endless(tmp_path):
-    return tiny_project(tmp_path, max_batches=10**7, learning_rate=0.0001)
+    return tiny_project(
+        tmp_path, data="savelast=100000000\n", max_batches=10**7, learning_rate=0.0001
+    )
 
 
 def test_killing_the_launcher_leaves_no_worker_holding_memory(endless, start):
@@ -35,6 +38,8 @@ def test_a_dead_rank_ends_the_run_with_its_cause_said_once(endless, start):
     assert live.finish(seconds=30) == 1
     (error,) = [line for line in live.output.splitlines() if line.startswith("error")]
     assert "replica 1" in error and "SIGKILL" in error
+    rescued = read_weights(endless / "backup/net_rescue.weights")
+    assert rescued.seen >= step_lines(live.output)[-1].images
     assert not live.survivors()
 
 
@@ -59,11 +64,14 @@ sys.addaudithook(hook)
 
 def test_a_stalled_read_is_reported_with_the_stacks_and_the_file(endless, start):
     env = with_patch(endless, SLOW_DISK.format(name="train3.jpg", seconds=10**6))
-    live = start(endless, "-stall_timeout", 8, env=env)
+    live = start(endless, "-stall_timeout", 8, "-cache", "off", env=env)
     live.wait_for_iteration(2)
     (endless / "slow").touch()
     assert live.finish() == 1
     assert "is reading images/train3.jpg" in live.output and "in read_watched" in live.output
+    assert (
+        read_weights(endless / "backup/net_last.weights").seen == step_lines(live.output)[-1].images
+    )
 
 
 def test_a_slow_data_check_is_no_stall(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 
+from darknetpy.cli.interrupts import STOP_SIGNALS
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.errors import DarknetError
 from darknetpy.serving.chart import chart_stream
@@ -22,7 +23,7 @@ def train(arguments: Arguments) -> None:
             "Training is not timed by layer; `speed` with -benchmark_layers times a cfg."
         )
     with chart_stream(options) as show, open_sinks(options, show_chart=show) as sinks:
-        launch(options, sinks)
+        launch(options, sinks, signals=STOP_SIGNALS)
 
 
 def train_options(arguments: Arguments) -> TrainOptions:

@@ -13,8 +13,6 @@ from darknetpy.children import ChildProcess
 from darknetpy.training.events import Event, Failed
 from darknetpy.training.options import TrainOptions
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 # Defaults for a rank's libraries, which read them only at start.
 _SETTINGS = {
     # Every step allocates the same large tensors. With these, glibc keeps their pages instead of
@@ -36,8 +34,8 @@ class Child(ChildProcess):
         self.reading: list[str] | None = None
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `end`)
         job = {"options": asdict(options), "rank_info": rank_info, "stacks": self._stacks.fileno()}
-        # The rank unblocks these once it can handle them.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*STOP_SIGNALS, signal.SIGUSR1])
+        # The rank unblocks the signals once it can handle them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             super().__init__(
                 "darknetpy.training.launcher.rank",
@@ -50,7 +48,7 @@ class Child(ChildProcess):
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def read_events(self) -> list[Event] | None:
-        """Those that have arrived; None once the rank is gone."""
+        """Return the events that have arrived, or None once the rank is gone."""
         lines = self.read()
         return None if lines is None else [Event.from_json(line) for line in lines]
 

@@ -32,7 +32,7 @@ from darknetpy.training.events import (
 )
 from darknetpy.training.inputs import read_inputs
 from darknetpy.training.launcher import postmortem
-from darknetpy.training.launcher.child import STOP_SIGNALS, Child
+from darknetpy.training.launcher.child import Child
 from darknetpy.training.launcher.link import REPORT, STOP, die_with_parent
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.ranks import local_ranks, torchrun_rank, under_torchrun
@@ -53,10 +53,16 @@ class Interrupted(KeyboardInterrupt):
         self.exit_status = 128 + number
 
 
-def launch(options: TrainOptions, sinks: Sequence[Emit], callback: Emit | None = None) -> Ended:
+def launch(
+    options: TrainOptions,
+    sinks: Sequence[Emit],
+    callback: Emit | None = None,
+    signals: Sequence[int] = (),
+) -> Ended:
     """Train to the end, passing each event to the sinks. Any other outcome raises.
 
-    A sink that cannot write is warned of. An exception from `callback` stops the run.
+    A sink that cannot write is warned of. An exception from `callback` stops the run, and so
+    do SIGINT, SIGTERM, SIGHUP and `signals`.
     """
     if sys.platform == "win32":
         raise DarknetError("training does not run on Windows yet: use WSL (`wsl --install`)")
@@ -72,7 +78,7 @@ def launch(options: TrainOptions, sinks: Sequence[Emit], callback: Emit | None =
             folder = tempfile.TemporaryDirectory(prefix="darknetpy-", ignore_cleanup_errors=True)
             ranks = local_ranks(options.gpus, os.path.join(stack.enter_context(folder), "store"))
         supervisor = _Supervisor(sinks, callback, options.stall_timeout, ranks[0].rank == 0)
-        stack.enter_context(_handling_signals(supervisor.on_signal))
+        stack.enter_context(_handling_signals(supervisor.on_signal, signals))
         for info in ranks:
             supervisor.children.append(child := Child(options, asdict(info)))
             stack.callback(child.end)
@@ -92,8 +98,11 @@ def warnings_left_to_ranks() -> Iterator[None]:
 
 
 @contextmanager
-def _handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+def _handling_signals(
+    handler: Callable[[int, Any], None], further: Sequence[int]
+) -> Iterator[None]:
+    wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *further}
+    numbers = wanted if threading.current_thread() is threading.main_thread() else ()
     before = {
         number: signal.signal(number, handler)
         for number in numbers

@@ -22,9 +22,10 @@ def main() -> None:
     parent = Parent()
     job, link = parent.job, LauncherLink(parent.report)
     # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, link.request_stop)
+    for number in signal.SIGINT, signal.SIGHUP, signal.SIGQUIT:
+        signal.signal(number, signal.SIG_IGN)
+    for number in signal.SIGTERM, signal.SIGXCPU, signal.SIGALRM:
+        signal.signal(number, link.request_stop)
     signal.signal(signal.SIGUSR2, link.give_up)
     # The stacks come from C, so they do even while the interpreter is stuck.
     faulthandler.register(signal.SIGUSR1, job["stacks"])

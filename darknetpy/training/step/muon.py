@@ -123,7 +123,8 @@ class MuonOptimiser(Optimiser):
 def _muon_step(group: _Matrices, rate: float) -> None:
     mixers, sizes = orthogonalisers(torch.stack([one @ one.T for one in group.gradients]))
     lengths = torch.stack(torch._foreach_norm(group.weights))
-    mixers *= (-rate * group.shares * lengths / sizes.clamp_min(_TINY))[:, None, None]
+    # A size is over 0.6 unless the gradient is zero, as it is above a `stopbackward`.
+    mixers *= (-rate * group.shares * lengths / sizes.clamp_min(0.5))[:, None, None]
     for weights, mixer, gradient in zip(group.weights, mixers, group.gradients, strict=True):
         weights.addmm_(mixer, gradient)
     grown = torch.stack(torch._foreach_norm(group.weights)).clamp_min(_TINY)
