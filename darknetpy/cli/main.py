@@ -49,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         messages.say("error: out of memory: lower the cfg's width and height, or free some")
         return 1
+    finally:
+        _drop_unwritable_output()
 
 
 def _asks_for_help(words: list[str]) -> bool:
@@ -56,8 +58,6 @@ def _asks_for_help(words: list[str]) -> bool:
     pairs = itertools.pairwise([*map(str.strip, words), ""])
     asked = any(word in _HELP and not (word == "-h" and after.isdigit()) for word, after in pairs)
     return asked or not words or words[0] == "help"
-    finally:
-        _drop_unwritable_output()
 
 
 def _drop_unwritable_output() -> None:

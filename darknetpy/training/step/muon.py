@@ -19,7 +19,7 @@ from darknetpy.ops.batch_norm import ROLLING_RATE
 from darknetpy.training.step.flat import FlatWeights, Rule, Slot
 from darknetpy.training.step.optimiser import Optimiser
 
-MOMENTUM, SQUARES_MOMENTUM = 0.9, 0.99
+SQUARES_MOMENTUM = 0.99
 # Adam's steps, as multiples of the rate. Those of weights are also times their initial spread.
 BIAS_STEP, WEIGHT_STEP = 0.75, 3.0
 TRAINED_SHARE = 0.5  # of the rate, for the layers that the start weights filled
@@ -50,6 +50,8 @@ class MuonOptimiser(Optimiser):
     ) -> None:
         super().__init__(flat, replace(spec.net, adam=None, ema_alpha=0))
         self.buffers["second_moment"] = torch.zeros_like(self.buffers["velocity"])
+        # 0.8 in a run of 240 steps, 0.9 in one of 1,200, and 0.95 from 6,000.
+        self._momentum = 1 - min(max(0.2 * (240 / steps) ** 0.43, 0.05), 0.2)
         # Darknet's statistics span a hundred mini-batches, which is too much of a short run.
         usual = 1 - (1 - ROLLING_RATE) ** spec.net.subdivisions
         self._haste = max(min(30 / steps, 0.3) / usual, 1)
@@ -98,11 +100,11 @@ class MuonOptimiser(Optimiser):
         """Apply the gradient and clear it. Nothing here waits for the device."""
         flat, velocity = self.flat, self.buffers["velocity"]
         gradient = flat.gradient[flat.learning].nan_to_num_(0, 0, 0)
-        velocity.lerp_(gradient, 1 - MOMENTUM)
+        velocity.lerp_(gradient, 1 - self._momentum)
         for rule, part, step in self._others:
             if iteration >= rule.held_until:
                 self._adam_step(part, rate * rule.rate_scale * step)
-        gradient.lerp_(velocity, MOMENTUM)  # Nesterov's look ahead
+        gradient.lerp_(velocity, self._momentum)  # Nesterov's look ahead
         for group in self._matrices:
             if iteration >= group.rule.held_until:
                 _muon_step(group, rate * group.rule.rate_scale)
