@@ -1,6 +1,6 @@
 """A whole training iteration on BCCD, loading included, against Darknet's.
 
-    python -m benchmarks.iteration PATH/TO/darknet
+    python -m benchmarks.iteration PATH/TO/darknet [--fast 400]
 
 Darknet should be built with AVX, OpenMP and OpenCV. The two take turns, and each is timed from
 outside, by the moments at which its iteration lines arrive.
@@ -9,11 +9,13 @@ outside, by the moments at which its iteration lines arrive.
 from __future__ import annotations
 
 import argparse
+import re
 import statistics
 import time
 from pathlib import Path
 
 from benchmarks.harness import runs
+from darknetpy.model.spec import read_spec
 
 TARGET = 3.0
 WARM_UP = 3  # iterations
@@ -32,17 +34,36 @@ def time_iterations(folder: Path, command: list[object], count: int) -> tuple[fl
     raise SystemExit(f"{command[0]} stopped early")
 
 
+def time_to_darknets_map(options: argparse.Namespace, darknets_iteration: float) -> None:
+    """Darknet's CPU code does not learn rightly, so its run's time is extrapolated."""
+    cfg = options.cfg.resolve()
+    flags = "-gpus", "cpu", "-seed", 1, "-recipe", "fast", "-set", f"max_batches={options.fast}"
+    with runs.scratch_copy(options.bccd) as folder:
+        began = time.perf_counter()
+        output = runs.output_of(
+            folder, "detector", "train", "obj.data", cfg, *flags, "-map_every", options.fast
+        )
+        ours = time.perf_counter() - began
+    score = re.findall(r"\(mAP@0.50\) = ([\d.]+)", output)[-1]
+    end = read_spec(cfg).net.schedule.max_batches
+    print(f"-recipe fast: mAP {float(score):.3f} after {ours:.0f} s, from the shell to the score")
+    print(f"Darknet's {end} iterations: {end * darknets_iteration:.0f} s")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("darknet", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=30)
+    parser.add_argument(
+        "--fast", type=int, metavar="N", help="also time N iterations of -recipe fast"
+    )
     runs.add_bccd_arguments(parser)
     options = parser.parse_args()
     train = ["detector", "train", "obj.data", options.cfg.resolve(), "-dont_show"]
     commands = {
         "Darknet": [options.darknet.resolve(), *train],
-        "darknetpy": [*runs.DARKNETPY, *train, "-gpus", "cpu"],
+        "darknetpy": [*runs.DARKNETPY, *train, "-gpus", "cpu", "-objectness_bias", 0],
     }
     seconds: dict[str, list[float]] = {name: [] for name in commands}
     with runs.scratch_copy(options.bccd) as folder:
@@ -59,6 +80,8 @@ def main() -> int:
         print(f"{name:10s} {1000 * statistics.median(times):6.1f} ms an iteration")
     ratio = statistics.median(seconds["Darknet"]) / statistics.median(seconds["darknetpy"])
     print(f"{ratio:.1f} times Darknet's speed; target {TARGET:g}: {runs.verdict(ratio >= TARGET)}")
+    if options.fast:
+        time_to_darknets_map(options, statistics.median(seconds["Darknet"]))
     return int(ratio < TARGET)
 
 

@@ -13,10 +13,7 @@ import random
 import shutil
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from benchmarks import shapes
 from benchmarks.harness import runs
@@ -25,17 +22,13 @@ from darknetpy.formats.weights import count_layers, read_weights
 from darknetpy.model.spec import read_spec
 
 TRAIN = ["detector", "train", "obj.data", "net.cfg"]
-FLAGS = ["-gpus", "cpu,cpu", "-seed", 1, "-map_every", 12]
+FLAGS = ["-gpus", "cpu,cpu", "-seed", 1, "-map_every", 12, "-resume"]
 MOST_STEPS = 8  # between a start and its kill
-
-
-def resume_from(folder: Path) -> list[str]:
-    return [name for name in ["backup/net_last.weights"] if (folder / name).exists()]
 
 
 def kill_once(folder: Path, rng: random.Random) -> float:
     """Returns the seconds until the last process was gone."""
-    with runs.started(folder, *runs.DARKNETPY, *TRAIN, *resume_from(folder), *FLAGS) as process:
+    with runs.started(folder, *runs.DARKNETPY, *TRAIN, *FLAGS) as process:
         lines = runs.steps(process)
         for _ in range(rng.randint(1, MOST_STEPS)):
             next(lines)
@@ -43,17 +36,11 @@ def kill_once(folder: Path, rng: random.Random) -> float:
         time.sleep(rng.uniform(0, 0.02))
         rng.choice(family).kill()
         began = time.monotonic()
-        while any(map(_runs, family)):
+        while any(map(runs.is_running, family)):
             if time.monotonic() > began + 30:
                 raise SystemExit("a process outlived the kill")
             time.sleep(0.01)
         return time.monotonic() - began
-
-
-def _runs(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def check_checkpoints(folder: Path) -> None:
@@ -85,7 +72,8 @@ def main() -> int:
             slowest = max(slowest, kill_once(folder, rng))
             inside_saves += any([*backup.glob(".*.tmp*"), *backup.glob("*.new")])
             check_checkpoints(folder)
-        runs.output_of(folder, *TRAIN, *resume_from(folder), *FLAGS)
+        runs.output_of(folder, *TRAIN, *FLAGS)
+        (backup / "net_rescue.weights").unlink(missing_ok=True)
         found = {path.name: path.read_bytes() for path in backup.glob("*.weights")}
     differing = sorted(name for name in wanted | found if wanted.get(name) != found.get(name))
     print(f"{kills} kills, {inside_saves} of them inside a save; no checkpoint was damaged")

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -67,6 +67,12 @@ def steps(process: psutil.Popen) -> Iterator[tuple[int, float]]:
     for line in process.stdout:
         if match := STEP_LINE.match(line):
             yield int(match[1]), float(match[2])
+
+
+def is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def verdict(met: bool) -> str:
