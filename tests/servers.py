@@ -82,10 +82,10 @@ def web_folder():
 
 @contextmanager
 def network_camera(rgb):
-    """Give the URL of an MJPEG camera that films one picture, and an event that ends its stream."""
+    """Give the URL of an MJPEG camera that films one picture, and an event that silences it."""
     jpeg = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 100])[1].tobytes()
     head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
-    ended = threading.Event()
+    silent, ended = threading.Event(), threading.Event()
 
     class Camera(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -94,11 +94,12 @@ def network_camera(rgb):
             self.end_headers()
             with suppress(OSError):
                 while not ended.wait(0.01):
-                    self.wfile.write(head + jpeg + b"\r\n")
+                    if not silent.is_set():
+                        self.wfile.write(head + jpeg + b"\r\n")
 
     with web_server(Camera) as address:
         try:
-            yield f"http://{address}/video", ended
+            yield f"http://{address}/video", silent
         finally:
             ended.set()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
@@ -22,9 +23,10 @@ class Tracks(Iterator[Detections]):
     frame_rate: float
 
     def __init__(self, video: str | int, detect: Callable[[Pixels], Shown]) -> None:
-        self._stack = ExitStack()
         require_tracking()
-        source = self._stack.enter_context(VideoSource(video))
+        stack = ExitStack()
+        source = stack.enter_context(VideoSource(video))
+        self._release = weakref.finalize(self, stack.close)
         self.frame_rate = source.rate
         self._frames = enumerate(source, 1)
         self._detect, self._size, self._tracker = detect, source.size, Tracker(source.rate)
@@ -46,7 +48,4 @@ class Tracks(Iterator[Detections]):
 
     def close(self) -> None:
         self._frames = enumerate(())
-        self._stack.close()
-
-    def __del__(self) -> None:
-        self.close()
+        self._release()

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import servers
 
+from darknetpy.data.media import video_decoding
 from darknetpy.data.media.images import write_image
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
 from darknetpy.errors import DarknetError
+from project import wait_until
 
 NOISE = np.random.default_rng(0).integers(0, 256, (1000, 48, 64, 3), np.uint8)
 
@@ -181,6 +183,18 @@ def test_a_wrong_url_is_named_without_its_password(web_folder):
     with pytest.raises(DarknetError, match=r"me:\*\*\*@.*404.*Check the address") as raised:
         read(web_folder.replace("//", "//me:secret@") + "/missing.mp4")
     assert "secret" not in str(raised.value)
+
+
+def test_a_network_camera_drops_frames_and_its_silence_is_a_fault(monkeypatch):
+    monkeypatch.setattr(video_decoding, "_TIMEOUTS", (300, 3))
+    with servers.network_camera(numbered(5)) as (url, silent), VideoSource(url) as video:
+        wait_until(lambda: video._decoder._timeline.count > 10)
+        silent.set()
+        video._reader.join(300)
+        frames = iter(video)
+        assert number_of(next(frames)) == 5
+        with pytest.raises(DarknetError, match="it has stopped answering"):
+            next(frames)
 
 
 def test_a_pipeline_needs_gstreamer(monkeypatch):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from av import Packet, VideoFrame, VideoStream
     from av.container import InputContainer
 
-_TIMEOUT = 30.0  # seconds for which a stream may be silent
+_TIMEOUTS = 30.0, 30.0  # seconds for a stream to open, and for which it may then be silent
 _MOST_BAD_READS = 1000  # in a row, before the rest of a container is given up
 _LONGEST_GAP = 60.0  # seconds; a longer jump of the timestamps is a splice and not a loss
 _OPTIONS = {"rtsp_flags": "prefer_tcp", "reconnect": "1", "reconnect_delay_max": "4"}
@@ -91,7 +91,7 @@ class FfmpegDecoder(Decoder):
     def _open(self, source: str | IO[bytes], kind: str | None = None) -> InputContainer:
         import av
 
-        timeout = _TIMEOUT if "://" in self._source else None
+        timeout = _TIMEOUTS if "://" in self._source else None
         return av.open(source, "r", kind, _OPTIONS, timeout=timeout, metadata_errors="ignore")
 
     def _decode(self, source: str | IO[bytes]) -> Iterator[VideoFrame]:
