@@ -18,7 +18,7 @@ _FORGET_THEIR_INPUTS = (Avgpool, Route, Shortcut, Upsample)
 def training_bytes(spec: NetworkSpec) -> int:
     """The tensors of a float32 mini-batch at its peak, with the weights and the optimiser's.
 
-    It counts what torch's convolutions and pools keep, as on a GPU. The CPU's own keep less.
+    It counts what torch's convolutions and pools keep. With our kernels a step keeps less.
     """
     net = spec.net
     # Besides the weights, there are their gradient and their momentum.

@@ -46,7 +46,7 @@ def _convolve(value: Value, weight: Tensor, bias: Tensor | None, geometry: Geome
     with remade_for_backward(value, planar) as x:
         if _is_ours(x, weight, geometry):
             return Convolve.apply(x, weight, bias, tuple(geometry))
-        y = F.conv2d(x, weight.contiguous() if planar else weight, bias, *geometry)
+        y = F.conv2d(x, layout.as_planar(weight) if planar else weight, bias, *geometry)
     return y.contiguous(memory_format=torch.channels_last) if planar else y
 
 

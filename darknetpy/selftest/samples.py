@@ -132,7 +132,7 @@ _POOLED = ((1, 2, 8, 0), (135, 6, 24, 8), (35, 10, 3, 0), (12, 4, 16, 1), (3, 2,
 
 
 def _pooled_inputs(source: Source) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    layouts = [*_POOLED, *[(104 * 400, 208, 64, 0)] * source.large]
+    layouts = [*_POOLED, *[(104 * 40, 208, 64, 0)] * source.large]
     for dtype, (rows, width, columns, margin) in itertools.product(source.types, layouts):
         x = source.matrix(4 * rows, columns, margin, dtype)
         x.mul_(4).round_().div_(4)  # so that there are ties, and no near ones

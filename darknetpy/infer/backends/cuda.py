@@ -57,10 +57,8 @@ class ConvolutionStage:
         x, *added = (as_rows(one.to(self._weights.dtype)) for one in inputs)
         epilogue = self._bias, self._first, added[0] if added else None, self._last
         job = Job(x, self._weights, window, layer.groups, *epilogue, images * down * across)
-        if isinstance(self._choose, LayoutChooser):
-            planar, tiling = self._choose(job), None
-        else:
-            planar, tiling = False, self._choose(job) if self._choose else None
+        planar = isinstance(self._choose, LayoutChooser) and self._choose(job)
+        tiling = self._choose(job) if isinstance(self._choose, Chooser) else None
         y = (job._replace(weights=self._planar_weights) if planar else job).run(tiling)
         if timings is not None:
             if y.is_cuda:

@@ -113,7 +113,8 @@ class Replayer:
 
     def _prove(self, key: Hashable, work: Work, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Does the work plainly and then as a graph. Only the plain run's effects remain."""
-        before = None
+        before: _Snapshot | None = None
+        after: _Snapshot | None
         with self._giving_way(key):
             before = _Snapshot(self.state, self.device)
         if before is None:
@@ -177,6 +178,7 @@ class Replayer:
     @contextmanager
     def _giving_way(self, key: Hashable) -> Iterator[None]:
         others = self.graphs
+        fault: str | None
         try:
             yield
             return
@@ -230,7 +232,7 @@ class _Pool:
 
     def slots_for(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Tensors like the inputs, in the memory of the first graph's where that is enough."""
-        _, firsts, _ = next(iter(self.recordings.values()), (None, [], None))
+        firsts = next(iter(self.recordings.values()))[1] if self.recordings else []
         with torch.inference_mode(False):  # later calls may come from outside that mode
             slots = [torch.empty_like(x) for x in inputs]
             for index, (slot, first) in enumerate(zip(slots, firsts, strict=False)):

@@ -42,6 +42,11 @@ def planar_is_faster(convolve: Callable[[bool], object]) -> bool:
     return seconds[True] < seconds[False]
 
 
+def as_planar(tensor: Tensor) -> Tensor:
+    """A copy. `contiguous` would leave a 1x1 filter's strides, which decide cuDNN's layout."""
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
 def is_strict(x: Tensor) -> bool:
     """Whether cuDNN would convolve `x` in strict float32."""
     if not x.is_cuda or x.dtype != torch.float32 or torch.is_autocast_enabled("cuda"):
@@ -59,7 +64,7 @@ def trains_planar(x: Tensor, weight: Tensor, geometry: tuple[Any, ...]) -> bool:
     window = stride, [padding] * 2, [dilation] * 2, False, [0, 0], groups
 
     def both_passes(planar: bool) -> None:
-        operands = [one.contiguous() if planar else one for one in (x, weight)]
+        operands = [as_planar(one) if planar else one for one in (x, weight)]
         y = torch.ops.aten.convolution(*operands, None, *window)
         y = y.contiguous(memory_format=torch.channels_last)
         if any(wanted):
