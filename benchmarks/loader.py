@@ -11,6 +11,7 @@ resizes the photos.
 from __future__ import annotations
 
 import argparse
+import ctypes
 import functools
 import itertools
 import os
@@ -135,6 +136,13 @@ def whole_run(project: Path, dataset: DetectionSet, seconds: float) -> bool:
     return met
 
 
+def keep_pages() -> None:
+    """Set glibc's allocator as a training process has it, for Darknet's loader too."""
+    mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
+    mallopt(trim_threshold, 2**31 - 1)
+    mallopt(mmap_max, 0)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--darknet", type=Path, help="the library; without it, only ours is timed")
@@ -147,6 +155,7 @@ def main() -> int:
     dataset.images[:] = [image.absolute() for image in dataset.images]
     keys = {"width": SIZE[0], "height": SIZE[1], "batch": BATCH, "subdivisions": 1}
     cv2.setNumThreads(0)
+    keep_pages()
     met = options.only == "loader" or whole_run(options.bccd, dataset, options.seconds)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # Darknet writes its lists of faults there

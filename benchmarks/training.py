@@ -41,12 +41,30 @@ MODELS = {  # each one's cfg and target for speed
 BACKBONES = {"yolo-fastest-1.1": FASTEST / "yolo-fastest-1.1.conv.109"}
 MEMORY_TARGET = 0.7
 TOLERANCE = 0.02  # of a gradient's norm: a few values fall on the other side of leaky's kink
+# Torch's batch norm adds up channels-last pixels far less accurately than planar ones.
+CHANNELS_LAST_TOLERANCE = 0.1
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def in_torch(network: Network, images: Tensor) -> list[Tensor]:
     with native.twins_only():  # or the pools would be ours
         return plain_forward(network, images)
+
+
+def in_planar_torch(network: Network, images: Tensor) -> list[Tensor]:
+    for weight in network.parameters():
+        weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+    return in_torch(network, images.contiguous())
+
+
+def require_near(name: str, found: list[Any], expected: list[Any], tolerance: float) -> None:
+    # A bias ahead of another batch norm has no gradient but its rounding errors.
+    least = np.median([np.linalg.norm(one) for one in expected]) / 100
+    pairs = zip(found, expected, strict=True)
+    gap = np.max([np.linalg.norm(a - b) / max(np.linalg.norm(b), least) for a, b in pairs])
+    print(f"{name}: gradients within {gap:.2%} of planar torch's")
+    if not gap <= tolerance:
+        raise SystemExit(f"that is over {tolerance:.0%}, so nothing is timed")
 
 
 def passes(cfg: Path, forward: Callable[..., list[Tensor]], threads: int) -> Callable[[], Any]:
@@ -127,7 +145,9 @@ def main() -> int:
     text = re.sub(r"(?m)^batch=.*\nsubdivisions=.*", f"batch={BATCH}\nsubdivisions=1", text)
     with runs.scratch_copy(options.bccd) as folder, ExitStack() as running:
         (cfg := folder / model.name).write_text(text)
-        our_bytes, expected = passes(cfg, Network.__call__, threads)()
+        _, expected = passes(cfg, in_planar_torch, threads)()
+        our_bytes, found = passes(cfg, Network.__call__, threads)()
+        require_near("darknetpy", found, expected, TOLERANCE)
         jobs: dict[str, Any] = {
             "torch": ({}, passes, cfg, in_torch),
             "torch, pages kept": (KEEP_PAGES, passes, cfg, in_torch),
@@ -138,12 +158,7 @@ def main() -> int:
         for name, (settings, *job) in jobs.items():
             with mock.patch.dict(os.environ, settings):
                 (kept[name], found), timers[name] = running.enter_context(contender(*job, threads))
-            # A bias ahead of another batch norm has no gradient but its rounding errors.
-            usual = np.median([np.linalg.norm(theirs) for theirs in found])
-            for theirs, ours in zip(found, expected, strict=True):
-                size = max(np.linalg.norm(theirs), usual / 100)
-                if not np.linalg.norm(theirs - ours) <= TOLERANCE * size:
-                    raise SystemExit(f"{name} gives other gradients than we do")
+            require_near(name, found, expected, CHANNELS_LAST_TOLERANCE)
         timers["darknetpy"] = running.enter_context(whole_iterations(folder, cfg))
         seconds = take_turns(timers, options.rounds, 1.5)
     for name, each in seconds.items():
