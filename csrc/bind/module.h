@@ -9,7 +9,6 @@ inline void require(bool condition, const char* message) {
   if (!condition) throw pybind11::value_error(message);
 }
 
-void bind_detection(pybind11::module_&);
 void bind_loader(pybind11::module_&);
 void bind_plan(pybind11::module_&);
 

@@ -1,7 +1,7 @@
 """The kernels around a forward pass, on NumPy arrays. Only their twins import torch.
 
 Each takes the arguments of the torch op of its name, and then a count of threads. The native
-forms are in csrc/bind/detection.cpp.
+forms are in csrc/bind/detection.h.
 """
 
 from __future__ import annotations

@@ -1,10 +1,14 @@
-// Resizing, decoding, NMS and the heads' loss on NumPy arrays; darknetpy/ops/host.py has the twins.
+// Resizing, decoding, NMS, the heads' loss and mAP's matching on NumPy arrays. The twins are in
+// darknetpy/ops. It is a part of module.cpp, since each source with pybind11 slows the build.
+#pragma once
+
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
 #include <array>
 
 #include "bind/module.h"
+#include "cpu/match.h"
 #include "cpu/threads.h"
 #include "kernels.h"
 
@@ -127,13 +131,29 @@ Array<float> suppress(Array<float> rows, float limit, float exponent, int thread
   return kept;
 }
 
-}  // namespace
+constexpr int kMaxCoordinate = 1 << 28;
+
+Truths truths_of(const Array<float>& rows) {
+  require(rows.ndim() == 2 && rows.shape(1) == kTruthValues && rows.shape(0) < kMaxCoordinate,
+          "expected rows of x, y, w, h, class");
+  return {rows.data(), int(rows.shape(0))};
+}
+
+py::tuple match_truths(Array<float> detections, Array<float> truths, float limit) {
+  const Truths found = truths_of(detections);
+  Array<int32_t> indices(found.count);
+  Array<float> overlaps(found.count);
+  cpu::match_truths(found, truths_of(truths), limit, indices.mutable_data(), overlaps.mutable_data());
+  return py::make_tuple(indices, overlaps);
+}
 
 void bind_detection(py::module_& module) {
+  module.def("match_truths", &match_truths);
   module.def("resize_image", &resize_image);
   module.def("head_decode", &head_decode);
   module.def("head_statistics", &head_statistics);
   module.def("suppress", &suppress);
 }
 
+}  // namespace
 }  // namespace darknetpy::bind
