@@ -39,6 +39,22 @@ def compute_threads() -> int:
     return chosen or min(_core_counts())
 
 
+def avoid_lost_threads() -> None:
+    """Give torch one thread in a forked child, where it would wait for ever for its parent's."""
+    if _forked_with_torch:
+        sys.modules["torch"].set_num_threads(1)
+
+
+def _note_fork() -> None:
+    global _forked_with_torch
+    _forked_with_torch = "torch" in sys.modules
+
+
+_forked_with_torch = False
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
 def free_memory() -> int:
     """The bytes that can still be allocated: the least left by the machine or by any cgroup."""
     import psutil

@@ -90,7 +90,7 @@ class DetectorScore:
         self._images += arrays["images"]
 
     def result(self, points: int = 0) -> MapResult:
-        sums = zip(self.spec.heads, self._statistics, strict=True)
+        sums: Any = zip(self.spec.heads, self._statistics, strict=True)
         loss = np.mean([float(head.cost(own)) for head, own in sums]) / max(self._images[0], 1)
         known = self._images[0] and np.isfinite(loss)  # tiles have no loss
         return replace(self.tally.result(points), loss=float(loss) if known else None)

@@ -47,7 +47,8 @@ def running_recall(predictor: Predictor, dataset: DetectionSet) -> Iterator[Reca
             rows = rows[..., [0, 1, 2, 3, 4, 4]]  # one class, scored by objectness
             boxes = ops.survivors(rows, ops.suppress(rows, _NMS_LIMIT, PLAIN_NMS))[1][:, :4]
         truths = dataset.truths(index)[:, :4]
-        _, best = match_truths(*(np.pad(x, ((0, 0), (0, 1))) for x in (truths, boxes)), 0)
+        class_zero = (0, 0), (0, 1)
+        _, best = match_truths(np.pad(truths, class_zero), np.pad(boxes, class_zero), 0)
         total = Recall(
             total.images + 1,
             total.proposals + len(boxes),

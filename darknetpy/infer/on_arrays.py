@@ -17,7 +17,7 @@ from darknetpy.layers.gaussian_yolo import GaussianYolo
 from darknetpy.layers.head import AnchorHead, Head
 from darknetpy.layers.region import Region
 from darknetpy.layers.yolo import Yolo
-from darknetpy.machine import compute_threads
+from darknetpy.machine import avoid_lost_threads, compute_threads
 from darknetpy.model.model import Model
 from darknetpy.ops import host
 from darknetpy.ops.host import Floats
@@ -110,8 +110,13 @@ class ArrayOps:
     def _anchor_heads(self) -> list[AnchorHead]:
         return [head for head in self._model.spec.heads if isinstance(head, AnchorHead)]
 
-    @functools.cached_property
+    @property
     def _torch(self) -> TensorOps:
+        avoid_lost_threads()
+        return self._tensor_ops
+
+    @functools.cached_property
+    def _tensor_ops(self) -> TensorOps:
         from darknetpy.infer.on_tensors import TensorOps
 
         return TensorOps(self._model)

@@ -43,8 +43,9 @@ import darknetpy
 
 detector = darknetpy.Detector(*{FILES}, device="cpu")
 
-def scores(_):
-    return detector.detect("{PHOTO}", 0.01).scores.tolist()
+def scores(number):
+    own = darknetpy.Detector(*{FILES}, device="cpu") if number % 2 else detector
+    return own.detect("{PHOTO}", 0.01).scores.tolist()
 
 before = scores(0)  # the threads exist by now
 with multiprocessing.get_context("fork").Pool(2) as pool:

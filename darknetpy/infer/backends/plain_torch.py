@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
 
@@ -16,6 +15,7 @@ from darknetpy.infer.graph import Add, Convolution, Graph, Join, MaxPool, Node, 
 from darknetpy.infer.quantise import Int8Convolution
 from darknetpy.layers.base import INPUT
 from darknetpy.layers.context import Context
+from darknetpy.machine import avoid_lost_threads
 from darknetpy.model.block import Block
 from darknetpy.ops.activations import activate
 from darknetpy.ops.pool import max_pool
@@ -66,14 +66,13 @@ class TorchStageOnArrays(TorchStage):
     """The same in a plan whose other stages pass NumPy arrays."""
 
     def __init__(self, node: Node) -> None:
+        avoid_lost_threads()
         super().__init__(node, "cpu")
-        self._process = os.getpid()
 
     def __call__(
         self, context: Context, inputs: list[Batch], timings: list[Timing] | None
     ) -> list[Batch]:
-        if os.getpid() != self._process:  # torch's threads did not survive the fork
-            torch.set_num_threads(1)
+        avoid_lost_threads()
         tensors = [torch.from_numpy(np.require(x, requirements="W")) for x in inputs]
         with torch.autocast("cpu", enabled=False):
             return [y.detach().numpy() for y in super().__call__(context, tensors, timings)]
@@ -102,7 +101,8 @@ def in_torch(node: Node, device: torch.device | str = "cpu") -> Function:
 
 def block_of(node: Opaque, device: torch.device | str) -> Block:
     """The torch module of a node's layer, in evaluation mode."""
-    block = Block(node.layer, node.lender and block_of(node.lender, device)).to(dtype_of(node))
+    lender = block_of(node.lender, device) if node.lender else None
+    block = Block(node.layer, lender).to(dtype_of(node))
     block.load(node.arrays)
     return block.to(device).requires_grad_(False).eval()
 
