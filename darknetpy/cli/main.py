@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import itertools
@@ -22,6 +24,8 @@ _HELP = {"-h", "-help", "--help"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # Python's last collections of garbage take a tenth of a short command's time
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name must not crash a narrow terminal
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
