@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -15,7 +17,7 @@ class ThresholdCounts:
     def __init__(self, groups: int = 1) -> None:
         self.counts = np.zeros((groups, 2, len(THRESHOLDS) + 1), np.int64)
 
-    def add(self, scores: NDArray[np.float32], right: NDArray[np.bool_], groups: ArrayLike) -> None:
+    def add(self, scores: NDArray[np.float32], right: NDArray[np.bool_], groups: Any) -> None:
         np.add.at(self.counts, (groups, right.astype(np.intp), _LIMITS.searchsorted(scores)), 1)
 
     def f1(self, truths: ArrayLike) -> NDArray[np.float64]:
