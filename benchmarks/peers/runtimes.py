@@ -1,4 +1,4 @@
-"""Each runtime, set up for its fastest float32 forward pass on a folder of `inference_models`."""
+"""Each runtime, set up for its fastest forward pass on a folder of `inference_models`."""
 
 from __future__ import annotations
 
@@ -32,6 +32,17 @@ def ours(folder: Path, threads: int) -> Forward:
     network, images = _network(folder, threads)
     plan = network.for_inference()
     return lambda: [output.numpy() for output in plan(images)]
+
+
+def ours_on_arrays(folder: Path, threads: int, precision: str = "fp32") -> Forward:
+    """As the commands run it, without torch."""
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    from darknetpy.infer.plan import make_plan
+    from darknetpy.model.loading import open_model
+
+    plan = make_plan(open_model(folder / "net.cfg", folder / "net.weights", "cpu", precision))
+    images = np.load(folder / "input.npy")
+    return lambda: plan(images)
 
 
 def plain_torch(folder: Path, threads: int) -> Forward:
@@ -70,19 +81,19 @@ def opencv(folder: Path, threads: int, version_4: Path | None = None) -> Forward
     return forward
 
 
-def onnx_runtime(folder: Path, threads: int) -> Forward:
+def onnx_runtime(folder: Path, threads: int, file: str = "net.onnx") -> Forward:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(folder / "net.onnx", options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(folder / file, options, ["CPUExecutionProvider"])
     feed = {"images": np.load(folder / "input.npy")}
     return lambda: session.run(None, feed)
 
 
-def openvino(folder: Path, threads: int) -> Forward:
+def openvino(folder: Path, threads: int, file: str = "net.onnx") -> Forward:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so it cannot be imported
     import openvino
 
@@ -91,7 +102,7 @@ def openvino(folder: Path, threads: int) -> Forward:
         "INFERENCE_PRECISION_HINT": "f32",  # it prefers bfloat16 where the CPU has that
         "PERFORMANCE_HINT": "LATENCY",
     }
-    model = openvino.Core().compile_model(folder / "net.onnx", "CPU", settings)
+    model = openvino.Core().compile_model(folder / file, "CPU", settings)
     request, images = model.create_infer_request(), np.load(folder / "input.npy")
     return lambda: list(request.infer([images], share_inputs=True, share_outputs=True).values())
 
