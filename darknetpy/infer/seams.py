@@ -19,11 +19,10 @@ Sightings = NDArray[Any]  # of _SIGHTING: a row for each box and class
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
-MARGIN = 0.03  # a box that comes this near a seam is cut by it, as a share of the tile
-RANK = 0.5
-FINAL = 1.0
-SURE = 0.25
-GROW = 0.5
+_MARGIN = 0.03  # a box that comes this near a seam is cut by it, as a share of the tile
+_PIECE_RANK = 0.5  # a piece goes before a whole box only if it scores over twice as much
+_SURE = 0.25  # the score above which a whole box displaces pieces of other classes
+_WEAKEST_PART = 0.5  # a piece that scores below this share of the best adds nothing to the box
 
 _SIGHTING = np.dtype(
     [
@@ -41,8 +40,8 @@ def sightings(found: Found, tile: Corners, width: int, height: int) -> Sightings
     centres, sizes = np.hsplit(found.boxes[boxes], 2)
     starts, ends = centres - sizes / 2, centres + sizes / 2
     rows = np.empty(len(boxes), _SIGHTING)
-    cut_before = (low > 0) & (starts < MARGIN)
-    cut_after = (high < (width - 0.5, height - 0.5)) & (ends > 1 - MARGIN)
+    cut_before = (low > 0) & (starts < _MARGIN)
+    cut_after = (high < (width - 0.5, height - 0.5)) & (ends > 1 - _MARGIN)
     rows["cut"], rows["tile"] = (cut_before | cut_after).any(1), tile
     rows["box"] = np.hstack([low + starts * (high - low), low + ends * (high - low)])
     rows["class_id"], rows["score"] = class_ids, found.scores[boxes, class_ids]
@@ -61,6 +60,7 @@ def merge(tiles: Sequence[Sightings], limit: float, agnostic: bool) -> Sightings
 
 
 def as_found(rows: Sightings, classes: int, width: int, height: int) -> Found:
+    """Return the rows as fractions of a picture of this size, with one class for each box."""
     low, high = np.hsplit(rows["box"] / np.array([width, height] * 2, np.float32), 2)
     scores = np.zeros((len(rows), classes), np.float32)
     scores[np.arange(len(rows)), rows["class_id"]] = rows["score"]
@@ -75,7 +75,7 @@ def _candidates(
     numbers = np.split(np.arange(len(rows)), np.cumsum(counts)[:-1])
     places = rows["tile"][[own[0] for own in numbers]].T
     boxes, cut = np.ascontiguousarray(rows["box"].T), rows["cut"]
-    sure = ~cut & (rows["score"] > SURE)
+    sure = ~cut & (rows["score"] > _SURE)
     for tile, own in enumerate(numbers):
         later = tile + 1 + np.flatnonzero(_meet(places[:, tile + 1 :], places[:, tile]))
         near = np.concatenate([own[:0], *(numbers[other] for other in later)])
@@ -100,27 +100,32 @@ def _alike(rows: Sightings, first: Indices, second: Indices, limit: float) -> In
 
 
 def _greedy(rows: Sightings, kinds: NDArray[Any], pairs: Indices) -> Sightings:
-    """Let each row, the best first, take those like it. A piece grows by the pieces it takes."""
+    """Let each row, the best first, take the rows like it, and the pieces that continue those.
+
+    A whole box stays as it is, and a piece grows by the pieces that it takes.
+    """
     pairs = pairs[:, np.argsort(pairs[0], kind="stable")]
     ends = np.searchsorted(pairs[0], np.arange(len(rows) + 1)).tolist()
     alike, cut, score, kind = (x.tolist() for x in (pairs[1], rows["cut"], rows["score"], kinds))
     taken, kept = [False] * len(rows), []
-    for best in np.argsort(-rows["score"] * np.where(rows["cut"], RANK, 1), kind="stable").tolist():
+    ranks = rows["score"] * np.where(rows["cut"], _PIECE_RANK, 1)
+    for best in np.argsort(-ranks, kind="stable").tolist():
         if taken[best]:
             continue
         taken[best], parts = True, [best]
         for part in parts:
             for other in alike[ends[part] : ends[part + 1]]:
-                if taken[other] or (cut[best] and kind[other] != kind[best]):
+                same_kind = kind[other] == kind[best]
+                direct = part == best and (same_kind or not cut[best])
+                if taken[other] or not (direct or (same_kind and cut[other])):
                     continue
                 taken[other] = True
-                if cut[best] and score[other] > GROW * score[best]:
+                if same_kind and cut[other] and score[other] > _WEAKEST_PART * score[best]:
                     parts.append(other)
-        if len(parts) > 1:
+        if cut[best] and len(parts) > 1:
             boxes = rows["box"][parts]
             rows["box"][best] = *boxes[:, :2].min(0), *boxes[:, 2:].max(0)
         kept.append(best)
-    rows["score"] *= np.where(rows["cut"], FINAL, 1)
     return rows[kept]
 
 

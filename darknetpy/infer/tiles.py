@@ -1,4 +1,9 @@
-"""Finds small objects in a large picture, by running the network on overlapping tiles of it."""
+"""Finds small objects in a large picture, by running the network on overlapping tiles of it.
+
+The tiles are cut from the picture at its own scale, then from its half, its quarter and so on, and
+last comes the whole. Without the halves, an object of a few tiles' size would be seen only in
+pieces or as a speck; they add a third to the work.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +18,8 @@ from darknetpy.data.media.images import Pixels
 from darknetpy.infer.predict import Found
 from darknetpy.infer.seams import Corners, as_found, merge, sightings
 
-OVERLAP = 0.5  # the least share of a tile that its neighbour also sees
-LEVELS = 99
+_OVERLAP = 0.35  # the least share of a tile that its neighbour also sees
+_SMALL = 0.25  # a box below this share of a scaled-down tile is left to the finer ones
 _GREY = 128
 
 Detect = Callable[[Sequence[Pixels]], list[Found]]
@@ -31,18 +36,17 @@ def detect_in_tiles(
     waiting, seen = tiles(image, size), []
     while group := list(itertools.islice(waiting, batch)):
         for (_, place), found in zip(group, detect([tile for tile, _ in group]), strict=True):
-            seen.append(sightings(found, place, width, height))
-    seen.append(sightings(whole, (0, 0, width, height), width, height))
+            is_scaled = place[2] - place[0] > size[0] or place[3] - place[1] > size[1]
+            seen.append(sightings(_large(found) if is_scaled else found, place, width, height))
+    seen.append(sightings(_large(whole), (0, 0, width, height), width, height))
     return as_found(merge(seen, nms, agnostic), whole.scores.shape[1], width, height)
 
 
 def tiles(image: Pixels, size: tuple[int, int]) -> Iterator[tuple[Pixels, Corners]]:
     """Yield each tile, at the network's size, with its corners in the picture's pixels."""
     (across, down), level = size, image
-    for _ in range(LEVELS):
+    while level.shape[1] > across or level.shape[0] > down:
         height, width, channels = level.shape
-        if width <= across and height <= down:
-            return
         x, y = image.shape[1] / width, image.shape[0] / height
         for top, left in itertools.product(_starts(height, down), _starts(width, across)):
             tile = np.full((down, across, channels), _GREY, np.uint8)
@@ -53,8 +57,13 @@ def tiles(image: Pixels, size: tuple[int, int]) -> Iterator[tuple[Pixels, Corner
         level = cv2.resize(level, half, interpolation=cv2.INTER_AREA).reshape(*half[::-1], channels)
 
 
+def _large(found: Found) -> Found:
+    large = found.boxes[:, 2:].max(1) > _SMALL
+    return Found(found.boxes[large], found.objectness[large], found.scores[large])
+
+
 def _starts(length: int, side: int) -> list[int]:
     """Return where tiles begin along an axis: evenly spaced, from one edge to the other."""
     spare = max(length - side, 0)
-    count = math.ceil(spare / (side * (1 - OVERLAP))) + 1
+    count = math.ceil(spare / (side * (1 - _OVERLAP))) + 1
     return np.linspace(0, spare, count).round().astype(int).tolist()
