@@ -82,15 +82,15 @@ def train(
         if isinstance(event, Planned):
             scores.extend(row[1] for row in event.scores)
         elif isinstance(event, Scored):
-            scores.append(event.best)
+            scores[:] = [event.best]
 
     with chart_stream(options) as show, open_sinks(options, not quiet, show) as sinks:
         ended = launch(options, [*sinks, note_scores], RecordSink(callback) if callback else None)
     final = Path(ended.weights).absolute()
     best = final.with_name(f"{final.name.removesuffix('final.weights')}best.weights")
-    return TrainingResult(
-        final, ended.iteration, best if scores else None, max(scores, default=None)
-    )
+    if not scores or not best.is_file():
+        return TrainingResult(final, ended.iteration, None, None)
+    return TrainingResult(final, ended.iteration, best, max(scores))
 
 
 def _as_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,6 +98,7 @@ def _as_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
     options, others = {}, {}
     for keyword, value in keywords.items():
         plain = keyword.replace("_", "").replace("-", "").lower()
+        value = "off" if plain == "cache" and value is False else value
         if value is None or value is False or plain in _QUIETLY_IDLE.split():
             continue
         if plain in _OPTIONS:

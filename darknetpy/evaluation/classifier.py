@@ -23,6 +23,7 @@ class Accuracy(NamedTuple):
     images: int = 0
     first_hits: int = 0
     top_hits: int = 0
+    unreadable: int = 0  # of the images
 
     @property
     def top_1(self) -> float:
@@ -68,5 +69,5 @@ def running_accuracy(
     for index, best in zip(indices, in_shrinking_batches(classify, fitted, batch), strict=True):
         right = dataset.class_ids[index][0]
         hits = total.first_hits + (right in best[:1]), total.top_hits + (right in best)
-        total = Accuracy(top, total.images + 1, *hits)
+        total = Accuracy(top, total.images + 1, *hits, total.unreadable + (not best))
         yield total

@@ -80,21 +80,26 @@ class Backup:
         one_run = len({record.seed for record in map(read_record, (last, final)) if record}) < 2
         return final if one_run and read_seen(final) >= read_seen(last) else last
 
-    def make_room(self, resumed: Path | None) -> None:
+    def make_room(self, resumed: Path | None, batch: int) -> None:
         """Put aside what a run would overwrite, unless it goes on where the folder's run stopped.
 
         `resumed` is the checkpoint that it starts from, if it does not start at iteration 0.
         """
         weights = [path for path in self._files() if path.suffix == ".weights"]
         own = {path for path in weights if resumed and filecmp.cmp(path, resumed, shallow=False)}
-        if not weights or self.path("last") in own:
-            return
         if not own:
-            self.move_aside()
+            if weights:
+                self.move_aside()
             return
         seen = read_seen(min(own))
-        if later := [path for path in weights if read_seen(path) > seen]:
-            self._rewind([path for path in later if path != self.path("best")])
+        later = {
+            path for path in weights if read_seen(path) > seen and self.path("last") not in own
+        }
+        # Under a larger batch, the run will reach some numbers again with other weights.
+        numbers = {path: path.stem.rpartition("_")[2] for path in weights}
+        later |= {p for p, n in numbers.items() if n.isdigit() and int(n) > read_seen(p) // batch}
+        if later:
+            self._rewind(sorted(later - {self.path("best")}))
 
     def move_aside(self) -> None:
         """Move the run's files into a new subfolder, which gets its name once it is whole."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.training_state import Buffers, Record, read_state, write_checkpoint
 from darknetpy.formats.weights import weights_chunks, write_weights
@@ -44,6 +44,7 @@ class Checkpoints:
         """Take the best score from `_best`'s own state, which is written after `_last`'s."""
         best = self.backup.path("best")
         if not self.replicas.leads or not best.is_file():
+            self.record.best_score = None  # so that the next score makes the file
             return
         state = read_state(best)
         scores = [self.record.best_score, state[0].best_score if state else None]
@@ -57,8 +58,7 @@ class Checkpoints:
     def save_due(self, before: Clock, after: Clock, also_last: bool) -> None:
         for milestone in self.numbered.crossed(before.iteration, after.iteration):
             if self.replicas.leads:
-                with self._saving(str(milestone), self.network) as path:
-                    self.network.save_weights(path)
+                self._save(str(milestone), self.network, self.network.save_weights)
         if also_last or self.last.crossed(before.iteration, after.iteration):
             self._save_resumable("last", self.record, self._gather(self.optimiser.state()))
             self._save_average()
@@ -70,15 +70,15 @@ class Checkpoints:
         if self._unrated_best and self.backup.path("best").is_file():
             self._keep_copy(self.backup.path("best"), self.backup.path("best_before_resume"))
         self._unrated_best = False
-        with self._saving("best", network) as path:
-            write_checkpoint(path, _chunks(network), self.record, [])
+        record = replace(self.record)
+        self._save("best", network, _writer(network, record, []))
+        self.record.best_score = record.best_score  # even if the folder had to be made again
 
     def add_last_score(self) -> None:
         """`_final` is saved before it is scored. A run that goes on from it needs the score."""
         buffers = self._gather(self.optimiser.state())
         if self.replicas.leads:
-            self.prepare_folder()
-            write_checkpoint(self.backup.path("final"), _chunks(self.network), self.record, buffers)
+            self._write("final", _writer(self.network, self.record, buffers))
 
     def save_at_fault(self, clock: Clock) -> None:
         """Save `_last` between two steps. Inside a round, the state has each replica's weights."""
@@ -115,9 +115,7 @@ class Checkpoints:
     def _save_resumable(self, kind: str, record: Record, buffers: Sequence[Buffers]) -> None:
         self._saved_seen = self.network.seen
         if self.replicas.leads:
-            with self._saving(kind, self.network) as path:
-                record = replace(record, best_score=self.record.best_score)
-                write_checkpoint(path, _chunks(self.network), record, buffers)
+            self._save(kind, self.network, _writer(self.network, record, buffers))
 
     def _save_average(self) -> None:
         if not self.optimiser.averaging:
@@ -127,16 +125,23 @@ class Checkpoints:
         self.optimiser.copy_average_into(values)
         self.replicas.average(values[flat.learning])
         if self.replicas.leads:
-            with self._saving("ema", self.network) as path:
-                write_weights(path, self.network.seen, [flat.in_file_order(values)])
+            arrays, seen = [flat.in_file_order(values)], self.network.seen
+            self._save("ema", self.network, lambda path: write_weights(path, seen, arrays))
 
-    @contextmanager
-    def _saving(self, kind: str, network: Network) -> Iterator[Path]:
+    def _save(self, kind: str, network: Network, write: Callable[[Path], None]) -> None:
         """A file is announced once it is there, since scripts wait for the line to open it."""
-        self.prepare_folder()
-        path = self.backup.path(kind)
-        yield path
-        self.emit(Saved(kind, os.fspath(path), network.seen // network.spec.net.batch))
+        self._write(kind, write)
+        iteration = network.seen // network.spec.net.batch
+        self.emit(Saved(kind, os.fspath(self.backup.path(kind)), iteration))
+
+    def _write(self, kind: str, write: Callable[[Path], None]) -> None:
+        try:
+            write(self.backup.path(kind))
+        except DarknetError as error:
+            if not isinstance(error.__cause__, FileNotFoundError):
+                raise
+            self.prepare_folder()
+            write(self.backup.path(kind))
 
     @staticmethod
     def _keep_copy(path: Path, copy: Path) -> None:
@@ -145,5 +150,6 @@ class Checkpoints:
         logger.warning("The score of the earlier %s is unknown, so it is kept as %s.", path, copy)
 
 
-def _chunks(network: Network) -> list[bytes]:
-    return list(weights_chunks(network.seen, network.stored_arrays()))
+def _writer(network: Network, record: Record, buffers: Sequence[Buffers]) -> Callable[[Path], None]:
+    chunks = list(weights_chunks(network.seen, network.stored_arrays()))
+    return lambda path: write_checkpoint(path, chunks, record, buffers)

@@ -21,8 +21,8 @@ def resumed_state(
     if not (state := read_state(weights.path)):
         logger.warning(
             "No state file (%s) goes with these weights, so momentum, the seed, the best mAP and "
-            "the history are reset.",
-            state_path(weights.path),
+            "the history are reset, and the recipe is %s.",
+            *(state_path(weights.path), options.recipe or fresh.recipe),
         )
         return fresh, [{}] * count
     record, buffers = state

@@ -66,18 +66,31 @@ class Run:
         self.scoring = self._plan_scoring(probe) if options.scores else None
         self.samples.sources.cache_bytes = cache_bytes(options.cache, self.budget)
         if self.replicas.leads:  # last, so that a run which cannot start moves nothing
-            self.backup.make_room(self.start.resumed)
+            self.backup.make_room(self.start.resumed, self.clock.batch)
             self.checkpoints.respect_earlier_best()
 
     def train(self) -> None:
-        split, clock, leads = self.step.split, self.clock, self.replicas.leads
-        if leads:
+        clock = self.clock
+        if self.replicas.leads:
             self.link.emit(self._plan())
+        if not self._has_nothing_to_do():
+            clock = self._run_loop(clock)
+        self.replicas.barrier()  # no replica leaves before the leader has saved
+        weights = self.backup.path("final" if clock.finished else "last")
+        self.link.emit(Ended(clock.iteration, clock.finished, os.fspath(weights)))
+
+    def _has_nothing_to_do(self) -> bool:
+        """Whether `-resume` found `_final` with its score, which must then stay as it is."""
+        from_final = self.replicas.any(self.start.resumed == self.backup.path("final"))
+        unscored = self.scoring is not None and self.scoring.is_due(self.clock)
+        return self.clock.finished and from_final and not unscored
+
+    def _run_loop(self, clock: Clock) -> Clock:
         batches = stream_batches(
             ShownSamples(self.samples) if self.options.show_imgs else self.samples,
             self._requests(),
             channels=self.spec.net.shape.channels,
-            batch_images=len(split.indices(0)),
+            batch_images=len(self.step.split.indices(0)),
             threads=self.loader_threads,
             pinned=self.device.type == "cuda",
         )
@@ -90,7 +103,7 @@ class Run:
         self.budget.enforce(threads=2 * self.loader_threads + 2)
         try:
             with closing(batches):
-                clock = loop.run(clock)
+                return loop.run(clock)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -98,9 +111,6 @@ class Run:
                 f"training no longer fits in {self.budget.describe()}: free some, or raise "
                 f"subdivisions, and resume from {self.backup.path('last')}"
             ) from error
-        self.replicas.barrier()  # no replica leaves before the leader has saved
-        weights = self.backup.path("final" if clock.finished else "last")
-        self.link.emit(Ended(clock.iteration, clock.finished, os.fspath(weights)))
 
     def _take_device(self, rank_info: RankInfo) -> None:
         self.device, why = choose_device(rank_info.device)

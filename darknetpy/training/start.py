@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import math
 import secrets
@@ -14,7 +15,7 @@ from darknetpy.data.randomness import Purpose, torch_seed
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.training_state import Buffers, Record, read_record
-from darknetpy.formats.weights import Weights, read_weights
+from darknetpy.formats.weights import Weights, read_seen, read_weights
 from darknetpy.model.misfit import without_port_header
 from darknetpy.model.network import Network
 from darknetpy.model.outputs import output_layers
@@ -44,8 +45,12 @@ def find_start(
 ) -> Start:
     """Only the leader opens the weights and their state; it tells the others the rest."""
     replicas = sync.replicas
+    restarted = replicas.any(is_restart())  # each machine counts only its own failures
     if replicas.leads:
-        start, shares = _read_start(_pointed_at_backup(options, backup), data, spec, sync)
+        job = _job_of(options)
+        options = _pointed_at_backup(options, spec, backup, job, restarted)
+        start, shares = _read_start(options, data, spec, sync)
+        start.record.job = job
         news = {"record": asdict(start.record), "seen": start.network.seen}
     else:
         start, shares, news = Start(Network(spec), Record(0), {}, []), [], None
@@ -55,13 +60,22 @@ def find_start(
     return start
 
 
-def _pointed_at_backup(options: TrainOptions, backup: Backup) -> TrainOptions:
+def _job_of(options: TrainOptions) -> str | None:
+    """Return the scheduler's name for the job, marked with this command among the job's others."""
+    command = repr((options.data, options.weights, options.seed, options.clear, options.recipe))
+    return (name := job_name()) and f"{name}/{hashlib.sha256(command.encode()).hexdigest()[:8]}"
+
+
+def _pointed_at_backup(
+    options: TrainOptions, spec: NetworkSpec, backup: Backup, job: str | None, restarted: bool
+) -> TrainOptions:
     """Return options that name the checkpoint to resume, with `resume` on only if there is one."""
-    checkpoint = backup.resume_point() if options.resume or is_restart() else None
-    if checkpoint and not options.resume:
+    checkpoint = backup.resume_point() if options.resume or restarted else None
+    if checkpoint and job and not options.resume:
         # A job that failed before its first step finds the files of the run before it.
         record = read_record(checkpoint)
-        if record and record.job and job_name() not in (None, record.job):
+        finished = read_seen(checkpoint) // spec.net.batch >= spec.net.schedule.max_batches
+        if record.job != job if record and record.job else finished:
             checkpoint = None
     if checkpoint is None:
         return replace(options, resume=False)
@@ -77,13 +91,14 @@ def _read_start(
         weights, story = for_these_classes(weights, spec, data, options)
         stored = split_weights(spec, weights, partial=True)
     iteration = _first_iteration(options, spec, weights)
-    record = Record(seed=secrets.randbits(31), scored_up_to=iteration, trained_layers=len(stored))
+    record = Record(seed=secrets.randbits(31), scored_up_to=iteration)
+    record.trained_layers = 0 if iteration else len(stored)
     shares: list[Buffers] = [{}] * sync.replicas.count
     if weights and iteration:
         record, shares = resumed_state(weights, record, options, spec, sync)
     record.seed = record.seed if options.seed is None else options.seed
     record.recipe = options.recipe or record.recipe
-    record.devices, record.batch, record.job = sync.replicas.count, spec.net.batch, job_name()
+    record.devices, record.batch = sync.replicas.count, spec.net.batch
 
     generator = torch.Generator().manual_seed(torch_seed(record.seed, Purpose.INITIAL_WEIGHTS))
     network = Network(spec, weights, backbone=True, generator=generator)

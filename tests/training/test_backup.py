@@ -9,7 +9,7 @@ import torch
 from training.in_process import prepared, train
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.training_state import read_state
+from darknetpy.formats.training_state import read_state, write_checkpoint
 from darknetpy.formats.weights import read_weights
 from darknetpy.training.backup import Backup
 from darknetpy.training.progress import Diverged
@@ -90,7 +90,8 @@ def test_resume_starts_goes_on_and_finishes(empty):
     flags = {"resume": True, "clear": True, "map": True}
     assert iterations(train(**flags)) == [*range(1, 13)]
     whole = FINAL.read_bytes()
-    assert iterations(train(**flags)) == [] and FINAL.read_bytes() == whole
+    written = FINAL.stat().st_ino
+    assert iterations(train(**flags)) == [] and FINAL.stat().st_ino == written
     FINAL.unlink()
     assert iterations(train(**flags)) == [11, 12] and FINAL.read_bytes() == whole
     assert iterations(train(overrides={"max_batches": 13}, **flags)) == [13]
@@ -114,9 +115,25 @@ def test_a_requeued_job_resumes_its_own_run_only(empty, monkeypatch, job, first)
     assert iterations(train())[0] == first
 
 
+def test_a_requeued_job_takes_no_finished_run_for_its_own(earlier, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert iterations(train())[0] == 1 and [contents(one) for one in subfolders()] == [earlier]
+
+
+def test_a_run_that_goes_on_without_its_best_makes_a_new_one(earlier):
+    BEST.unlink()
+    record, buffers = read_state(FINAL)
+    record.best_score = 0.99
+    write_checkpoint(FINAL, [FINAL.read_bytes()], record, buffers)
+    train(resume=True, map=True, overrides={"max_batches": 13})
+    assert BEST.read_bytes() == FINAL.read_bytes()
+
+
 def test_another_batch_keeps_darknets_count_and_says_so(earlier, caplog):
     run = train(FINAL, overrides={"batch": 8, "max_batches": 8}, map=True)
     assert "batch=4 and now has 8" in caplog.text and "iteration 12 becomes 6" in caplog.text
+    assert [contents(one) for one in subfolders()] == [earlier]  # with the first _8
     assert iterations(run) == [7, 8] and [row[0] for row in run.record.scores] == [6, 8]
 
 

@@ -68,7 +68,7 @@ def test_a_stalled_read_is_reported_with_the_stacks_and_the_file(endless, start)
     live.wait_for_iteration(2)
     (endless / "slow").touch()
     assert live.finish() == 1
-    assert "is reading images/train3.jpg" in live.output and "in _read_patiently" in live.output
+    assert "is reading images/train3.jpg" in live.output and "in hook" in live.output
     assert (
         read_weights(endless / "backup/net_last.weights").seen == step_lines(live.output)[-1].images
     )

@@ -111,9 +111,7 @@ def hook(event, arguments):
         for path, content in kept.items() if save in (3, 4) else ():
             with open(path, "wb") as file:
                 file.write(content if save == 4 else b"")
-    if event == "open" and str(arguments[0]).endswith("valid0.jpg") and kept:
-        if os.path.exists("images/valid0.jpg") and os.path.getsize("images/valid0.jpg"):
-            kept.clear()
+        if save == 4:  # in the middle of a save
             shutil.rmtree("backup")
 sys.addaudithook(hook)
 """

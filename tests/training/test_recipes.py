@@ -8,6 +8,7 @@ import torch
 from training.in_process import prepared, train
 
 from benchmarks.shapes import HEAD, convolution
+from darknetpy.errors import DarknetError
 from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.training.step.muon import orthogonalisers
 from project import tiny_cfg, tiny_project
@@ -127,15 +128,15 @@ def test_fast_obeys_the_keys_that_hold_layers(key, held):
 
 
 def test_fast_settles_the_rolling_statistics_within_a_short_run():
-    use(BODY + HEAD, max_batches=30, batch=8, subdivisions=1)
+    use(BODY + HEAD, max_batches=30, batch=8, subdivisions=8)
     fast, slow = (
-        train(recipe=recipe, lr_scale=0).network.blocks[0].rolling_variance
+        train(recipe=recipe, lr_scale=0, auto_subdivisions=True).network.blocks[0].rolling_variance
         for recipe in ("fast", "darknet")
     )
     assert torch.allclose(fast, slow / (1 - 0.99**30), rtol=0.35)
 
 
-def test_fast_trains_a_classifier():
+def test_fast_trains_a_classifier_whose_scores_fail_in_an_outage():
     images = Path("train.txt").read_text().split()
     for index, image in enumerate(images):
         images[index] = Path(image).rename(f"images/{('cat', 'dog')[index % 2]}{index}.jpg")
@@ -147,3 +148,11 @@ def test_fast_trains_a_classifier():
     losses = [one["loss"] for one in train(task="classifier", recipe="fast").events("Stepped")]
     assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:10])
     assert read_weights(FINAL).seen == 640
+
+    with Path("obj.data").open("a") as data:
+        data.write("valid=train.txt\n")
+    with prepared(task="classifier", topk=True) as run:
+        for image in images[:3]:
+            image.write_bytes(b"")
+        with pytest.raises(DarknetError, match="3 of 10 validation images cannot be read"):
+            run.task.measure(run.network.eval(), range(10), 1, lambda: None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from darknetpy.data.media.images import probe_image
@@ -26,6 +26,7 @@ class ClassSet:
     list_path: Path
     images: list[Path]
     class_ids: list[tuple[int, ...]]  # for each image at least one, in rising order
+    unreadable: list[int] = field(default_factory=list)  # kept in a validation set, as wrong
 
     def __len__(self) -> int:
         return len(self.images)
@@ -98,6 +99,7 @@ def load_class_set(
             unreadable.append(str(fault))
             if training:
                 continue
+            dataset.unreadable.append(len(dataset))
         if class_ids:
             dataset.images.append(image)
             dataset.class_ids.append(class_ids)

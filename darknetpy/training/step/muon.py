@@ -52,9 +52,7 @@ class MuonOptimiser(Optimiser):
         self.buffers["second_moment"] = torch.zeros_like(self.buffers["velocity"])
         # 0.8 in a run of 240 steps, 0.9 in one of 1,200, and 0.95 from 6,000.
         self._momentum = 1 - min(max(0.2 * (240 / steps) ** 0.43, 0.05), 0.2)
-        # Darknet's statistics span a hundred mini-batches, which is too much of a short run.
-        usual = 1 - (1 - ROLLING_RATE) ** spec.net.subdivisions
-        self._haste = max(min(30 / steps, 0.3) / usual, 1)
+        self._least_move = min(30 / steps, 0.3)  # of the rolling statistics, in a step
         if flat.values.is_cuda:  # some containers default to TF32, in which the quintic blows up
             torch.backends.cuda.matmul.fp32_precision = "ieee"
 
@@ -91,10 +89,11 @@ class MuonOptimiser(Optimiser):
             values.new_tensor(normalised, dtype=torch.bool),
         )
 
-    def settle_statistics(self, before: Tensor) -> None:
-        if self._haste > 1:
+    def settle_statistics(self, before: Tensor, mini_batches: int) -> None:
+        """Darknet's statistics span a hundred mini-batches, which is too much of a short run."""
+        if (haste := self._least_move / (1 - (1 - ROLLING_RATE) ** mini_batches)) > 1:
             rolling = self.flat.values[self.flat.statistics]
-            rolling.sub_(before).mul_(self._haste).add_(before)
+            rolling.sub_(before).mul_(haste).add_(before)
 
     def update(self, rate: float, iteration: int) -> None:
         """Apply the gradient and clear it. Nothing here waits for the device."""

@@ -26,7 +26,7 @@ class Optimiser:
         self.buffers = {name: torch.zeros_like(flat.values[flat.learning]) for name in names}
         self.averaging = False
 
-    def settle_statistics(self, before: Tensor) -> None:
+    def settle_statistics(self, before: Tensor, mini_batches: int) -> None:
         """Adjust a step's change to the rolling statistics, which Darknet leaves as it is."""
 
     def update(self, rate: float, iteration: int) -> None:

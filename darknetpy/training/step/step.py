@@ -74,7 +74,7 @@ class Step:
                 self.is_whole = True
                 raise
             self.precision.unscale(self.flat.gradient[self.flat.learning])
-            self.optimiser.settle_statistics(rolling_before)
+            self.optimiser.settle_statistics(rolling_before, self.split.net.subdivisions)
             self.optimiser.update(rate, after.iteration)
         network.seen, self.is_whole = after.seen, True
         return statistics

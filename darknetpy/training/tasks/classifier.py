@@ -54,14 +54,14 @@ class ClassifierTask:
         self, network: Network, indices: range, batch: int, on_image: Callable[[], None]
     ) -> Arrays:
         self._outage.check_presence(indices)
-        counts = [0, 0, 0]
+        total = Accuracy(self.top)
         predictor = ClassPredictor(network)
         totals = running_accuracy(predictor, self.validation, indices, self.top, batch, self.leaves)
-        for total in totals:
-            counts = [total.images, total.first_hits, total.top_hits]
+        for total in totals:  # noqa: B007
             on_image()
-        self._outage.check_presence(indices)
-        return {"counts": np.array(counts)}
+        known = sum(index in indices for index in self.validation.unreadable)
+        self._outage.check_losses(total.unreadable - known, indices)
+        return {"counts": np.array([total.images, total.first_hits, total.top_hits])}
 
     def judge(self, shares: Iterable[Arrays]) -> Score:
         total = Accuracy(self.top, *np.sum([share["counts"] for share in shares], 0).tolist())
