@@ -22,7 +22,7 @@ from darknetpy.training.step.optimiser import Optimiser
 SQUARES_MOMENTUM = 0.99
 # Adam's steps, as multiples of the rate. Those of weights are also times their initial spread.
 BIAS_STEP, WEIGHT_STEP = 0.75, 3.0
-TRAINED_SHARE = 0.5  # of the rate, for the layers that the start weights filled
+TRAINED_SHARE = 0.15  # of the rate, for the layers that the start weights filled
 # The quintic of Jordan et al., which takes every singular value to about 1 in five steps.
 _NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 5
 _TINY = 1e-30
@@ -58,20 +58,27 @@ class MuonOptimiser(Optimiser):
 
         outputs = {one.layer.index for one in output_layers(spec)}
         groups: dict[tuple[Rule, int], list[Slot]] = defaultdict(list)
-        self._others: list[tuple[Rule, slice, float]] = [
-            (rule, part, BIAS_STEP) for rule, part in flat.segments.items() if not rule.decays
-        ]
-        for slot in flat.slots:
-            if slot.rule not in flat.segments or not slot.rule.decays:
-                continue
+        self._others: list[tuple[Rule, slice, float]] = []  # with Adam's step
+        learning = (slot for slot in flat.slots if slot.rule in flat.segments)
+        for slot in sorted(learning, key=lambda slot: slot.part.start):
             layer, rows = slot.layer, slot.array.shape[0]
             hidden = layer.index not in outputs and INPUT not in layer.sources
-            if hidden and isinstance(layer, Convolutional | Connected):
+            if slot.rule.decays and hidden and isinstance(layer, Convolutional | Connected):
                 groups[slot.rule, min(rows, slot.array.values // rows)].append(slot)
-            else:
-                low, high = slot.array.initial
-                self._others.append((slot.rule, slot.part, WEIGHT_STEP * ((high - low) / 2 or 0.1)))
+                continue
+            low, high = slot.array.initial
+            step = WEIGHT_STEP * ((high - low) / 2 or 0.1) if slot.rule.decays else BIAS_STEP
+            if layer.index < trained_layers and layer.index not in outputs:
+                step *= TRAINED_SHARE
+            self._add_to_adam(slot, step)
         self._matrices = [self._group(slots, trained_layers) for slots in groups.values()]
+
+    def _add_to_adam(self, slot: Slot, step: float) -> None:
+        """Biases and scales lie together, so neighbours with one step are updated in one go."""
+        start = slot.part.start
+        if self._others and not slot.rule.decays and self._others[-1][::2] == (slot.rule, step):
+            start = self._others.pop()[1].start
+        self._others.append((slot.rule, slice(start, slot.part.stop), step))
 
     def _group(self, slots: list[Slot], trained_layers: int) -> _Matrices:
         def matrices(buffer: Tensor) -> list[Tensor]:
