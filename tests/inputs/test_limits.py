@@ -12,7 +12,7 @@ import pytest
 from darknetpy.data.media.images import probe_image, read_image
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
-from project import run
+from project import TRAIN, run
 
 
 def cap():
@@ -47,16 +47,21 @@ def test_file_sizes(project, name, size):
         ("net.cfg", "[convolutional]", "[conv]\nfilters=99999\n" * 2 + "[conv]", "parameters"),
         ("net.cfg", "[convolutional]", "[upsample]\n" * 12 + "[conv]", "values for one image"),
         ("net.cfg", "", "[dropout]\n" * 100_000, "too many layers"),
-        ("net.cfg", "", "max=999999999\n", "at most 100,000"),
         ("images/valid0.txt", "", "0 1 1 1 1\n" * 1_500_000, "too many boxes"),
         ("images/valid0.txt", "", "0 1 1 1 1 " * 1_500_000, "too many boxes"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_counts_and_sizes(project, edit, name, old, new, cause):
     edit(name, old, new)
     output = refusal(project)
     assert name in output and cause in output
+
+
+def test_too_many_boxes_for_training(project, edit):
+    edit("net.cfg", "", "max=999999999\n")
+    output = run(project, *TRAIN, status=1, preexec_fn=cap).stdout
+    assert "net.cfg" in output and "at most 100,000" in output
 
 
 @pytest.mark.parametrize("reader", [read_image, probe_image])
