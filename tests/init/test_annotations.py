@@ -210,12 +210,14 @@ def test_roboflows_coco_without_its_placeholder_class(init, photo, put):
     assert [path.parent.name for path in made.train + made.valid] == ["train"] * 2 + ["valid"] * 2
 
 
-def test_coco_files_state_the_split_of_one_folder(init, photo, put):
+@pytest.mark.parametrize("folder", ["images", "train"])
+def test_coco_files_state_the_split_of_one_folder(init, photo, put, folder):
     for stem in "abcd":
-        photo(f"set/images/my {stem}.jpg")
+        photo(f"set/{folder}/my {stem}.jpg")
     uploads = [f"/data/upload/1/0a1b2c3d-my%20{stem}.jpg" for stem in "abcd"]  # Label Studio's
     for name, files in (("all", uploads), ("train", uploads[1:]), ("val", uploads[:1])):
-        put(f"set/{name}.json", json.dumps(coco(files)))
+        if name != "all" or folder == "images":
+            put(f"set/{name}.json", json.dumps(coco(files)))
     assert init().stems == [["my b", "my c", "my d"], ["my a"]]
 
 

@@ -38,12 +38,10 @@ def fit_anchors(
     if keep:
         return fit.mean_iou
     if trained and not fit.wastes_boxes and not much_better_fit(sizes, fit):
-        notes.tell("The anchors stay those that the weights were trained with.")
+        notes.tell("The cfg's anchors stay, since the weights have trained heads.")
         return fit.mean_iou
     if trained:
-        notes.tell(
-            "The anchors that the weights were trained with suit the boxes too badly to stay."
-        )
+        notes.tell("The weights have trained heads, but the cfg's anchors fit too badly to stay.")
     _set_anchors(draft, spec, sizes, seed)
     fit = anchor_fit(sizes, draft.spec())
     return fit and fit.mean_iou

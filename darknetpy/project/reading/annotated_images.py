@@ -65,6 +65,9 @@ def find_annotations(
                 found.by_image[image] = best
                 if sorted(best.entry.names) != sorted(worse.entry.names) or not _alike(best, worse):
                     conflicts.append(f"{image}: {best.file.path} is used, not {worse.file.path}")
+    for image, annotation in found.by_image.items():  # A val.json may name images of train/.
+        if side := _side(annotation):
+            found.sides.add(image, side, annotation.file.path)
     if found.without_image:
         count = counted(len(found.without_image), "annotated image")
         notes.warn(f"{count} left out, since no file, or no single one, fits.", found.without_image)
