@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Sequence
 
@@ -23,6 +22,7 @@ from darknetpy.data.augment.views import (
 from darknetpy.data.randomness import Purpose, generator, random_scale, torch_seed
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.training_sizes import training_sizes
 from darknetpy.ops.augment import Pixels, Truths
 
 _SIZE_PERIOD = 10  # iterations between changes of size under `random=`
@@ -47,6 +47,7 @@ class DetectionSamples:
         """
         self.dataset, self.seed, self.mixing_ends = dataset, seed, mixing_ends
         self.net, self.head, self.options = spec.net, spec.last_head, spec.net.augmentation
+        self._sizes = training_sizes(spec)
         self.truth_shape: tuple[int, ...] = (self.head.max_boxes, 5)
         net, head, options = self.net, self.head, self.options
         detail = max(self.sizes()[-1])
@@ -72,11 +73,8 @@ class DetectionSamples:
         )
 
     def sizes(self) -> list[Size]:
-        """The sizes that `size_at` can give, the largest last."""
-        _, height, width = self.net.shape
-        factor = self.head.size_factor
-        scales = np.geomspace(1 / factor, factor, 200).tolist() if factor else []
-        return sorted({(width, height), *map(self.net.scaled_size, scales)}, key=math.prod)
+        """Return the sizes that `size_at` can give, the largest last."""
+        return self._sizes
 
     def sample(self, index: int, size: Size) -> tuple[Pixels, Truths]:
         """Return a sample's pixels and its truths, of which there are at most `max`."""
