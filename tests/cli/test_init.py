@@ -139,7 +139,7 @@ def test_a_classifier(cli, init, scene):
         ("one", "two labelled images"),
         ("set -model yolov9", "choose one of"),
         ("set -model darknet19", "is a classifier"),
-        ("set -width 400", "multiples of its stride"),
+        ("set -width 400", "width=384 or 416"),
         ("set -names short.txt", "class 1 is out of range"),
     ],
 )
