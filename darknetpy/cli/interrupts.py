@@ -24,7 +24,7 @@ class Stopped(KeyboardInterrupt):
         self.exit_status = 128 + number
 
 
-class _Handler:
+class _SignalHandler:
     def __init__(self) -> None:
         self.holds = False
         self.pending: int | None = None
@@ -51,7 +51,7 @@ class _Handler:
         self.deliver()
 
 
-_handler = _Handler()
+_handler = _SignalHandler()
 
 
 @contextmanager

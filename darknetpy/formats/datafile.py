@@ -13,7 +13,7 @@ from darknetpy.formats.printable import excerpt
 from darknetpy.formats.section import Section, is_comment
 from darknetpy.formats.text import read_text
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _LIST_KEYS = ("train", "valid", "test", "difficult")
 _OTHER_KEYS = (
@@ -80,7 +80,7 @@ class DataFile:
         if "valid" in self or "train" not in self:
             return self.file("valid", "data/train.txt")
         message = "there is no 'valid' key, so scores come from the training list and are too high."
-        log.warning("%s", located(message, self.path))
+        logger.warning("%s", located(message, self.path))
         return self.file("train")
 
 

@@ -9,7 +9,7 @@ from darknetpy.formats.files import StrPath, refuse_other_text
 from darknetpy.formats.printable import counted
 from darknetpy.formats.text import read_text, unquoted
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False) -> list[str]:
@@ -17,7 +17,7 @@ def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False
     text = read_text(path, "names file")
     if text.code_page:
         message = f"not UTF-8, so read as {text.code_page}. If names look wrong, save it as UTF-8."
-        log.warning("%s", located(message, path))
+        logger.warning("%s", located(message, path))
     lines = [unquoted(line.strip()) for line in text.lines]
     names = [line for line in lines if line]
     if not names:
@@ -32,11 +32,11 @@ def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False
     if classes is None:
         return [name for name in names if not name.startswith("# ")]
     if with_gaps := _with_unnamed_classes(lines, classes):
-        log.warning("%s", located("blank lines stand for classes, as in Darknet.", path))
+        logger.warning("%s", located("blank lines stand for classes, as in Darknet.", path))
         return with_gaps
     message = f"{counted(len(names), 'name')}, but expected {classes:,}, one for each class."
     if extra_ok and len(names) > classes:
-        log.warning("%s", located(f"{message} The first {classes} are used.", path))
+        logger.warning("%s", located(f"{message} The first {classes} are used.", path))
         return names[:classes]
     raise DarknetError(f"{message} Give one name a line, or correct classes=.", path)
 

@@ -15,7 +15,7 @@ from darknetpy.formats.files import StrPath
 from darknetpy.formats.printable import excerpt, suggestion
 from darknetpy.formats.text import unquoted
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
 # `;` starts a comment too, except where it separates numbers.
@@ -186,7 +186,7 @@ class Section:
         """Log a whole warning, unless this section has done so before."""
         if text not in self._warned and len(self._warned) < _MOST_WARNINGS and not _silent.get():
             self._warned.add(text)
-            log.warning("%s", text)
+            logger.warning("%s", text)
 
     def accept(self, *keys: str) -> None:
         """Mark keys as known although they change nothing."""

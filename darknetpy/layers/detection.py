@@ -26,7 +26,7 @@ class _Sums(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detection(Head):
+class DetectionHead(Head):
     """Reads a flat vector: every cell's classes, then its objectness values, then its boxes."""
 
     type_number: ClassVar[int] = 6
@@ -46,7 +46,7 @@ class Detection(Head):
     delta_scale: float
 
     @classmethod
-    def parse(cls, place: Place) -> Detection:
+    def parse(cls, place: Place) -> DetectionHead:
         section = place.section
         if section.integer("coords", 1) != 4:
             raise section.error("coords", "[detection] needs coords=4")

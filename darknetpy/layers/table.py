@@ -14,7 +14,7 @@ from darknetpy.layers.connected import Connected
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.cost import Cost
 from darknetpy.layers.crop import Crop
-from darknetpy.layers.detection import Detection
+from darknetpy.layers.detection import DetectionHead
 from darknetpy.layers.dropout import Dropout
 from darknetpy.layers.gate import Gate
 from darknetpy.layers.gaussian_yolo import GaussianYolo
@@ -40,7 +40,7 @@ LAYERS: dict[str, type[Layer]] = {
     "convolutional": Convolutional,
     "cost": Cost,
     "crop": Crop,
-    "detection": Detection,
+    "detection": DetectionHead,
     "dropout": Dropout,
     "empty": Empty,
     "gaussian_yolo": GaussianYolo,

@@ -18,7 +18,7 @@ from darknetpy.ops.batch_norm import from_rows, normalise_into
 from darknetpy.ops.cuda.pooled_norm import LEAKY, POOLED_OPS, normalise_pool
 
 
-class Recipe(NamedTuple):
+class NormInputs(NamedTuple):
     """What a batch norm's result is made from. `x` has one row a pixel."""
 
     x: Tensor
@@ -28,9 +28,11 @@ class Recipe(NamedTuple):
     bias: Tensor
     activation: int
 
-    def columns(self, part: slice) -> Recipe:
+    def columns(self, part: slice) -> NormInputs:
         x, mean, variance, scale, bias, activation = self
-        return Recipe(x[:, part], mean[part], variance[part], scale[part], bias[part], activation)
+        return NormInputs(
+            x[:, part], mean[part], variance[part], scale[part], bias[part], activation
+        )
 
 
 class Piece(NamedTuple):
@@ -40,7 +42,7 @@ class Piece(NamedTuple):
     Its gradient reaches the batch norm's backward pass, as do those of the other stand-ins.
     """
 
-    recipe: Recipe | None  # None if the stand-in is a real tensor
+    recipe: NormInputs | None  # None if the stand-in is a real tensor
     stand_in: Tensor
     pooled: Tensor | None = None  # stands in for it after a 2x2 max pool
     halves: tuple[Tensor, ...] = ()  # stand in for each half of its channels
@@ -151,7 +153,7 @@ class _Write(torch.autograd.Function):
     """Makes a tensor of pieces. One whose stand-in is smaller than its recipe is pooled."""
 
     @staticmethod
-    def forward(ctx: Any, recipes: Sequence[Recipe | None], *stand_ins: Tensor) -> Tensor:
+    def forward(ctx: Any, recipes: Sequence[NormInputs | None], *stand_ins: Tensor) -> Tensor:
         ctx.widths = [stand_in.shape[1] for stand_in in stand_ins]
         images, _, height, width = stand_ins[0].shape
         like = next(recipe.x for recipe in recipes if recipe)

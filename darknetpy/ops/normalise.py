@@ -12,7 +12,7 @@ from darknetpy.ops import batch_norm as kernels
 from darknetpy.ops.activations import FUSED_ACTIVATIONS, LEAKY_SLOPE, activate
 from darknetpy.ops.batch_norm import EPSILON, ROLLING_RATE, Norm, SharedBatch, as_rows, from_rows
 from darknetpy.ops.cuda.pooled_norm import pooled_backward_input, pooled_backward_sums
-from darknetpy.ops.deferred import Deferred, Piece, Recipe, Value, can_pool, halves_of, written
+from darknetpy.ops.deferred import Deferred, NormInputs, Piece, Value, can_pool, halves_of, written
 
 
 def batch_norm_activate(
@@ -39,7 +39,7 @@ def batch_norm_activate(
         share, shared = 0.0, None
     scale, bias = norm.scale.float(), norm.bias.float()
     kind = FUSED_ACTIVATIONS.index(activation)
-    recipe = Recipe(rows, mean, variance, scale.detach(), bias.detach(), kind)
+    recipe = NormInputs(rows, mean, variance, scale.detach(), bias.detach(), kind)
     if not (torch.is_grad_enabled() and any(one.requires_grad for one in (x, scale, bias))):
         return from_rows(kernels.normalise_activate(*recipe), x.shape)
     whole, pooled, *halves = _Normalise.apply(x, scale, bias, recipe, share, shared)
@@ -97,7 +97,7 @@ class _Normalise(torch.autograd.Function):
         x: Tensor,
         scale: Tensor,
         bias: Tensor,
-        recipe: Recipe,
+        recipe: NormInputs,
         share: float,
         shared: SharedBatch | None,
     ) -> tuple[Tensor, ...]:
@@ -112,7 +112,7 @@ class _Normalise(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        recipe = Recipe._make((*ctx.saved_tensors, ctx.activation))
+        recipe = NormInputs._make((*ctx.saved_tensors, ctx.activation))
         whole, pooled, *halves = (None if one is None else as_rows(one) for one in gradients)
         parts = [(slice(None), recipe, whole, pooled)]
         if any(half is not None for half in halves):  # channels are independent
@@ -140,7 +140,7 @@ def _added(whole: Tensor | None, part: slice, own: Tensor | None) -> Tensor | No
 
 
 def _backward_call(
-    recipe: Recipe, gradient: Tensor | None, pooled: Tensor | None, width: int
+    recipe: NormInputs, gradient: Tensor | None, pooled: Tensor | None, width: int
 ) -> tuple[Any, Any, tuple[Any, ...]]:
     """The op that makes the sums, the op that makes the input's gradient, and their arguments."""
     if pooled is not None:

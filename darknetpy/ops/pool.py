@@ -26,7 +26,7 @@ def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Ten
         and pool_with_winners.is_native(x.device)
         and pool_gradient.is_native(x.device)
     ):
-        return _Pool.apply(x, (size, stride, padding))
+        return _MaxPool.apply(x, (size, stride, padding))
     before, after = padding // 2, _padding_after(x.shape[2:], size, stride, padding)
     if max(after) <= before <= size // 2:
         return F.max_pool2d(x, size, stride, before)
@@ -93,7 +93,7 @@ pool_gradient = Op(
 )
 
 
-class _Pool(torch.autograd.Function):
+class _MaxPool(torch.autograd.Function):
     """Keeps a byte for each output, where torch keeps eight and the whole input."""
 
     @staticmethod

@@ -16,7 +16,7 @@ from darknetpy.children import Parent
 from darknetpy.ops.cuda import convolution
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.registry import Op
-from darknetpy.selftest.samples import ALL_TYPES, SAMPLES, Sample, Source
+from darknetpy.selftest.samples import ALL_TYPES, SAMPLES, Sample, TensorMaker
 
 CPU = torch.device("cpu")
 
@@ -29,7 +29,7 @@ def samples_for(op: Op, device: torch.device, large: bool = False) -> Iterator[S
     types: tuple[torch.dtype, ...] = ALL_TYPES if device.type == "cuda" else (torch.float32,)
     if op is convolution.tensor_core_convolution:
         types = tuple(dtype for dtype in types if convolution.has_tensor_cores(device, dtype))
-    return SAMPLES[op](Source(types, large))
+    return SAMPLES[op](TensorMaker(types, large))
 
 
 def placed(argument: Any, device: torch.device) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor
 from darknetpy.ops import batch_norm, convolution_cpu, pool, resize, suppress, update
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.cuda import convolution, pooled_norm
-from darknetpy.ops.cuda.convolution import TILES, Geometry
+from darknetpy.ops.cuda.convolution import TILES, SlidingWindow
 from darknetpy.ops.heads import dispatch
 from darknetpy.ops.heads.boxes import MSE
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
@@ -31,7 +31,7 @@ class Sample(NamedTuple):
     arguments: tuple[Any, ...]  # on the CPU
 
 
-class Source:
+class TensorMaker:
     """Makes the tensors of samples, without touching the program's random state."""
 
     def __init__(self, types: tuple[torch.dtype, ...], large: bool = False) -> None:
@@ -65,7 +65,7 @@ _MATRICES = (
 _TALL, _LARGE = (34_001, 17, 0), (140_003, 64, 0)
 
 
-def _matrices(source: Source) -> Iterator[tuple[str, Callable[[], Tensor], int]]:
+def _matrices(source: TensorMaker) -> Iterator[tuple[str, Callable[[], Tensor], int]]:
     """A name, a maker of matrices of one layout, and an activation."""
     for turn, dtype in enumerate(source.types):
         layouts = [*_MATRICES, *[_TALL] * (turn == 0), *[_LARGE] * source.large]
@@ -79,25 +79,25 @@ def _matrices(source: Source) -> Iterator[tuple[str, Callable[[], Tensor], int]]
             yield name, make, activation
 
 
-def _moments(source: Source) -> Iterator[Sample]:
+def _moments(source: TensorMaker) -> Iterator[Sample]:
     for name, make, _ in _matrices(source):
         yield Sample(name, (make(),))
     yield Sample("far from zero", (source.normal(2000, 4) + 300,))
 
 
-def _norm(source: Source, x: Tensor) -> tuple[Tensor, ...]:
+def _norm(source: TensorMaker, x: Tensor) -> tuple[Tensor, ...]:
     count = x.shape[1]
     mean, scale, bias = source.normal(count) / 2, source.normal(count) * 3, source.normal(count)
     return mean, source.uniform(count, low=0.2, high=2), scale, bias
 
 
-def _forward(source: Source) -> Iterator[Sample]:
+def _forward(source: TensorMaker) -> Iterator[Sample]:
     for name, make, activation in _matrices(source):
         x = make()
         yield Sample(name, (x, *_norm(source, x), activation))
 
 
-def _backward_sums(source: Source) -> Iterator[Sample]:
+def _backward_sums(source: TensorMaker) -> Iterator[Sample]:
     for name, make, activation in _matrices(source):
         x, gradient = make(), make()
         mean, variance, scale, bias = norm = _norm(source, x)
@@ -107,22 +107,22 @@ def _backward_sums(source: Source) -> Iterator[Sample]:
         yield Sample(name, (gradient, x, *norm, activation))
 
 
-def _backward_input(source: Source) -> Iterator[Sample]:
+def _backward_input(source: TensorMaker) -> Iterator[Sample]:
     for name, arguments in _backward_sums(source):
         yield Sample(name, (*arguments, *_backward_ending(source, arguments[1])))
 
 
-def _backward_ending(source: Source, x: Tensor) -> tuple[Any, ...]:
+def _backward_ending(source: TensorMaker, x: Tensor) -> tuple[Any, ...]:
     """The sums, the share, and the place for the input's gradient."""
     return source.normal(2, x.shape[1]), 0.25, _place_like(source, x, len(x))
 
 
-def _place_like(source: Source, x: Tensor, rows: int) -> Tensor:
+def _place_like(source: TensorMaker, x: Tensor, rows: int) -> Tensor:
     """A matrix with the type, columns and margin of `x`."""
     return source.matrix(rows, x.shape[1], int(x.storage_offset()), x.dtype)
 
 
-def _forward_into(source: Source) -> Iterator[Sample]:
+def _forward_into(source: TensorMaker) -> Iterator[Sample]:
     for name, arguments in _forward(source):
         yield Sample(name, (*arguments, _place_like(source, arguments[0], len(arguments[0]))))
 
@@ -131,7 +131,7 @@ def _forward_into(source: Source) -> Iterator[Sample]:
 _POOLED = ((1, 2, 8, 0), (135, 6, 24, 8), (35, 10, 3, 0), (12, 4, 16, 1), (3, 2, 264, 0))
 
 
-def _pooled_inputs(source: Source) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _pooled_inputs(source: TensorMaker) -> Iterator[tuple[str, tuple[Any, ...]]]:
     layouts = [*_POOLED, *[(104 * 40, 208, 64, 0)] * source.large]
     for dtype, (rows, width, columns, margin) in itertools.product(source.types, layouts):
         x = source.matrix(4 * rows, columns, margin, dtype)
@@ -139,19 +139,19 @@ def _pooled_inputs(source: Source) -> Iterator[tuple[str, tuple[Any, ...]]]:
         yield f"{(rows, width, columns, margin)} {dtype}", (x, *_norm(source, x), width)
 
 
-def _pooled_forward(source: Source) -> Iterator[Sample]:
+def _pooled_forward(source: TensorMaker) -> Iterator[Sample]:
     for name, (x, *rest) in _pooled_inputs(source):
         x[-1, -1] = float("nan")
         yield Sample(name, (x, *rest, _place_like(source, x, len(x) // 4)))
 
 
-def _pooled_sums(source: Source) -> Iterator[Sample]:
+def _pooled_sums(source: TensorMaker) -> Iterator[Sample]:
     for index, (name, (x, *rest)) in enumerate(_pooled_inputs(source)):
         gradient = _place_like(source, x, len(x)) if index % 2 else None
         yield Sample(name, (_place_like(source, x, len(x) // 4), gradient, x, *rest))
 
 
-def _pooled_input(source: Source) -> Iterator[Sample]:
+def _pooled_input(source: TensorMaker) -> Iterator[Sample]:
     for name, arguments in _pooled_sums(source):
         yield Sample(name, (*arguments, *_backward_ending(source, arguments[2])))
 
@@ -166,18 +166,18 @@ _POOLS = (
 )
 
 
-def _maps(source: Source, shape: tuple[int, ...], margin: int, dtype: torch.dtype) -> Tensor:
+def _maps(source: TensorMaker, shape: tuple[int, ...], margin: int, dtype: torch.dtype) -> Tensor:
     """NCHW in shape and channels-last in memory, with many ties."""
     rows = source.matrix(math.prod(shape[:3]), shape[3], margin, dtype)
     return rows.mul_(2).round_().view(shape).permute(0, 3, 1, 2)
 
 
-def _pools(source: Source) -> Iterator[Sample]:
+def _pools(source: TensorMaker) -> Iterator[Sample]:
     for dtype, (shape, margin, *window) in itertools.product(source.types, _POOLS):
         yield Sample(f"{shape} {window} {dtype}", (_maps(source, shape, margin, dtype), *window))
 
 
-def _pool_gradients(source: Source) -> Iterator[Sample]:
+def _pool_gradients(source: TensorMaker) -> Iterator[Sample]:
     for name, (x, *window) in _pools(source):
         winners = pool.pool_with_winners.twin(x, *window)[1]
         gradient = _maps(source, winners.shape, int(x.storage_offset()), x.dtype)
@@ -207,7 +207,7 @@ _GRIDS = ((3, 5, 7, 4, 9), (1, 1, 1, 1, 0), (2, 2, 3, 170, 3))
 
 
 def _heads(
-    source: Source,
+    source: TensorMaker,
 ) -> Iterator[tuple[str, Tensor, Tensor, Tensor, Tensor, int, list[float]]]:
     for kind, twin in enumerate(dispatch.HEADS):
         for index, options in enumerate(HEAD_OPTIONS[twin]):
@@ -229,18 +229,18 @@ def _heads(
                 )
 
 
-def _losses(source: Source) -> Iterator[Sample]:
+def _losses(source: TensorMaker) -> Iterator[Sample]:
     for name, raw, truths, anchors, mask, kind, options in _heads(source):
         weights = source.uniform(raw.shape[-1] - dispatch.HEADS[kind].BOX_VALUES - 1, low=1, high=2)
         yield Sample(name, (raw, truths, anchors, mask, weights, kind, options))
 
 
-def _decodings(source: Source) -> Iterator[Sample]:
+def _decodings(source: TensorMaker) -> Iterator[Sample]:
     for name, raw, _, *head in _heads(source):
         yield Sample(name, (raw, source.uniform(len(raw), 4, low=0.3), *head, 0.2))
 
 
-def _suppressions(source: Source) -> Iterator[Sample]:
+def _suppressions(source: TensorMaker) -> Iterator[Sample]:
     shapes = ((2, 45, 3), (1, 1, 1), (1, 700, 1), *[(2, 9000, 3)] * source.large, (2, 0, 2))
     for (images, count, classes), exponent in zip(shapes, itertools.cycle((-1.0, 0.6, 0.9))):
         rows = source.uniform(images, count, 5 + classes)
@@ -250,14 +250,14 @@ def _suppressions(source: Source) -> Iterator[Sample]:
         yield Sample(f"{tuple(rows.shape)} {exponent}", (rows, 0.45, exponent))
 
 
-def _updates(source: Source) -> Iterator[Sample]:
+def _updates(source: TensorMaker) -> Iterator[Sample]:
     for count, offset in ((1, 0), (1031, 0), (530, 1)):
         weights, velocity, gradient = (source.normal(count + 4)[offset:][:count] for _ in range(3))
         gradient[5::100], gradient[6::100] = float("nan"), float("inf")
         yield Sample(f"{count} from {offset}", (weights, velocity, gradient, 0.01, 0.03, 0.9))
 
 
-def _resizings(source: Source) -> Iterator[Sample]:
+def _resizings(source: TensorMaker) -> Iterator[Sample]:
     for shape, height, width, place in (
         ((23, 31, 3), 16, 19, [0, 0, 19, 16]),
         ((5, 9, 1), 32, 32, [0, 7, 32, 17]),
@@ -268,7 +268,7 @@ def _resizings(source: Source) -> Iterator[Sample]:
         yield Sample(f"{shape} to {place}", (image, height, width, place))
 
 
-def _finishings(source: Source) -> Iterator[Sample]:
+def _finishings(source: TensorMaker) -> Iterator[Sample]:
     for index, (name, make, activation) in enumerate(_matrices(source)):
         sums, shortcut = make(), make() if index % 3 else None
         yield Sample(name, (sums, source.normal(sums.shape[1]), activation, shortcut, 1, make()))
@@ -276,14 +276,14 @@ def _finishings(source: Source) -> Iterator[Sample]:
 
 # A window, images, channels, filters, splits, and the margin of the output.
 _CONVOLUTIONS = (
-    (Geometry(7, 10, 3, 1, 1, 1, 1), 2, 24, 40, 1, 8),
-    (Geometry(1, 1, 1, 1, 1, 0, 1), 1, 8, 1, 1, 0),
-    (Geometry(9, 6, 3, 2, 1, 2, 2), 1, 8, 135, 2, 0),
-    (Geometry(4, 5, 1, 1, 2, 0, 1), 1, 136, 12, 4, 3),
+    (SlidingWindow(7, 10, 3, 1, 1, 1, 1), 2, 24, 40, 1, 8),
+    (SlidingWindow(1, 1, 1, 1, 1, 0, 1), 1, 8, 1, 1, 0),
+    (SlidingWindow(9, 6, 3, 2, 1, 2, 2), 1, 8, 135, 2, 0),
+    (SlidingWindow(4, 5, 1, 1, 2, 0, 1), 1, 136, 12, 4, 3),
 )
 
 
-def _convolutions(source: Source) -> Iterator[Sample]:
+def _convolutions(source: TensorMaker) -> Iterator[Sample]:
     cases = itertools.product(source.types, range(len(TILES)), _CONVOLUTIONS)
     for index, (dtype, tile, case) in enumerate(cases):
         window, images, channels, filters, splits, margin = case
@@ -312,10 +312,10 @@ _DENSE_SLICES = (
 
 def _training_convolutions(
     arrange: Callable[[Tensor, Tensor, Tensor], tuple[Any, ...]],
-) -> Callable[[Source], Iterator[Sample]]:
+) -> Callable[[TensorMaker], Iterator[Sample]]:
     """`arrange` makes an op's first arguments of the input, the weights and the output."""
 
-    def samples(source: Source) -> Iterator[Sample]:
+    def samples(source: TensorMaker) -> Iterator[Sample]:
         for case in _DEPTHWISE + (_DENSE_SLICES if tuned_library() else ()):
             groups, channels, filters, size, *window = case
             x = source.normal(2, 11, 14, groups * channels + 1)[..., 1:].permute(0, 3, 1, 2)
@@ -326,12 +326,12 @@ def _training_convolutions(
     return samples
 
 
-def _scalings(source: Source) -> Iterator[Sample]:
+def _scalings(source: TensorMaker) -> Iterator[Sample]:
     for shape in [(2, 5, 7, 3)] + [(9, 416, 416, 3)] * source.large:
         yield Sample(str(shape), (source.uniform(*shape, high=256).byte(),))
 
 
-SAMPLES: dict[Op, Callable[[Source], Iterator[Sample]]] = {
+SAMPLES: dict[Op, Callable[[TensorMaker], Iterator[Sample]]] = {
     batch_norm.channel_moments: _moments,
     batch_norm.normalise_activate: _forward,
     batch_norm.normalise_into: _forward_into,

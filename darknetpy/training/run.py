@@ -232,7 +232,7 @@ class Run:
     def _plan(self) -> Planned:
         split, clock = self.step.split, self.clock
         plan = [
-            *self.start.story,
+            *self.start.plan_lines,
             outline.devices(self.replicas, self.kernels, self.loader_threads),
             outline.step(self.sync, split, clock, self.task.training_images),
             *self.recipe.describe(),

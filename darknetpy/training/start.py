@@ -36,7 +36,7 @@ class Start:
     network: Network  # only the leader's has the right weights yet
     record: Record
     buffers: Buffers  # for this replica's optimiser
-    story: list[str]  # lines of the plan
+    plan_lines: list[str]  # lines of the plan
     resumed: Path | None = None  # the checkpoint, unless the run starts at iteration 0
 
 
@@ -85,10 +85,10 @@ def _pointed_at_backup(
 def _read_start(
     options: TrainOptions, data: DataFile, spec: NetworkSpec, sync: SyncMode
 ) -> tuple[Start, list[Buffers]]:
-    weights, stored, story = None, [], []
+    weights, stored, plan_lines = None, [], []
     if options.weights:
         weights = without_port_header(spec, read_weights(options.weights))
-        weights, story = for_these_classes(weights, spec, data, options)
+        weights, plan_lines = for_these_classes(weights, spec, data, options)
         stored = split_weights(spec, weights, partial=True)
     iteration = _first_iteration(options, spec, weights)
     record = Record(seed=secrets.randbits(31), scored_up_to=iteration)
@@ -119,7 +119,7 @@ def _read_start(
         line += f", which holds the first {len(stored)} layers"
     resumed = weights.path if weights and iteration else None
     return Start(
-        network, record, {}, [f"{line}, with -seed {record.seed}", *story], resumed
+        network, record, {}, [f"{line}, with -seed {record.seed}", *plan_lines], resumed
     ), shares
 
 

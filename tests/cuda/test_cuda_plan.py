@@ -85,7 +85,7 @@ def test_a_wrong_tensor_core_kernel_gives_way_to_cudnn(make_plan, expect, monkey
 def test_choices_are_timed_once(precision, make_plan, monkeypatch):
     kept = {}
     memory = type("Memory", (), {"read": kept.copy, "add": kept.update})
-    monkeypatch.setattr(cuda_choice, "_memory_of", lambda _: memory)
+    monkeypatch.setattr(cuda_choice, "_cache_of", lambda _: memory)
     first = make_plan(precision)
     expected = first(images_for(first, 0))
     monkeypatch.setattr(cuda_choice, "device_seconds", None)

@@ -7,18 +7,18 @@ import torch
 
 from darknetpy.ops import batch_norm, pool, suppress
 from darknetpy.ops.cuda import convolution, pooled_norm
-from darknetpy.ops.cuda.convolution import Geometry
+from darknetpy.ops.cuda.convolution import SlidingWindow
 from darknetpy.ops.runtime.registry import OPS
 from darknetpy.selftest import checks
 from darknetpy.selftest.checks import CPU, difference, outcome
-from darknetpy.selftest.samples import ALL_TYPES, SAMPLES, Source
+from darknetpy.selftest.samples import ALL_TYPES, SAMPLES, TensorMaker
 from emulation import Caught, Emulator, load_into_torch
 
 each_op = pytest.mark.parametrize("op", checks.ops_of("cuda"), ids=lambda op: op.name)
 
 
 def small_samples(op, types):
-    samples = SAMPLES[op](Source(types))
+    samples = SAMPLES[op](TensorMaker(types))
     return [sample for sample in samples if sample.arguments[0].numel() < 20_000]
 
 
@@ -30,7 +30,7 @@ def check(emulator, op, sample):
 
 @each_op
 def test_kernel_equals_its_twin_within_its_memory(op, emulator):
-    for sample in SAMPLES[op](Source(ALL_TYPES)):
+    for sample in SAMPLES[op](TensorMaker(ALL_TYPES)):
         check(emulator, op, sample)
     assert len(emulator.calls) >= 3
 
@@ -112,7 +112,7 @@ def far_apart(values):
 
 
 def test_offsets_past_32_bits(emulator):
-    source = Source(ALL_TYPES)
+    source = TensorMaker(ALL_TYPES)
     x, weights = source.matrix(5, 8, 0, torch.float16), source.matrix(8, 8, 0, torch.float16)
     ones, far = torch.ones(8), far_apart(x)
     norm = (ones, ones, ones, ones, 1)
@@ -151,17 +151,17 @@ def test_offsets_past_32_bits(emulator):
 
 
 def test_float32_is_rounded_to_tf32_and_not_cut_off(emulator):
-    source, op = Source(ALL_TYPES), convolution.tensor_core_convolution
+    source, op = TensorMaker(ALL_TYPES), convolution.tensor_core_convolution
     x, weights, y = source.uniform(16, 512), source.uniform(8, 512), torch.empty(16, 8)
     emulator.run(op)(
-        x, weights, list(Geometry(4, 4, 1, 1, 1, 0, 1)), 0, 1, torch.zeros(8), 0, None, 0, y
+        x, weights, list(SlidingWindow(4, 4, 1, 1, 1, 0, 1)), 0, 1, torch.zeros(8), 0, None, 0, y
     )
     # Cutting would shrink every sum by about 7e-4.
     assert 0 < (y / (x @ weights.T) - 1).abs().max() < 1e-4
 
 
 def test_boxes_that_are_not_finite_harm_no_others(emulator):
-    rows = Source(ALL_TYPES).uniform(1, 80, 7)
+    rows = TensorMaker(ALL_TYPES).uniform(1, 80, 7)
     rows[0, ::7, 2], rows[0, 1::9, 5], rows[0, 2::11, 4] = torch.inf, torch.nan, torch.nan
     rows[0, 3, 0], rows[0, 4, 6] = torch.nan, torch.inf
     found, expected = (

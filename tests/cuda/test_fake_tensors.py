@@ -56,7 +56,7 @@ def test_a_training_step_stays_on_the_device(name, fast, monkeypatch):
 def test_detection_stays_on_a_fake_gpu(precision, monkeypatch):
     monkeypatch.setattr(native, "runs", lambda op, device: op != "tensor_core_convolution")
     monkeypatch.setattr(torch.cuda, "device", lambda _: torch.no_grad())
-    monkeypatch.setattr(cuda_choice, "_memory_of", lambda _: None)
+    monkeypatch.setattr(cuda_choice, "_cache_of", lambda _: None)
     monkeypatch.setattr(cuda_choice, "planar_is_faster", lambda _: True)
     graph = optimise(lower(shipped_network("yolov4-tiny", "cpu")))
     with FakeTensorMode():

@@ -16,9 +16,9 @@ from project import ENVIRONMENT, TRAIN, is_alive, run, step_lines, tiny_project,
 BUILD = """
 import logging, sys
 from darknetpy.ops.runtime.build import find_or_build
-from darknetpy.ops.runtime.recipes import Recipe
+from darknetpy.ops.runtime.recipes import BuildRecipe
 logging.basicConfig(level=logging.INFO)
-print(find_or_build(Recipe("probe", ("cpu/isa.cpp",), (), tuple(sys.argv[1:]))))
+print(find_or_build(BuildRecipe("probe", ("cpu/isa.cpp",), (), tuple(sys.argv[1:]))))
 """
 
 

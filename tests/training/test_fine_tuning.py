@@ -49,8 +49,8 @@ def test_every_layer_and_the_rows_that_still_apply_are_taken(classes, names, mat
     if names:
         Path(options.setdefault("source_names", "old.names")).write_text(names)
     with prepared("old.weights", **options) as run:
-        new, story = run.network.eval(), run.start.story
-    assert new.seen == 0 and f"these weights have {classes} class" in story[1]
+        new, plan_lines = run.network.eval(), run.start.plan_lines
+    assert new.seen == 0 and f"these weights have {classes} class" in plan_lines[1]
     images = torch.rand(2, 3, 32, 32)
     for ours, theirs in zip(new(images), old(images), strict=True):
         ours, theirs = ours.unflatten(1, (3, -1)), theirs.unflatten(1, (3, -1))

@@ -19,7 +19,7 @@ from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting
 from darknetpy.cli.output.json_lines import json_lines
 from darknetpy.cli.output.label_summary import LabelSummary
-from darknetpy.cli.output.pictures import Pictures
+from darknetpy.cli.output.pictures import PictureWriter
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.formats.datafile import read_data
@@ -54,7 +54,7 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
         messages.release()
         out = arguments.get("out")
         add_json = stack.enter_context(growing_json_array(out)) if out else None
-        pictures = stack.enter_context(closing(Pictures(inputs, arguments.get("out_folder"))))
+        pictures = stack.enter_context(closing(PictureWriter(inputs, arguments.get("out_folder"))))
         wanted = not (arguments.get("dont_show") or pictures.folder or print_line)
         window = stack.enter_context(Window("predictions", wanted))
         labelled = stack.enter_context(closing(LabelSummary(thresh)))

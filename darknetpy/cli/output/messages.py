@@ -19,7 +19,7 @@ def say(text: str) -> None:
         print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
 
 
-class _Handler(logging.Handler):
+class _StderrHandler(logging.Handler):
     held: list[str] | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -30,7 +30,7 @@ class _Handler(logging.Handler):
             self.held.append(text)
 
 
-_handler = _Handler()
+_handler = _StderrHandler()
 
 
 @contextmanager

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 _NAME = "predictions"
 
 
-class Pictures:
+class PictureWriter:
     """Darknet's one predictions.jpg, or with a folder NAME_predictions.jpg for each input."""
 
     def __init__(self, inputs: ImageInputs, folder: str | None) -> None:

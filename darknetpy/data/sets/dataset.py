@@ -23,7 +23,7 @@ from darknetpy.formats.lists import read_numbered_list
 from darknetpy.formats.paths import PathFinder
 from darknetpy.formats.printable import counted, printable
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _NAMED_OF_A_KIND = 20
 
@@ -98,7 +98,7 @@ def training_set(scan: Scan, max_boxes: int, report: bool) -> DetectionSet:
         _warn_of_crowds(dataset, max_boxes)
         if not rows:
             message = "every label file is empty, so the network can learn only the background."
-            log.warning("%s", located(message, scan.list_path))
+            logger.warning("%s", located(message, scan.list_path))
     return dataset
 
 
@@ -145,7 +145,7 @@ def write_bad_lists(*scans: Scan) -> None:
             with atomic_write(name) as file:
                 file.writelines(f"{x}\n".encode() for x in dict.fromkeys(map(printable, lines)))
         except DarknetError as error:
-            log.warning("%s", error)
+            logger.warning("%s", error)
 
 
 def _refuse_unusable(scan: Scan, share: float) -> None:
@@ -176,21 +176,21 @@ def _warn_of(scan: Scan, faults: Sequence[DarknetError], noun: str, outcome: str
     # A list may name an image many times, to weight it.
     distinct = list(dict.fromkeys(map(printable, faults)))
     for fault in distinct[:_NAMED_OF_A_KIND]:
-        log.warning("%s", fault)
+        logger.warning("%s", fault)
     if distinct:
         cut = f" (the first {_NAMED_OF_A_KIND} are named)" if distinct[_NAMED_OF_A_KIND:] else ""
-        log.warning(
+        logger.warning(
             "%s", located(f"{counted(len(distinct), noun)} {outcome}{cut}.", scan.list_path)
         )
 
 
 def _report_labels(scan: Scan) -> None:
     if suspicion := wrong_convention(np.asarray(scan.values).reshape(-1, 5)):
-        log.warning("%s", located(suspicion, scan.list_path))
+        logger.warning("%s", located(suspicion, scan.list_path))
     _warn_of(scan, scan.missing_labels, "image", "without a label file, taken as background")
     if scan.labels_elsewhere:
         message = f"{counted(scan.labels_elsewhere, 'label file')} read from a labels folder."
-        log.info("%s", located(message, scan.list_path))
+        logger.info("%s", located(message, scan.list_path))
 
 
 def _warn_of_crowds(dataset: DetectionSet, max_boxes: int) -> None:
@@ -201,4 +201,4 @@ def _warn_of_crowds(dataset: DetectionSet, max_boxes: int) -> None:
             f"{printable(dataset.images[counts.argmax()])} has {counts.max()}. "
             "Raise max= in the cfg's last detection layer."
         )
-        log.warning("%s", located(message, dataset.list_path))
+        logger.warning("%s", located(message, dataset.list_path))

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from darknetpy.evaluation.review.pictures import Pictures
+from darknetpy.evaluation.review.pictures import Thumbnails
 from darknetpy.formats.printable import counted, excerpt, printable
 
 _GENERATOR = "darknetpy review"
@@ -46,7 +46,7 @@ def is_review_page(path: Path) -> bool:
     return False
 
 
-def render_page(report: Mapping[str, Any], pictures: Pictures) -> str:
+def render_page(report: Mapping[str, Any], pictures: Thumbnails) -> str:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

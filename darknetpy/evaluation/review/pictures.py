@@ -26,7 +26,7 @@ _MOST_BOXES = 300  # on either side
 _SMALL = 0.08  # a box of this share of the image or less is shown with its surroundings only
 _VIEW = 6  # times its size
 
-View = tuple[float, float, float]  # the left, top and size of the part shown, as fractions
+Viewport = tuple[float, float, float]  # the left, top and size of the part shown, as fractions
 _WHOLE = (0.0, 0.0, 1.0)
 
 
@@ -54,7 +54,7 @@ class Picture:
     width: int
     height: int
     address: str  # a data: URL
-    view: View
+    view: Viewport
     truths: list[Mark]
     predictions: list[Mark]
 
@@ -67,7 +67,7 @@ class Picture:
         return Mark(left, top, width, height, style, caption)
 
 
-class Pictures:
+class Thumbnails:
     """Makes each thumbnail once, however many parts of the page show it."""
 
     def __init__(
@@ -80,7 +80,7 @@ class Pictures:
     ) -> None:
         self._dataset, self._difficult = dataset, difficult
         self._predictor, self._search, self._evaluation = predictor, search, evaluation
-        self.made: dict[tuple[int, View], Picture] = {}
+        self.made: dict[tuple[int, Viewport], Picture] = {}
 
     def of(self, index: int, focus: Sequence[float] | None = None) -> Picture | None:
         """Return an image's picture, near `focus` if that box is small, or None if unreadable."""
@@ -115,7 +115,7 @@ class Pictures:
             picture.predictions.append(picture.mark(matches.detections[one], style, caption))
 
 
-def _view_around(box: Sequence[float]) -> View:
+def _view_around(box: Sequence[float]) -> Viewport:
     x, y, w, h = box
     if max(w, h) > _SMALL:
         return _WHOLE
@@ -124,7 +124,7 @@ def _view_around(box: Sequence[float]) -> View:
     return left, top, size
 
 
-def _thumbnail(image: Pixels, view: View) -> tuple[int, int, str]:
+def _thumbnail(image: Pixels, view: Viewport) -> tuple[int, int, str]:
     """Return the width, height and data: URL of that part of the image."""
     (left, top, size), (height, width) = view, image.shape[:2]
     part = image[int(top * height) :, int(left * width) :]

@@ -15,7 +15,7 @@ from darknetpy.evaluation.average_precision import MapTally, Matches
 from darknetpy.evaluation.evaluation import Evaluation
 from darknetpy.evaluation.review.errors import ErrorCosts, Kind, sort_errors
 from darknetpy.evaluation.review.page import is_review_page, render_page
-from darknetpy.evaluation.review.pictures import Pictures
+from darknetpy.evaluation.review.pictures import Thumbnails
 from darknetpy.evaluation.review.suspects import Finding, Suspects
 from darknetpy.evaluation.thresholds import THRESHOLDS, ThresholdCounts, best_threshold
 from darknetpy.formats.atomic import atomic_write, make_folder
@@ -65,7 +65,7 @@ class Review:
         report = self._report(evaluation, names)
         with atomic_write(self._folder / "review.json") as file:
             file.write(f"{json.dumps(report, indent=1)}\n".encode())
-        pictures = Pictures(self._dataset, self._difficult, predictor, search, evaluation)
+        pictures = Thumbnails(self._dataset, self._difficult, predictor, search, evaluation)
         with atomic_write(self._page) as file:
             file.write(render_page(report, pictures).encode())
 

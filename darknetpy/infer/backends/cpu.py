@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.infer.backends.cpu_memory import ChannelSlot, View, joined_parts, lay_out, nest
+from darknetpy.infer.backends.cpu_memory import BufferView, ChannelSlot, joined_parts, lay_out, nest
 from darknetpy.infer.backends.stages import Batch, Stage, Timing
 from darknetpy.infer.graph import FLOAT32, Add, Convolution, Graph, Join, MaxPool, Node, Repeat
 from darknetpy.infer.quantise import Int8Convolution, store_as_bytes
@@ -137,7 +137,7 @@ class _Compiler:
             layers += [node.layer.index] * (len(program) - len(layers))
         return _Compiled(program, layers, [shapes[value] for value in self.tensors])
 
-    def _add_steps(self, program: Any, node: Node, views: dict[int, View]) -> None:
+    def _add_steps(self, program: Any, node: Node, views: dict[int, BufferView]) -> None:
         x, *others = (views[source] for source in node.sources)
         out, in_bytes = views[node.result], node.type != FLOAT32
         if isinstance(node, Convolution):

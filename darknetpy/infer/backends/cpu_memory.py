@@ -22,7 +22,7 @@ class ChannelSlot(NamedTuple):
     channel: int
 
 
-class View(NamedTuple):
+class BufferView(NamedTuple):
     """One image of a value, as csrc/bind/plan.cpp takes it. Distances count its numbers."""
 
     buffer: int
@@ -33,7 +33,7 @@ class View(NamedTuple):
     pixel: int
     channel: int = 1
 
-    def narrow(self, first: int, count: int) -> View:
+    def narrow(self, first: int, count: int) -> BufferView:
         return self._replace(offset=self.offset + first * self.channel, channels=count)
 
 
@@ -70,10 +70,10 @@ def lay_out(
     places: Mapping[int, ChannelSlot],
     shapes: Mapping[int, Shape],
     tensors: Sequence[int],
-) -> tuple[dict[int, View], int]:
+) -> tuple[dict[int, BufferView], int]:
     """Return every value's view, and the arena's size in floats. `tensors` lie outside it."""
     holders = {
-        value: View(number, 0, *shapes[value], shapes[value].channels)
+        value: BufferView(number, 0, *shapes[value], shapes[value].channels)
         for number, value in enumerate(tensors)
     }
     last_use = {places[i].holder: node for node in nodes for i in (*node.sources, node.result)}
@@ -85,7 +85,7 @@ def lay_out(
             shape, unit = shapes[holder], np.dtype(node.type.dtype).itemsize
             pixel = _pixel_bytes(shape.channels * unit)
             live[holder] = _first_gap(_whole_lines(shape.height * shape.width * pixel), live)
-            holders[holder] = View(ARENA, live[holder].start // unit, *shape, pixel // unit)
+            holders[holder] = BufferView(ARENA, live[holder].start // unit, *shape, pixel // unit)
             size = max(size, live[holder].stop)
         live = {value: room for value, room in live.items() if last_use[value] is not node}
     views = {

@@ -9,13 +9,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from darknetpy.infer.backends.cuda_choice import Chooser, Job, LayoutChooser
+from darknetpy.infer.backends.cuda_choice import Job, LayoutChooser, TilingChooser
 from darknetpy.infer.backends.plain_torch import TorchBackend, dtype_of
 from darknetpy.infer.backends.stages import Stage, StagedPlan, Timing
 from darknetpy.infer.graph import Convolution, Graph, Node, Opaque, ValueType
 from darknetpy.layers.context import Context
 from darknetpy.ops.batch_norm import as_rows, from_rows
-from darknetpy.ops.cuda.convolution import TILES, Geometry, planar_filters, tensor_core_convolution
+from darknetpy.ops.cuda.convolution import (
+    TILES,
+    SlidingWindow,
+    planar_filters,
+    tensor_core_convolution,
+)
 from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
@@ -25,7 +30,7 @@ from darknetpy.ops.support import FUSED_ACTIVATIONS
 class CudaBackend:
     """Runs convolutions, each in the way that `chooser` picks, or else by cuDNN."""
 
-    def __init__(self, device: torch.device, chooser: Chooser | LayoutChooser | None) -> None:
+    def __init__(self, device: torch.device, chooser: TilingChooser | LayoutChooser | None) -> None:
         self.device, self.chooser = device, chooser
 
     def supports(self, node: Node) -> bool:
@@ -38,7 +43,7 @@ class CudaBackend:
 
 class ConvolutionStage:
     def __init__(
-        self, node: Convolution, device: torch.device, choose: Chooser | LayoutChooser | None
+        self, node: Convolution, device: torch.device, choose: TilingChooser | LayoutChooser | None
     ) -> None:
         self.sources: tuple[int, ...] = node.sources
         self.results: tuple[int, ...] = (node.result,)
@@ -52,13 +57,15 @@ class ConvolutionStage:
     ) -> list[Tensor]:
         layer, began = self._layer, time.perf_counter()
         images, _, height, width = inputs[0].shape
-        window = Geometry(height, width, layer.size, *layer.stride, layer.padding, layer.dilation)
+        window = SlidingWindow(
+            height, width, layer.size, *layer.stride, layer.padding, layer.dilation
+        )
         down, across = window.positions()
         x, *added = (as_rows(one.to(self._weights.dtype)) for one in inputs)
         epilogue = self._bias, self._first, added[0] if added else None, self._last
         job = Job(x, self._weights, window, layer.groups, *epilogue, images * down * across)
         planar = isinstance(self._choose, LayoutChooser) and self._choose(job)
-        tiling = self._choose(job) if isinstance(self._choose, Chooser) else None
+        tiling = self._choose(job) if isinstance(self._choose, TilingChooser) else None
         y = (job._replace(weights=self._planar_weights) if planar else job).run(tiling)
         if timings is not None:
             if y.is_cuda:
@@ -78,11 +85,11 @@ class CudaPlan(StagedPlan):
 
     def __init__(self, graph: Graph, device: torch.device, precision: str) -> None:
         dtype = activation_type(precision)
-        self.chooser: Chooser | LayoutChooser | None = None
+        self.chooser: TilingChooser | LayoutChooser | None = None
         if precision == "fp32":  # which tensor cores do not have
             self.chooser = LayoutChooser(device)
         elif native.runs(tensor_core_convolution.name, device):
-            self.chooser = Chooser(device, dtype)
+            self.chooser = TilingChooser(device, dtype)
         # A layer that runs in its own module stays in float32, as its arrays do.
         narrow = ValueType(str(dtype).removeprefix("torch."))
         nodes = (

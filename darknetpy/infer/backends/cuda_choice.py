@@ -12,7 +12,7 @@ from torch import Tensor
 from darknetpy.ops.cuda.convolution import (
     PACK_BYTES,
     TILES,
-    Geometry,
+    SlidingWindow,
     finish_convolution,
     has_tensor_cores,
     planar_filters,
@@ -41,7 +41,7 @@ class Job(NamedTuple):
 
     x: Tensor
     weights: Tensor
-    window: Geometry
+    window: SlidingWindow
     groups: int
     bias: Tensor
     first: int
@@ -86,33 +86,33 @@ class LayoutChooser:
     """Says whether cuDNN runs a strict float32 convolution faster on planar (NCHW) tensors."""
 
     def __init__(self, device: torch.device) -> None:
-        self.memory = _memory_of(device)
-        self.choices = self.memory.read() if self.memory else {}
+        self.cache = _cache_of(device)
+        self.choices = self.cache.read() if self.cache else {}
 
     def __call__(self, job: Job) -> bool:
         if (key := f"planar {job.key()}") not in self.choices:
             jobs = job, job._replace(weights=planar_filters(job.weights, job.window.size))
             self.choices[key] = planar_is_faster(lambda planar: jobs[planar].run(None))
-            if self.memory:
-                self.memory.add({key: self.choices[key]})
+            if self.cache:
+                self.cache.add({key: self.choices[key]})
         return self.choices[key]
 
 
-class Chooser:
+class TilingChooser:
     """Picks a tiling of our tensor-core kernel, once that has passed a check, or None for cuDNN."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.memory = _memory_of(device)
+        self.cache = _cache_of(device)
         self.usable = has_tensor_cores(device, dtype)
-        self.choices = self.memory.read() if self.memory else {}
+        self.choices = self.cache.read() if self.cache else {}
 
     def __call__(self, job: Job) -> Tiling | None:
         if not (self.usable and job.suits_tensor_cores()):
             return None
         if (key := job.key()) not in self.choices:
             self.choices[key] = self._race(job)
-            if self.memory and self.usable:
-                self.memory.add({key: self.choices[key]})
+            if self.cache and self.usable:
+                self.cache.add({key: self.choices[key]})
         return Tiling(*self.choices[key]) if self.choices[key] else None
 
     def _race(self, job: Job) -> Tiling | None:
@@ -153,6 +153,6 @@ def _fault(job: Job, tiling: Tiling, expected: Tensor, allowed: float) -> str:
     return "" if error <= allowed else f"off by {error:.3g}"
 
 
-def _memory_of(device: torch.device) -> DeviceCache | None:
+def _cache_of(device: torch.device) -> DeviceCache | None:
     library = native.library("cuda") if device.type == "cuda" else None
     return library and DeviceCache("convolutions", library.path, device)

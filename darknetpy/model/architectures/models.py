@@ -11,7 +11,7 @@ from darknetpy.model.architectures import networks
 from darknetpy.model.architectures.builder import Anchors, Builder, listed, section_text
 
 
-class Model(NamedTuple):
+class Architecture(NamedTuple):
     describe: Callable[[Builder], None]
     net: Mapping[str, Any]  # the keys of [net]
     anchors: Anchors = ()  # in pixels, from small to large; a classifier has none
@@ -58,24 +58,24 @@ _DISTORTED = {
 }
 
 MODELS = {
-    "yolov2": Model(networks.yolov2, _coco(416, 8), _V2),
-    "yolov2-tiny": Model(networks.yolov2_tiny, _coco(416, 2), _V2),
-    "yolov3": Model(networks.yolov3, _coco(416, 16), _V3),
-    "yolov3-spp": Model(partial(networks.yolov3, pooled=True), _coco(608, 16), _V3),
-    "yolov3-tiny": Model(networks.yolov3_tiny, _coco(416, 2), _TINY),
-    "yolov4": Model(networks.yolov4, _coco(608, 8, **_MOSAIC, learning_rate=0.0013), _V4),
-    "yolov4-csp": Model(
+    "yolov2": Architecture(networks.yolov2, _coco(416, 8), _V2),
+    "yolov2-tiny": Architecture(networks.yolov2_tiny, _coco(416, 2), _V2),
+    "yolov3": Architecture(networks.yolov3, _coco(416, 16), _V3),
+    "yolov3-spp": Architecture(partial(networks.yolov3, pooled=True), _coco(608, 16), _V3),
+    "yolov3-tiny": Architecture(networks.yolov3_tiny, _coco(416, 2), _TINY),
+    "yolov4": Architecture(networks.yolov4, _coco(608, 8, **_MOSAIC, learning_rate=0.0013), _V4),
+    "yolov4-csp": Architecture(
         networks.yolov4_csp, _coco(512, 8, **_MOSAIC, letter_box=1, ema_alpha=0.9998), _V4
     ),
-    "yolov4-tiny": Model(networks.yolov4_tiny, _LONG_TINY, _TINY),
-    "yolov4-tiny-3l": Model(
+    "yolov4-tiny": Architecture(networks.yolov4_tiny, _LONG_TINY, _TINY),
+    "yolov4-tiny-3l": Architecture(
         partial(networks.yolov4_tiny, heads=3), _coco(608, 1, learning_rate=0.00261), _V4
     ),
-    "yolov7-tiny": Model(networks.yolov7_tiny, _LONG_TINY, _V3),
-    "darknet19": Model(
+    "yolov7-tiny": Architecture(networks.yolov7_tiny, _LONG_TINY, _V3),
+    "darknet19": Architecture(
         networks.darknet19, _net(224, 128, 1, **_IMAGENET, max_batches=1600000), classes=1000
     ),
-    "darknet53": Model(
+    "darknet53": Architecture(
         networks.darknet53,
         _net(256, 128, 4, burn_in=1000, **_IMAGENET, **_DISTORTED, max_batches=800000),
         classes=1000,

@@ -21,7 +21,7 @@ TILES = ((64, 64), (128, 32), (128, 128))
 PACK_BYTES = 16
 
 
-class Geometry(NamedTuple):
+class SlidingWindow(NamedTuple):
     """The input's map and how a square filter moves over it."""
 
     height: int
@@ -44,7 +44,7 @@ def has_tensor_cores(device: torch.device, dtype: torch.dtype) -> bool:
     return device.type != "cuda" or torch.cuda.get_device_capability(device) >= needed
 
 
-def torch_convolution(x: Tensor, weights: Tensor, window: Geometry, groups: int = 1) -> Tensor:
+def torch_convolution(x: Tensor, weights: Tensor, window: SlidingWindow, groups: int = 1) -> Tensor:
     """The sums alone. Each row of `weights` is a filter as (size, size, channels).
 
     Weights from `planar_filters` make cuDNN run its NCHW kernels, between two transposing copies.
@@ -79,7 +79,7 @@ def _finish_twin(
 
 def _convolution_twin(x: Tensor, weights: Tensor, window: list[int], *rest: Any) -> None:
     _tile, _splits, *epilogue = rest
-    _finish_twin(torch_convolution(x.float(), weights.float(), Geometry(*window)), *epilogue)
+    _finish_twin(torch_convolution(x.float(), weights.float(), SlidingWindow(*window)), *epilogue)
 
 
 # y = last(first(sums + bias) + shortcut), or first(sums + bias) without a shortcut.

@@ -18,7 +18,7 @@ from pathlib import Path
 from darknetpy.children import ChildProcess
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
-from darknetpy.ops.runtime.recipes import Recipe
+from darknetpy.ops.runtime.recipes import BuildRecipe
 from darknetpy.paths import PACKAGE, cache_folder
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class BuildError(Exception):
     """Why there is no library, and what would mend it, in one line."""
 
 
-def find_or_build(recipe: Recipe) -> Path:
+def find_or_build(recipe: BuildRecipe) -> Path:
     stem, cache = recipe.file_stem(), cache_folder()
     if found := _find(stem, PACKAGE / PREBUILT) or _find(stem, cache):
         return found
@@ -47,7 +47,7 @@ def find_or_build(recipe: Recipe) -> Path:
         ) from error
 
 
-def load_ops(recipe: Recipe) -> Path:
+def load_ops(recipe: BuildRecipe) -> Path:
     """Find or build a library of torch ops, load it, and return its path."""
     import torch
 
@@ -60,7 +60,7 @@ def load_ops(recipe: Recipe) -> Path:
     return path
 
 
-def build(recipe: Recipe, destination: Path) -> Path:
+def build(recipe: BuildRecipe, destination: Path) -> Path:
     """Compile into a folder, where the library appears whole or not at all. One build at a time."""
     from darknetpy.locks import has_flock
 
@@ -105,7 +105,7 @@ def _checksum(content: bytes) -> str:
     return f"{zlib.crc32(content):08x}"
 
 
-def _run_compiler(recipe: Recipe, folder: Path, log: Path) -> None:
+def _run_compiler(recipe: BuildRecipe, folder: Path, log: Path) -> None:
     began = time.monotonic()
     logger.info("Compiling %s, once; this takes up to a minute.", recipe.name)
     job, lines = {"recipe": dataclasses.asdict(recipe), "folder": str(folder)}, []

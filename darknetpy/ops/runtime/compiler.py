@@ -12,11 +12,11 @@ from pathlib import Path
 
 from darknetpy.children import Parent
 from darknetpy.machine import usable_cores
-from darknetpy.ops.runtime.recipes import Recipe, find_sources
+from darknetpy.ops.runtime.recipes import BuildRecipe, find_sources
 from darknetpy.paths import shipped
 
 
-def compile_library(recipe: Recipe, folder: Path) -> None:
+def compile_library(recipe: BuildRecipe, folder: Path) -> None:
     os.environ.update(recipe.environment)
     import ninja
     import pybind11
@@ -57,4 +57,4 @@ def _link(folder: Path, name: str, target: str) -> str:
 if __name__ == "__main__":
     parent = Parent()
     parent.listen()
-    compile_library(Recipe(**parent.job["recipe"]), Path(parent.job["folder"]))
+    compile_library(BuildRecipe(**parent.job["recipe"]), Path(parent.job["folder"]))

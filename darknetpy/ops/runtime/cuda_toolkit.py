@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknetpy.ops.runtime.build import BuildError
-from darknetpy.ops.runtime.recipes import HOST_FLAGS, Recipe
+from darknetpy.ops.runtime.recipes import HOST_FLAGS, BuildRecipe
 
 # Each library checks itself on the card, so an untested host compiler is better than none.
 NVCC_FLAGS = ("-std=c++17", "-O3", "-allow-unsupported-compiler")
@@ -43,12 +43,12 @@ class Toolkit:
             flags.add(f"-gencode=arch=compute_{nearest},code={form}_{nearest}")
         return tuple(sorted(flags))
 
-    def recipe(self, cards: Iterable[int]) -> Recipe:
+    def recipe(self, cards: Iterable[int]) -> BuildRecipe:
         cards = sorted(set(cards))
         major, minor = self.version
         # PyPI's toolkit has libcudart.so.13 but no libcudart.so, which is what torch links.
         links = {"libcudart.so": str(self.runtime)} if self.runtime else {}
-        return Recipe(
+        return BuildRecipe(
             f"darknetpy_cuda{major}{minor}_" + "_".join(f"sm{card}" for card in cards),
             sources=("cuda/*.cu", "bind/ops/tensor_ops.cpp", "bind/cuda/*.cpp"),
             headers=("*.h", "math/*.h", "bind/ops/tensors.h", "cuda/*.h", "cuda/*.cuh"),

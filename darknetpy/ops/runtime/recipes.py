@@ -20,7 +20,7 @@ _OPENMP = "-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BuildRecipe:
     name: str
     sources: tuple[str, ...]  # glob patterns under csrc
     headers: tuple[str, ...]
@@ -52,7 +52,7 @@ else:
     _STANDALONE = (f"-Wl,--as-needed,-Bsymbolic-functions,-soname,{_CPU_LIBRARY}", "-lstdc++")
 
 # Every CPU kernel, as a Python module over NumPy arrays. It does not link torch.
-CPU = Recipe(
+CPU = BuildRecipe(
     "darknetpy_cpu",
     sources=("cpu/**/*.cpp", "bind/*.cpp"),
     headers=("*.h", "math/*.h", "bind/*.h", "cpu/**/*.h"),
@@ -61,9 +61,9 @@ CPU = Recipe(
 )
 
 
-def cpu_ops(cpu_library: Path) -> Recipe:
+def cpu_ops(cpu_library: Path) -> BuildRecipe:
     """The torch ops of the CPU, which check their tensors and call that library's kernels."""
-    return Recipe(
+    return BuildRecipe(
         "darknetpy_ops",
         sources=("bind/ops/*.cpp",),
         headers=("*.h", "math/*.h", "bind/ops/*.h", "cpu/**/*.h"),
