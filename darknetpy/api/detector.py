@@ -1,4 +1,4 @@
-"""`Detector`"""
+"""`Detector`, which finds and tracks objects."""
 
 from __future__ import annotations
 

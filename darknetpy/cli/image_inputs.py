@@ -29,7 +29,7 @@ class ImageInputs:
     def read(
         self, channels: int, before: Callable[[str], None] = lambda path: None
     ) -> Iterator[tuple[int, str, Pixels]]:
-        """Each one's number from 1, path and pixels. One bad image does not end a long list."""
+        """Yield each image's number from 1, path and pixels. A bad one is named and skipped."""
         for number, path in enumerate(_prompted_paths() if self.paths is None else self.paths, 1):
             before(path)
             try:
@@ -42,7 +42,7 @@ class ImageInputs:
 
 
 def predicted_line(path: str, began: float) -> str:
-    """`began` is from `time.perf_counter`."""
+    """Return Darknet's line on the time since `began`, which is from `time.perf_counter`."""
     milliseconds = 1000 * (time.perf_counter() - began)
     return f"{printable(path)}: Predicted in {milliseconds:f} milli-seconds."
 

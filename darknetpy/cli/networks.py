@@ -27,7 +27,7 @@ def read_cfg_argument(arguments: Arguments) -> NetworkSpec:
 
 
 def guess_names(spec: NetworkSpec, classes: int, darknets_data: str) -> list[str]:
-    """For `detect` and `classify`, which in Darknet work only within its own folder."""
+    """Return class names for `detect` and `classify`, which take no .data file."""
     if os.path.isfile(darknets_data):
         return read_names(read_data(darknets_data).file("names"), classes, extra_ok=True)
     beside = spec.path.with_suffix(".names")
@@ -41,7 +41,7 @@ def guess_names(spec: NetworkSpec, classes: int, darknets_data: str) -> list[str
 
 
 def open_network(arguments: Arguments, spec: NetworkSpec) -> Model:
-    """The model on the device asked for, which the first line of output names."""
+    """Load the model on the device asked for, and print that device and the table of layers."""
     path, device = arguments.get("weights") or None, next(iter(arguments.devices), None)
     if not path and "weights" in arguments.command.slots:
         logger.warning("No weights are given, so the network is untrained.")

@@ -25,7 +25,7 @@ def make_image(w: Count, h: Count, c: Count) -> IMAGE:
 
 @checks_arguments
 def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
-    """From interleaved 8-bit RGB: bytes, or a ctypes pointer to them."""
+    """Fill the image from interleaved 8-bit RGB: bytes, or a ctypes pointer to them."""
     size = image.w * image.h * image.c
     if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
         is_address = isinstance(data, int) and data >= mmap.PAGESIZE  # as from `array.ctypes.data`

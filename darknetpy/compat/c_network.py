@@ -91,7 +91,7 @@ def clear_skipped_classes(net: NetworkHandle) -> None:
 
 @checks_arguments
 def network_predict(net: NetworkHandle, data: FloatPointer) -> Any:
-    """From a pointer to the network's batch of planar images, to the last layer's output."""
+    """Run the batch of planar images at a pointer, and return the last layer's output."""
     net.run(c_types.floats_at(data, (net.batch, net.channels, net.height, net.width)))
     return net.last_output()
 
@@ -138,7 +138,7 @@ def network_predict_batch(
 
 @checks_arguments
 def do_nms_sort(detections: DetectionArray, total: Count, classes: int, thresh: float) -> None:
-    """Class by class, on plain IoU. The scores of suppressed boxes become 0."""
+    """Run NMS class by class, on plain IoU. The scores of suppressed boxes become 0."""
     if total:
         rows = c_types.rows_of(detections, total)
         rows[:, 5:] = _suppressed(rows, thresh)
@@ -147,7 +147,7 @@ def do_nms_sort(detections: DetectionArray, total: Count, classes: int, thresh: 
 
 @checks_arguments
 def do_nms_obj(detections: DetectionArray, total: Count, classes: int, thresh: float) -> None:
-    """By objectness, whatever the class."""
+    """Run NMS by objectness, whatever the class."""
     if total:
         rows = c_types.rows_of(detections, total)
         rows[:, 4:] *= _suppressed(rows[:, [0, 1, 2, 3, 4, 4]], thresh) > 0

@@ -45,7 +45,7 @@ DETNUMPAIRPtr = POINTER(DETNUMPAIR)
 
 
 class IMAGE(Structure):
-    """Planar, from 0 to 1."""
+    """An image of planar floats from 0 to 1."""
 
     _fields_ = _fields(("w h c", c_int), ("data", FloatPtr))
 

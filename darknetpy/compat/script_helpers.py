@@ -94,7 +94,7 @@ def decode_detection(detections: Rows) -> list[Decoded]:
 
 @checks_arguments
 def non_max_suppression_fast(detections: BoxRows, overlap_thresh: float) -> list[Any]:
-    """Of tuples that end in a box, from the lowest in the image up; scores play no part.
+    """Thin out tuples that end in a box, from the lowest in the image up; scores play no part.
 
     A box goes if one that stays covers more than that share of it, in inclusive pixels.
     """
@@ -111,14 +111,14 @@ def non_max_suppression_fast(detections: BoxRows, overlap_thresh: float) -> list
 
 @checks_arguments
 def bbox2points(bbox: Box) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom."""
+    """Return the left, top, right and bottom of a box given by its centre and size."""
     x, y, w, h = bbox
     return round(x - w / 2), round(y - h / 2), round(x + w / 2), round(y + h / 2)
 
 
 @checks_arguments
 def class_colors(names: Sequence[str]) -> dict[str, Colour]:
-    """Drawn from `random`, which scripts seed to fix them."""
+    """Return a colour for each name, drawn from `random`, which scripts seed to fix them."""
     return {name: tuple(random.randint(0, 255) for _ in "bgr") for name in names}
 
 
@@ -144,7 +144,7 @@ def draw_boxes(detections: Rows, image: np.ndarray, colors: Mapping[str, Colour]
 
 @checks_arguments
 def print_detections(detections: Rows, coordinates: bool = False) -> None:
-    """As in Darknet, what is called left and top here is the centre."""
+    """Print each detection. As in Darknet, what is called left and top here is the centre."""
     print("\nObjects:")
     for name, score, (x, y, w, h) in detections:
         place = f"    (left_x: {x:.0f}   top_y:  {y:.0f}   width:   {w:.0f}   height:  {h:.0f})"

@@ -1,4 +1,4 @@
-"""All of `detector map` but its printing. Files are checked before torch is imported."""
+"""All of `detector map` but its printing. Its files are checked before a model is loaded."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a network over a list of images, within whatever memory there is."""
+"""Reads images ahead, and works on them in batches that shrink if memory runs out."""
 
 from __future__ import annotations
 

@@ -35,14 +35,14 @@ class GraphBuilder:
         self._constants: dict[str, onnx.TensorProto] = {}
 
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
-        """Inputs are values, or constants: tensors, arrays, floats and lists of integers."""
+        """Add a node. Inputs are values, or constants: tensors, arrays, floats, integer lists."""
         name = f"{self.scope}/{kind}_{len(self._nodes)}"
         names = [self._name_of(one) for one in inputs]
         self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return Value(name)
 
     def cast(self, x: Value) -> Value:
-        """To `float_type`."""
+        """Add a cast of the value to `float_type`."""
         return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(self.float_type)))
 
     def _name_of(self, one: Any) -> str:
@@ -76,7 +76,7 @@ class GraphBuilder:
         inputs: Mapping[str, Sequence[int | str]],
         outputs: Mapping[str, tuple[Value, Sequence[int | str]]],
     ) -> onnx.ModelProto:
-        """With only the nodes that the outputs need. Inputs and outputs are float32."""
+        """Return a model of the nodes that the outputs need. Inputs and outputs are float32."""
         nodes = [helper.make_node("Identity", [x.name], [key]) for key, (x, _) in outputs.items()]
         needed = {node.input[0] for node in nodes}
         for node in reversed(self._nodes):

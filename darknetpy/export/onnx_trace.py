@@ -2,7 +2,7 @@
 
 The code runs on one image. Whatever does not depend on that image becomes a constant.
 
-`torch.onnx.export` (torch 2.14, onnxscript 0.7) was tried on yolov4-tiny, and does not serve.
+`torch.onnx.export` (torch 2.14, onnxscript 0.7) does not serve, even for yolov4-tiny.
 Asked for opset 13 it fails to convert and writes opset 18; OpenCV 4.14 refuses that file; and it
 takes 12 s of CPU time. Nor could it name the cfg's line at which an export fails.
 """

@@ -46,7 +46,7 @@ class ClassPredictor:
         return self.forward([self.fit(image) for image in images])
 
     def fit(self, image: NDArray[np.uint8]) -> Any:
-        """The short side goes to the network's width. A crop that overhangs repeats the edge."""
+        """Scale the short side to the network's width, and crop. An overhang repeats the edge."""
         short = min(image.shape[:2])
         cut_y, cut_x = (max(side - _LONGEST_ASPECT * short, 0) // 2 for side in image.shape[:2])
         image = image[cut_y : -cut_y or None, cut_x : -cut_x or None]
@@ -67,5 +67,5 @@ class ClassPredictor:
 
 
 def best_classes(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
-    """Along the last axis, best first. A tie goes to the lower class, as in Darknet."""
+    """Return the best classes along the last axis. A tie goes to the lower, as in Darknet."""
     return np.argsort(-scores, kind="stable")[..., :count]

@@ -15,7 +15,7 @@ def optimise(graph: Graph) -> Graph:
 
 
 def drop_identities(graph: Graph) -> Graph:
-    """Dropouts, and routes to one whole layer."""
+    """Remove dropouts, and routes to one whole layer."""
     same: dict[int, int] = {}
     nodes = []
     for node in graph.nodes:
@@ -28,7 +28,7 @@ def drop_identities(graph: Graph) -> Graph:
 
 
 def drop_unused(graph: Graph) -> Graph:
-    """The heads, above all: the outputs are what those read."""
+    """Remove the nodes that no output needs. The heads are such, as outputs are their inputs."""
     needed = set(graph.outputs)
     for node in reversed(graph.nodes):
         if node.result in needed:
@@ -37,7 +37,7 @@ def drop_unused(graph: Graph) -> Graph:
 
 
 def fuse_shortcuts(graph: Graph) -> Graph:
-    """A sum moves into the convolution before it, if nothing else reads that."""
+    """Move each sum into the convolution before it, if nothing else reads that."""
     readers = Counter([*graph.outputs, *(i for node in graph.nodes for i in node.sources)])
     nodes: list[Node] = []
     for node in graph.nodes:

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def save_labels(image: StrPath, found: Found) -> None:
-    """Each box with its best class. A label file that is replaced is kept as NAME.txt.bak."""
+    """Write each box with its best class. A label file that is replaced is kept as NAME.txt.bak."""
     kept = found.scores.any(1)
     rows = zip(found.scores[kept].argmax(1).tolist(), found.boxes[kept].tolist(), strict=True)
     content = "".join(f"{best} {x:.4f} {y:.4f} {w:.4f} {h:.4f}\n" for best, (x, y, w, h) in rows)
@@ -37,7 +37,7 @@ def save_labels(image: StrPath, found: Found) -> None:
 
 
 def _back_up(path: Path, content: bytes) -> str:
-    """No copy is ever replaced: the oldest may be the only one that a person made."""
+    """Write a copy and return its name. None is replaced: it may be the only one a person made."""
     copies = (Path(f"{path}.bak{number if number > 1 else ''}") for number in itertools.count(1))
     copy = next(one for one in copies if not one.exists() or one.read_bytes() == content)
     with atomic_write(copy) as file:

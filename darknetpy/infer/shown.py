@@ -42,7 +42,7 @@ class Shown:
         return part, renumbered
 
     def classes_of(self, box: int) -> list[int]:
-        """The best, then the others by number."""
+        """Return a box's classes: the best, then the others by number."""
         best = int(self.scores[box].argmax())
         return [best, *(int(other) for other in self.scores[box].nonzero()[0] if other != best)]
 
@@ -58,7 +58,7 @@ class Shown:
         return f"#{track} {captions}" if track else captions
 
     def lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
-        """From left to right, as `detector test` prints them."""
+        """Yield the lines of `detector test`, for the boxes from left to right."""
         corners = self.boxes[:, :2] - self.boxes[:, 2:] / 2
         pixels = np.hstack([corners, self.boxes[:, 2:]]) * np.array([width, height] * 2, np.float32)
         for box in np.argsort(corners[:, 0], kind="stable").tolist():
@@ -67,7 +67,7 @@ class Shown:
                 yield self.caption(box, class_id) + (place if with_boxes else "")
 
     def video_lines(self, width: int, height: int, with_boxes: bool) -> Iterator[str]:
-        """As `detector demo` prints them: unsorted, a line a box, and cut at the top left."""
+        """Yield the lines of `detector demo`: unsorted, a line a box, and cut at the top left."""
         for box, (x, y, across, down) in enumerate(self.boxes.clip(max=1).tolist()):
             label = self._label(box, sorted(self.classes_of(box)), " , ")
             left, top = max(int((x - across / 2) * width), 0), max(int((y - down / 2) * height), 0)
@@ -101,7 +101,7 @@ class Shown:
         return json.dumps({"frame_id": frame_id, **named, "objects": list(self.json_objects())})
 
     def json_frame(self, frame_id: int, filename: str | None) -> str:
-        """With one key and one object a line, like Darknet's, for scripts that read by line."""
+        """Return Darknet's JSON frame, a key or an object a line, for scripts that read by line."""
         objects = (f"  {json.dumps(one, separators=(', ', ':'))}" for one in self.json_objects())
         named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
         listed = ", \n".join(objects)
@@ -109,7 +109,7 @@ class Shown:
 
 
 def without_classes(found: Found, spans: Sequence[range]) -> Found:
-    """For `-skip_classes`."""
+    """Return the boxes with a score of 0 for these classes, for `-skip_classes`."""
     if not spans:
         return found
     wanted = [not any(one in span for span in spans) for one in range(found.scores.shape[1])]

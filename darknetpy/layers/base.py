@@ -88,7 +88,7 @@ class Control:
 
 @dataclass(frozen=True)
 class Place:
-    """A section, and the network so far."""
+    """What a layer is parsed from: its section, [net] and the layers before it."""
 
     section: Section
     net: Net
@@ -174,7 +174,7 @@ class Layer:
         return self.inputs[0]
 
     def arrays(self) -> tuple[Array, ...]:
-        """In the order of the .weights file."""
+        """Return the layer's arrays, in the order of the .weights file."""
         return ()
 
     def constants(self) -> dict[str, Tensor]:
@@ -182,7 +182,7 @@ class Layer:
         return {}
 
     def flops(self) -> float:
-        """For one image, as Darknet counts them."""
+        """Return the operations for one image, as Darknet counts them."""
         return 0
 
     def describe(self) -> str:
@@ -211,9 +211,10 @@ class Objective(Layer):
     def loss(
         self, block: Any, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The delta (minus the gradient, shaped like `x`) and `ops.head_twin.STATISTICS` sums.
+        """Return the delta (minus the gradient, shaped like `x`) and the sums behind the cost.
 
-        The sums of two parts of a mini-batch must add up to those of the whole.
+        The sums are padded by `ops.heads.twin.pack_statistics`. Those of two parts of a mini-batch
+        must add up to those of the whole.
         """
         raise NotImplementedError
 

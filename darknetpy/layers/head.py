@@ -55,7 +55,7 @@ class Head(Objective):
     def decode(
         self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
     ) -> Tensor:
-        """The rows of `ops.heads.head_decode`, from the layer's input."""
+        """Return the rows of `ops.heads.dispatch.head_decode`, from the layer's input."""
         raise NotImplementedError
 
 
@@ -63,7 +63,7 @@ class Head(Objective):
 class AnchorHead(Head):
     """A head that predicts by cell and anchor, on the kernels of `ops.heads`."""
 
-    kernel: ClassVar[int]  # its place in ops.heads.HEADS
+    kernel: ClassVar[int]  # its place in ops.heads.dispatch.HEADS
     box_values: ClassVar[int] = 4
 
     anchors: tuple[tuple[float, float], ...]

@@ -34,7 +34,7 @@ class Windowed(Layer):
         return (1, 1) if self.antialiasing else self.stride
 
     def positions(self, reach: int, padding: int) -> tuple[int, int]:
-        """Of the window, down and across. `padding` is the total along an axis."""
+        """Count the window's positions, down and across. `padding` is the total along an axis."""
         return self._slide(self.inputs[0][1:], reach, self.step, padding)
 
     def after_blur(self, sides: tuple[int, int]) -> tuple[int, int]:
@@ -60,6 +60,5 @@ class Windowed(Layer):
                 f"a window of {reach} pixels does not fit this layer's input of {width}x{height}: "
                 "raise the network's width and height, or pad the layer",
             )
-        return (height + padding - reach) // stride[0] + 1, (width + padding - reach) // stride[
-            1
-        ] + 1
+        slack = padding - reach
+        return (height + slack) // stride[0] + 1, (width + slack) // stride[1] + 1

@@ -115,7 +115,7 @@ def can_pool(x: Tensor, activation: int) -> bool:
 @contextmanager
 def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
     """Yields the value as a tensor, NCHW in memory if `planar`. If it is one batch norm's result,
-    ops in this block that save it for their backward pass save its recipe instead.
+    ops in this block that save it for their backward pass save its `NormInputs` instead.
 
     Routes and halves are kept. Each byte not kept costs two of traffic, and the step needs only
     about half of plain torch's memory as it is.

@@ -38,7 +38,7 @@ def _output_sides(sides: Sequence[int], size: int, stride: Any, padding: int) ->
 
 
 def _padding_after(sides: Sequence[int], size: int, stride: Any, padding: int) -> list[int]:
-    """It counts only as far as a window reaches."""
+    """Return the padding below and to the right, as far as a window reaches into it."""
     axes = zip(sides, stride, _output_sides(sides, size, stride, padding), strict=True)
     return [(count - 1) * step + size - side - padding // 2 for side, step, count in axes]
 

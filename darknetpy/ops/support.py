@@ -13,6 +13,8 @@ NORM_EPSILON = 1e-5  # kNormEpsilon in csrc/kernels.h
 
 
 class Geometry(NamedTuple):
+    """The arguments of `conv2d` that follow the bias."""
+
     stride: tuple[int, int]  # down, across
     padding: int
     dilation: int
@@ -30,7 +32,7 @@ def tuned_library() -> Any:
 
 
 def has_native_kernel(weight_shape: Sequence[int], geometry: Geometry) -> bool:
-    """Dense filters do, and the usual depthwise ones."""
+    """Return whether the CPU has a kernel: it has for dense filters, and usual depthwise ones."""
     filters, channels, size, _ = weight_shape
     stride, padding, dilation, groups = geometry
     if groups == 1:

@@ -74,7 +74,7 @@ def calibrate(arguments: Arguments) -> None:
 
 
 def _observe(calibrator: Calibrator, paths: list[Path], channels: int) -> int:
-    """Show it the images, and return how many could be read."""
+    """Pass the images to the calibrator, and return how many could be read."""
     count = 0
     images = read_ahead(paths, channels)
     for image in tqdm(images, "Sampling", len(paths), leave=False, unit="image", disable=None):

@@ -1,4 +1,4 @@
-"""`detector train`"""
+"""`detector train` and `classifier train`"""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _SAMPLES = 16
 
 
 def sample_sheet(dataset: DetectionSet, names: Sequence[str]) -> Pixels | None:
-    """None if no image is readable."""
+    """Return a grid of images with their boxes, or None if no image is readable."""
     chosen = _choose(dataset)
     if not chosen:
         return None
@@ -38,7 +38,7 @@ def sample_sheet(dataset: DetectionSet, names: Sequence[str]) -> Pixels | None:
 
 
 def _choose(dataset: DetectionSet) -> list[int]:
-    """An image of each of the rarest classes, then others from all along the list."""
+    """Pick an image of each of the rarest classes, then others from all along the list."""
     _, first_rows, counts = np.unique(dataset.boxes[:, 4], return_index=True, return_counts=True)
     rare_rows = first_rows[np.argsort(counts, kind="stable")][: _SAMPLES // 2]
     rare = (np.searchsorted(dataset.offsets, rare_rows, side="right") - 1).tolist()

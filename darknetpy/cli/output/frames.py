@@ -33,7 +33,7 @@ class FrameOutputs:
         self._with_boxes = not (flag("benchmark") or flag("dontdraw_bbox"))
 
     def add(self, number: int, frame: Pixels, shown: Shown) -> bool:
-        """Returns False once the user wants to stop."""
+        """Send a frame to every output. Return False once the user wants to stop."""
         is_seen = self._prefix or self._add_frame or self._mjpeg or self._window.wanted
         if self._with_boxes and is_seen:
             frame = shown.drawn_on(frame)

@@ -17,7 +17,7 @@ _SECONDS, _MOST_PASSES = 1.0, 50
 
 
 def print_layer_times(model: Model) -> None:
-    """Layers that the plan fused into another, or made free, are not listed."""
+    """Print each layer's time, leaving out those that the plan fused or removed."""
     plan, random = make_plan(model), np.random.default_rng(0)
     image = ops_for(model).to_device(random.random((1, *model.spec.net.shape), np.float32))
     plan(image)  # the first pass chooses algorithms and allocates

@@ -29,9 +29,9 @@ TRAINING_FLAGS = (
 
 _SEARCH_FLAGS = "nms_thresh tile agnostic"
 _TEST_FLAGS = (
-    f"{_SEARCH_FLAGS} thresh hier ext_output out out_folder save_labels letter_box skip_classes"
+    f"{_SEARCH_FLAGS} thresh hier ext_output out out_folder save_labels letter_box skip_classes "
+    "jsonl benchmark_layers"
 )
-_TEST_FLAGS += " jsonl benchmark_layers"
 
 COMMANDS = (
     Command(

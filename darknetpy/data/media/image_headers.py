@@ -3,7 +3,6 @@
 Pillow reads the headers of the rarer formats. JPEG and PNG are read here: importing Pillow takes
 30 ms, which one photo from the shell would pay, and it takes 36 us a JPEG against 6. It also
 refuses images below our limit on pixels, and does not tell where a JPEG's picture data begin.
-    jpeg_short_side: int = 0
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ def anchors_text(anchors: Sizes, in_cells: bool = False) -> str:
 
 
 def _overlaps(sizes: Sizes, anchors: Sizes) -> NDArray[np.float32]:
-    """(anchors, boxes)"""
+    """Return the IoU of each anchor with each size, as (anchors, boxes)."""
     widths, heights = np.ascontiguousarray(sizes.T)
     shared = np.minimum(widths, anchors[:, :1]) * np.minimum(heights, anchors[:, 1:])
     return shared / (widths * heights + anchors.prod(1, keepdims=True) - shared)

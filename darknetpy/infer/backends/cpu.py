@@ -21,7 +21,7 @@ _SIZES_KEPT = 4  # each input size has its own program and arena
 
 
 class CpuBackend:
-    """Its stages take and give NumPy arrays. Without tuned kernels it supports no node.
+    """Compiles nodes to native stages on NumPy arrays. Without tuned kernels it supports none.
 
     It serves one model, whose weights it packs once for all the graphs that it compiles.
     """

@@ -81,7 +81,7 @@ class ConvolutionStage:
 
 
 class CudaPlan(StagedPlan):
-    """Several threads may call it; they take turns to queue their work."""
+    """Runs a graph on a GPU. Several threads may call it; they take turns to queue their work."""
 
     def __init__(self, graph: Graph, device: torch.device, precision: str) -> None:
         dtype = activation_type(precision)

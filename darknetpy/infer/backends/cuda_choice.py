@@ -50,7 +50,7 @@ class Job(NamedTuple):
     pixels: int  # of the result
 
     def run(self, tiling: Tiling | None) -> Tensor:
-        """None stands for cuDNN."""
+        """Run on our tensor-core kernel with this tiling, or on cuDNN if it is None."""
         epilogue = self.bias, self.first, self.shortcut, self.last
         if tiling is None:
             y = torch_convolution(self.x, self.weights, self.window, self.groups)
@@ -61,7 +61,7 @@ class Job(NamedTuple):
         return y
 
     def key(self) -> str:
-        """All that its speed depends on."""
+        """Return a cache key that holds all that the speed depends on."""
         x = self.x
         layer = f"{len(self.weights)}/{self.groups} {self.window[:]}"
         return f"{x.dtype} {len(x)} {x.shape[1]}/{x.stride(0)} {layer}"

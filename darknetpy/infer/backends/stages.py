@@ -30,7 +30,7 @@ class Stage(Protocol):
     def __call__(
         self, context: Context, inputs: list[Batch], timings: list[Timing] | None
     ) -> list[Batch]:
-        """Adds to `timings`, if that is a list."""
+        """Return the results, and add each layer's time to `timings` if that is a list."""
 
 
 class Backend(Protocol):

@@ -42,7 +42,7 @@ class _Unfit(Exception):
 
 
 class Replayer:
-    """`state` lists all that the work changes in place.
+    """Runs work plainly, and then as a CUDA graph. `state` lists all that it changes in place.
 
     Give `spare_bytes` for work that may fill the card. So much then stays free beside the graphs,
     and they are dropped before any plain run, which cannot use their memory.
@@ -165,7 +165,10 @@ class Replayer:
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
-        """On our own stream, with nothing else in flight. Streams share no cached memory."""
+        """Run the block on our own stream, with nothing in flight and the caches emptied.
+
+        Streams share no cached memory.
+        """
         assert self._stream
         torch.cuda.current_stream().synchronize()
         torch.cuda.empty_cache()
@@ -192,7 +195,7 @@ class Replayer:
             self._give_way(key, fault)
 
     def _give_way(self, key: Hashable, fault: str | None) -> None:
-        """Without a `fault`, the memory was short."""
+        """Fall back to plain runs: always after a `fault`, else for work that is too large."""
         if fault:
             self.enabled = False
             why = f"from now on, because {fault}"
@@ -283,7 +286,10 @@ def _clear_up(pool: tuple[int, int], device: torch.device) -> None:
 
 
 def _is_small(gap: Tensor, plain: Tensor) -> Tensor:
-    """Consumes both. Where the plain run overflows, anything goes; elsewhere NaN does not pass."""
+    """Return whether `gap` is small beside `plain`, overwriting both.
+
+    Where the plain run overflows, anything goes; elsewhere NaN does not pass.
+    """
     overflowed = ~plain.isfinite()
     gap, plain = gap.masked_fill_(overflowed, 0), plain.masked_fill_(overflowed, 0)
     return gap.norm() <= _TOLERANCE * plain.norm()

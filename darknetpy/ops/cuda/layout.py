@@ -43,7 +43,7 @@ def planar_is_faster(convolve: Callable[[bool], object]) -> bool:
 
 
 def as_planar(tensor: Tensor) -> Tensor:
-    """A copy. `contiguous` would leave a 1x1 filter's strides, which decide cuDNN's layout."""
+    """Copy to NCHW. `contiguous` leaves a 1x1 filter's strides, which decide cuDNN's layout."""
     return tensor.clone(memory_format=torch.contiguous_format)
 
 

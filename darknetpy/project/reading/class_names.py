@@ -27,15 +27,8 @@ from darknetpy.project.reading.manifests import YAML_SUFFIXES, Manifest, read_ya
 _SURE_NAMES = ("*.names", "classes.txt", "_darknet.labels")
 _LIKELY_NAMES = (
     *("notes.json", "_classes.txt", "class[-_]names.txt", "class[-_]list.txt", "classnames.txt"),
-    *(
-        "class.txt",
-        "names.txt",
-        "*.names.txt",
-        "labels.txt",
-        "label[-_]list.txt",
-        "labelmap.txt",
-        "*.labels",
-    ),
+    *("class.txt", "names.txt", "*.names.txt", "labels.txt", "label[-_]list.txt"),
+    *("labelmap.txt", "*.labels"),
     *("label_map.txt", "*label*map*.pbtxt", "*classes.txt", "label[-_]names.txt"),
 )
 _NO_CLASSES = ("background", "_background_", "__background__", "__ignore__")

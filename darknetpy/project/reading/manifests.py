@@ -30,9 +30,8 @@ class Manifest:
     missing: list[str] = field(default_factory=list)  # A warning for each that was not found.
     names_file: Path | None = None
     keypoints: bool = False  # Label rows go on after the box.
-    own_files: list[Path] = field(
-        default_factory=list
-    )  # What an earlier `init` wrote, if it wrote this.
+    # What an earlier `init` wrote, if it wrote this.
+    own_files: list[Path] = field(default_factory=list)
 
 
 def read_manifests(contents: Contents) -> list[Manifest]:
