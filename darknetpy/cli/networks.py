@@ -10,7 +10,7 @@ import sys
 from darknetpy.cli.output.layer_times import print_layer_times
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.sets.coco_classes import COCO_NAMES
-from darknetpy.formats.datafile import read_data
+from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.infer.predict import NMS_LIMIT, Predictor
@@ -24,6 +24,12 @@ logger = logging.getLogger(__name__)
 
 def read_cfg_argument(arguments: Arguments) -> NetworkSpec:
     return read_spec(arguments["cfg"], arguments.overrides)
+
+
+def read_detector_names(data: DataFile, spec: NetworkSpec) -> list[str]:
+    """Return the class names that the .data file gives; an error if the cfg is no detector."""
+    classes = spec.last_head.classes
+    return read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
 
 
 def guess_names(spec: NetworkSpec, classes: int, darknets_data: str) -> list[str]:

@@ -23,7 +23,6 @@ from darknetpy.compat.handle import Colour, LoadedNetwork, NetworkHandle
 from darknetpy.data.media.lettering import drawable, paint, text_mask
 from darknetpy.errors import DarknetError
 from darknetpy.formats.printable import printable
-from darknetpy.infer.classify import count_classes
 
 Box = tuple[float, float, float, float]  # centre x, centre y, width, height
 Scored = tuple[str, float, Box]
@@ -35,9 +34,7 @@ def load_network(
     config_file: AnyPath, data_file: AnyPath, weights: AnyPath, batch_size: int = 1
 ) -> LoadedNetwork:
     net = c_network.load_net_custom(config_file, weights, 0, batch_size)
-    spec = net.spec
-    classes = spec.last_head.classes if spec.heads else count_classes(spec)
-    names = c_network.read_class_names(data_file, classes)
+    names = c_network.read_class_names(data_file, net.spec.classes)
     return LoadedNetwork(net, names, class_colors(names))
 
 

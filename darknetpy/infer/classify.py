@@ -26,7 +26,7 @@ def count_classes(spec: NetworkSpec) -> int:
             "Use a classifier's cfg, or the `detector` commands",
             spec.path,
         )
-    return spec.layers[spec.outputs[0]].shape.values
+    return spec.classes
 
 
 class ClassPredictor:

@@ -51,6 +51,11 @@ class NetworkSpec:
         return last[0].tree if last else None
 
     @property
+    def classes(self) -> int:
+        """The number of a detector's classes, or the length of a classifier's output."""
+        return self.heads[-1].classes if self.heads else self.layers[self.outputs[0]].shape.values
+
+    @property
     def last_head(self) -> Head:
         """The head that decides classes, NMS and augmentation; an error if there is none."""
         if not self.heads:

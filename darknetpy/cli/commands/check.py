@@ -55,7 +55,7 @@ def _check_network(report: Report, arguments: Arguments) -> NetworkSpec | None:
             report.fact(
                 "cfg",
                 f"{cfg}: {counted(len(spec.layers), 'layer')}, input {shape.width}x{shape.height}x"
-                f"{shape.channels}, {counted(_class_count(spec), 'class')}",
+                f"{shape.channels}, {counted(spec.classes, 'class')}",
             )
     if path := arguments.get("weights"):
         with report.step():
@@ -66,10 +66,6 @@ def _check_network(report: Report, arguments: Arguments) -> NetworkSpec | None:
         with report.step():
             check_training_inputs(spec)
     return spec
-
-
-def _class_count(spec: NetworkSpec) -> int:
-    return spec.last_head.classes if spec.heads else spec.layers[spec.outputs[0]].shape.values
 
 
 def _check_training(report: Report, spec: NetworkSpec, detects_only: bool) -> None:
@@ -96,10 +92,10 @@ def _check_weights(report: Report, path: str, spec: NetworkSpec | None) -> bool:
         return False
     weights = without_port_header(spec, weights)
     classes = stored_classes(spec, weights)
-    if classes not in (None, _class_count(spec)):
+    if classes not in (None, spec.classes):
         report.warn(
             f"{path}: these weights have {counted(classes or 0, 'class')}, and the cfg has "
-            f"{_class_count(spec):,}: they can only start training, which fine-tunes them."
+            f"{spec.classes:,}: they can only start training, which fine-tunes them."
         )
         return False
     filled = len(split_weights(spec, weights, partial=True))
@@ -158,10 +154,7 @@ def _check_data(report: Report, data: DataFile, spec: NetworkSpec | None) -> Non
 def _check_classifier(report: Report, data: DataFile, spec: NetworkSpec | None) -> None:
     if spec and not spec.objectives:
         raise DarknetError("this network has no loss: end it with a [softmax]", spec.path)
-    if spec:
-        labels = read_class_labels(data, _class_count(spec))
-    else:
-        labels = read_names(data.file("labels"))
+    labels = read_class_labels(data, spec.classes) if spec else read_names(data.file("labels"))
     for key in [key for key in ("train", "valid") if key in data] or ["train"]:
         with report.step():
             listed = load_class_set(data.file(key, "data/train.list"), labels, key == "train")

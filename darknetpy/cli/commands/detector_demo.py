@@ -11,7 +11,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from darknetpy.cli import interrupts
-from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument, read_search
+from darknetpy.cli.networks import (
+    open_network,
+    open_predictor,
+    read_cfg_argument,
+    read_detector_names,
+    read_search,
+)
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting, same_file
 from darknetpy.cli.output.frames import FrameOutputs
@@ -21,7 +27,6 @@ from darknetpy.data.media.images import Pixels
 from darknetpy.data.media.video import VideoSource
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
-from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.infer.shown import Shown, without_classes
 from darknetpy.infer.tracking import Tracker, require_tracking
@@ -42,8 +47,7 @@ def detector_demo(arguments: Arguments) -> None:
 def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None:
     with messages.held_back():
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        classes = spec.last_head.classes
-        names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
+        names = read_detector_names(data, spec)
         predictor = open_predictor(arguments, open_network(arguments, spec))
     camera, thresh = arguments.get("c", 0), arguments.get("thresh", 0.25)
     search = read_search(arguments)

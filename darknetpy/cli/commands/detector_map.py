@@ -13,8 +13,10 @@ from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.evaluation.assessment import Assessment
 from darknetpy.evaluation.evaluation import further_lines
+from darknetpy.evaluation.report import map_lines
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.datafile import read_data
+from darknetpy.infer.predict import Predictor
 
 
 def detector_map(arguments: Arguments) -> None:
@@ -24,9 +26,6 @@ def detector_map(arguments: Arguments) -> None:
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
         assessment = Assessment(data, spec)
         network = open_network(arguments, spec)
-
-    from darknetpy.evaluation.report import map_lines
-    from darknetpy.infer.predict import Predictor
 
     predictor = Predictor(network, arguments.get("letter_box", False))
     print("\n calculation mAP (mean average precision)...")

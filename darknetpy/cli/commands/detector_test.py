@@ -13,6 +13,7 @@ from darknetpy.cli.networks import (
     open_predictor,
     print_heads,
     read_cfg_argument,
+    read_detector_names,
     read_search,
 )
 from darknetpy.cli.output import messages
@@ -24,7 +25,6 @@ from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.growing import growing_json_array
-from darknetpy.formats.names import read_names
 from darknetpy.infer.saved_labels import save_labels
 from darknetpy.infer.shown import Shown, without_classes
 from darknetpy.model.spec import NetworkSpec
@@ -33,8 +33,7 @@ from darknetpy.model.spec import NetworkSpec
 def detector_test(arguments: Arguments) -> int:
     with messages.held_back():
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        classes = spec.last_head.classes
-        names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
+        names = read_detector_names(data, spec)
         return _detect(arguments, spec, names, arguments.get("thresh", 0.25))
 
 

@@ -7,7 +7,13 @@ import time
 
 from tqdm import tqdm
 
-from darknetpy.cli.networks import open_network, open_predictor, print_heads, read_cfg_argument
+from darknetpy.cli.networks import (
+    open_network,
+    open_predictor,
+    print_heads,
+    read_cfg_argument,
+    read_detector_names,
+)
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.sets.dataset import load_validation_set
@@ -15,15 +21,13 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.lists import read_list
-from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import counted, excerpt, printable, suggestion
 
 
 def detector_valid(arguments: Arguments) -> None:
     with messages.held_back():
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        classes = spec.last_head.classes
-        names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
+        names = read_detector_names(data, spec)
         if spec.tree and "map" in data:
             raise data.error(
                 "map", "results cannot be mapped out of a class tree: remove `map` for its own"

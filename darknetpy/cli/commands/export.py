@@ -106,15 +106,12 @@ def _write_ncnn(arguments: Arguments, network: Network, path: Path) -> None:
 
 
 def _names(given: str | None, spec: NetworkSpec) -> list[str] | None:
-    from darknetpy.infer.classify import count_classes
-
-    classes = spec.last_head.classes if spec.heads else count_classes(spec)
     if given:
-        return read_names(given, classes, extra_ok=True)
+        return read_names(given, spec.classes, extra_ok=True)
     fitting: dict[Path, list[str]] = {}
     for path in spec.path.parent.glob("*.names"):
         with suppress(DarknetError):
-            fitting[path] = read_names(path, classes)
+            fitting[path] = read_names(path, spec.classes)
     if len(fitting) != 1:
         logger.warning("The file will have no class names: give them with -names FILE.")
         return None

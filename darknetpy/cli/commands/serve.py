@@ -13,12 +13,17 @@ from dataclasses import replace
 import numpy as np
 
 from darknetpy.cli import interrupts
-from darknetpy.cli.networks import open_network, open_predictor, read_cfg_argument, read_search
+from darknetpy.cli.networks import (
+    open_network,
+    open_predictor,
+    read_cfg_argument,
+    read_detector_names,
+    read_search,
+)
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.data.media.images import Pixels
 from darknetpy.formats.datafile import read_data
-from darknetpy.formats.names import read_names
 from darknetpy.infer.predict import Found
 from darknetpy.optional import require
 from darknetpy.serving.addresses import LOOPBACK, is_loopback, listen_on, url_of, who_can_reach
@@ -44,8 +49,7 @@ def serve(arguments: Arguments) -> None:
         address, port = stack.enter_context(listener).getsockname()[:2]
         with messages.held_back():
             data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-            classes = spec.last_head.classes
-            names = read_names(data.file("names", "data/names.list"), classes, extra_ok=True)
+            names = read_detector_names(data, spec)
             predictor = open_predictor(arguments, open_network(arguments, spec))
         predictor([np.zeros((8, 8, predictor.channels), np.uint8)], 1.0)  # the first run is slow
         stack.enter_context(interrupts.held())
