@@ -95,7 +95,8 @@ def train(
 
 def _as_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keywords that were given, under the names of TrainOptions' fields."""
-    options, others = {}, {}
+    options: dict[str, Any] = {}
+    others = {}
     for keyword, value in keywords.items():
         plain = keyword.replace("_", "").replace("-", "").lower()
         value = "off" if plain == "cache" and value is False else value

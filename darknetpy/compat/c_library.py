@@ -64,7 +64,7 @@ def _log_file(filename: AnyPath) -> logging.FileHandler:
 
 
 def report(lines: Iterable[str]) -> None:
-    print(*lines, sep="\n", file=settings.output and settings.output.stream, flush=True)
+    print(*lines, sep="\n", file=settings.output.stream if settings.output else None, flush=True)
 
 
 def version_short() -> bytes:

@@ -119,7 +119,7 @@ def _readers(layers: list[NcnnLayer]) -> Counter[str]:
 
 def _fuse_activations(layers: list[NcnnLayer]) -> list[NcnnLayer]:
     """Move each activation into the convolution before it, as ncnn's own optimiser does."""
-    readers, kept = _readers(layers), {}
+    readers, kept = _readers(layers), dict[str, NcnnLayer]()
     for layer in layers:
         before = kept.get(layer.inputs[0]) if layer.inputs else None
         fused = _as_setting(layer)

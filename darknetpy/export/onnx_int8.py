@@ -24,7 +24,7 @@ def use_int8(model: onnx.ModelProto, calibrated: Model) -> None:
         constants[name] = numpy_helper.from_array(np.asarray(value), name)
         return name
 
-    def add(kind: str, name: str, *inputs: str, **attributes: int) -> str:
+    def add(kind: str, name: str, *inputs: str, **attributes: Any) -> str:
         nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
         return name
 

@@ -81,7 +81,7 @@ def quantise_weights(weight: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[np
         padded = np.pad(taps, [(0, 0), (0, -channels % 4), (0, taps.shape[2] % 2)])
         fours = [padded[:, i::2, j::2] for i, j in np.ndindex(2, 2)]
     # Half of this is the larger of the positive parts' sum and the negative parts'.
-    twice = abs(functools.reduce(np.add, fours)) + functools.reduce(np.add, map(abs, fours))
+    twice = np.abs(functools.reduce(np.add, fours)) + functools.reduce(np.add, map(np.abs, fours))
     largest = twice.reshape(filters, -1).max(1) / 2
     # Rounding may add a half to each of the four.
     scales = np.maximum(largest / 126, np.finfo(np.float32).tiny)

@@ -54,7 +54,8 @@ def tiles(image: Pixels, size: tuple[int, int]) -> Iterator[tuple[Pixels, Corner
             tile[: part.shape[0], : part.shape[1]] = part
             yield tile, (left * x, top * y, (left + across) * x, (top + down) * y)
         half = math.ceil(width / 2), math.ceil(height / 2)
-        level = cv2.resize(level, half, interpolation=cv2.INTER_AREA).reshape(*half[::-1], channels)
+        halved = cv2.resize(level, half, interpolation=cv2.INTER_AREA)
+        level = np.asarray(halved, np.uint8).reshape(*half[::-1], channels)
 
 
 def _large(found: Found) -> Found:

@@ -66,8 +66,8 @@ def _link_names(images: Sequence[LabelledImage]) -> list[str]:
         if suffix not in DARKNET_SUFFIXES:  # Images are decoded by content, whatever the suffix.
             suffix = ".tiff" if suffix.lower() == ".tif" else ".jpg"
         # Darknet would look in labels/ for an image in a folder of these names.
-        folders = image.path.parts[depths[image.embedded] : -1]
-        kept = [folder for folder in folders if folder not in ("images", "JPEGImages")]
+        parts = image.path.parts[depths[image.embedded] : -1]
+        kept = [folder for folder in parts if folder not in ("images", "JPEGImages")]
         stem = wanted = "/".join([*kept, image.path.stem]).replace(suffix, f"_{suffix[1:]}")
         while stem.casefold() in counts:
             counts[wanted.casefold()] += 1

@@ -85,7 +85,7 @@ def _pointed_at_backup(
 def _read_start(
     options: TrainOptions, data: DataFile, spec: NetworkSpec, sync: SyncMode
 ) -> tuple[Start, list[Buffers]]:
-    weights, stored, plan_lines = None, [], []
+    weights, stored, plan_lines = None, [], list[str]()
     if options.weights:
         weights = without_port_header(spec, read_weights(options.weights))
         weights, plan_lines = for_these_classes(weights, spec, data, options)

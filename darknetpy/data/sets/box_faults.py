@@ -26,7 +26,8 @@ def doubled_boxes(boxes: NDArray[np.float32], images: NDArray[np.int64]) -> Doub
     boxes, images = boxes[order], images[order]
     repeats = (boxes[1:] == boxes[:-1]).all(axis=1) & (images[1:] == images[:-1])
     found = DoubledBoxes(images[1:][repeats].tolist(), [], [])
-    boxes, images = (np.delete(x, np.flatnonzero(repeats), axis=0) for x in (boxes, images))
+    surplus = np.flatnonzero(repeats)
+    boxes, images = np.delete(boxes, surplus, axis=0), np.delete(images, surplus)
     # In the order of x, a box's double is among the next few.
     first = np.arange(len(boxes))
     for distance in range(1, _NEIGHBOURS):

@@ -114,8 +114,8 @@ def _convolution(node: Convolution, device: torch.device | str) -> Function:
 
     def convolve(_: Context, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if isinstance(node, Int8Convolution):
-            _, scale, zero = node.levels
-            x = (x * (1 / np.float32(scale))).round().clamp(-zero, 255 - zero) * scale
+            scale, zero = node.levels[1:]
+            x = (x * float(1 / np.float32(scale))).round().clamp(-zero, 255 - zero) * scale
         y = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
         y = activate(y, layer.activation)
         return y if residual is None else activate(y + residual, after)

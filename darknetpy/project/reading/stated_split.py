@@ -89,7 +89,7 @@ def follow_outwards(
     for folder in filter(os.path.isdir, places):
         if not folder.is_relative_to(contents.folder):
             contents.add_folder(folder)
-    index, found = None, {}
+    index, found = None, dict[Path, None]()
     for path in dict.fromkeys([*filter(os.path.isfile, places), *(path for _, path in lists)]):
         for line in _lines(path):
             image = os.path.normpath(os.path.join(path.parent, plain_spelling(line)))
