@@ -99,7 +99,7 @@ class DetectorScore:
 def _in_network_frame(
     truths: list[NDArray[np.float32]], fitted: tuple[Fitted, ...]
 ) -> NDArray[np.float32]:
-    """Padded for the heads' loss, which has no use for boxes without area."""
+    """Return the truths that have an area, as fractions of the input, padded for the loss."""
     padded = np.zeros((len(truths), max(1, *map(len, truths)), 5), np.float32)
     for rows, own, (_, (left, top, width, height)) in zip(padded, truths, fitted, strict=True):
         own = own[(own[:, :4] > 0).all(1)]

@@ -34,7 +34,7 @@ Buffers = Mapping[str, NDArray[np.float32]]
 
 @dataclass
 class Record:
-    """What a run knows of itself."""
+    """A run's settings and history, which a resumed run takes over."""
 
     seed: int
     devices: int = 1

@@ -29,7 +29,7 @@ def training_bytes(spec: NetworkSpec) -> int:
 
 
 def _kept_for_backward(spec: NetworkSpec) -> int:
-    """In floats, for one image."""
+    """Count the floats that the backward pass needs for one image."""
     storage = {INPUT: (INPUT, spec.net.shape.values)}  # each output's owner and size
     kept: set[tuple[int, int]] = set()
     own = 0

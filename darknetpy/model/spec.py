@@ -112,7 +112,10 @@ class NetworkSpec:
 def read_spec(
     path: str | PathLike[str], overrides: Mapping[str, str] | None = None, training: bool = False
 ) -> NetworkSpec:
-    """`overrides` replaces keys. Unless `training`, faults in its keys are only warnings."""
+    """Read and check a cfg, in which `overrides` replaces keys.
+
+    Without `training`, a fault in a key that only training reads is a warning.
+    """
     path = find_cfg(path)
     first, *sections = read_cfg(path, overrides)
     for section in sections:  # first, since such a cfg's [net] has faults that follow from it

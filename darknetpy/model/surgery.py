@@ -41,8 +41,8 @@ def write_partial(spec: NetworkSpec, source: StrPath, target: StrPath, layers: i
             f"right only if their first {layers} layers are alike."
         )
         logger.warning("%s", located(message, source))
-    head_off = replace(spec, layers=spec.layers[:layers])
-    network = Network(head_off, replace(weights, values=weights.values[:needed]))
+    backbone = replace(spec, layers=spec.layers[:layers])
+    network = Network(backbone, replace(weights, values=weights.values[:needed]))
     write_weights(target, 0, network.stored_arrays())
 
 

@@ -28,7 +28,7 @@ class Clock:
 
     @property
     def steps_in_round(self) -> int:
-        """Those that the round has left."""
+        """The steps that are left in this round."""
         return min(self.sync_every - self.into_round, self.steps_left)
 
     def advance(self) -> Clock:
@@ -49,10 +49,10 @@ class Milestones:
     last: int
 
     def crossed(self, before: int, after: int) -> range:
-        """Those in (before, after]. Several replicas step over iterations, so `%` will not do."""
+        """Return the milestones in (before, after]. Replicas skip iterations, so `%` fails."""
         passed = max((before - self.first) // self.every + 1, 0)
         return range(self.first + passed * self.every, min(after, self.last) + 1, self.every)
 
     def next_after(self, iteration: int) -> int:
-        """The next one, or else `last`."""
+        """Return the first milestone after this iteration, or else `last`."""
         return next(iter(self.crossed(iteration, self.last)), self.last)

@@ -98,7 +98,7 @@ class Logged(Event):
 
 @dataclass(frozen=True)
 class Beat(Event):
-    """The rank is making progress. The stall watchdog starts with the first."""
+    """A heartbeat: the rank is making progress. The stall watchdog starts with the first."""
 
 
 @dataclass(frozen=True)

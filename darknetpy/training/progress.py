@@ -44,7 +44,7 @@ class _Launched(NamedTuple):
 
 
 class Progress:
-    """With `late`, a step is read once the next is launched, so that a GPU never runs dry."""
+    """Reports each step. With `late`, only once the next is launched, so a GPU never runs dry."""
 
     def __init__(self, step: Step, record: Record, emit: Emit, advice: str, late: bool) -> None:
         """`advice` is for a run that diverges."""
@@ -69,7 +69,7 @@ class Progress:
         size: tuple[int, int],
         next_score: int | None,
     ) -> None:
-        """Every replica must call this. It may raise as `catch_up` does."""
+        """Record a step. Every replica must call this, and it may raise as `catch_up` does."""
         # One sum finds any NaN or infinity.
         weights = self.flat.values[self.flat.changing].sum()
         sums = torch.cat([statistics.flatten(), weights[None]]).to("cpu", non_blocking=True)

@@ -60,7 +60,7 @@ class Scoring:
         self._measure(self.network, self._first_batch(self.network), self.link.beat)
 
     def score(self, clock: Clock) -> bool:
-        """Every replica must call this. Returns whether the run was asked to stop meanwhile."""
+        """Score, on every replica at once. Return whether the run was asked to stop meanwhile."""
         self._started_up_to = clock.iteration
         self.replicas.barrier()  # a crash here must not cut the leader's save short
         self._release_graph()  # scoring takes the place of its activations
@@ -79,7 +79,7 @@ class Scoring:
         return self.task.validation_images
 
     def _batch(self, network: Network) -> int:
-        """No larger than a training mini-batch, which also keeps its activations."""
+        """Return the images to score at once: at most a training mini-batch, which did fit."""
         return min(default_batch(network.device), self._mini_batch)
 
     def _first_batch(self, network: Network) -> range:

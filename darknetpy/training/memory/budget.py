@@ -21,7 +21,7 @@ _THREAD_STACK = 8 << 20  # counts against the cap on the CPU, though it is hardl
 
 
 class Budget:
-    """On a GPU it bounds torch's allocations; on the CPU, the process's resident memory."""
+    """A cap on torch's allocations on a GPU, or on the process's resident memory on the CPU."""
 
     def __init__(self, device: torch.device, limit: int | None, sharers: int) -> None:
         """`sharers` is the number of replicas that use the same memory."""
@@ -45,7 +45,7 @@ class Budget:
             self._lift()
 
     def enforce(self, threads: int) -> None:
-        """For the rest of the run, if the user gave a limit. `threads` may yet be started."""
+        """Apply the user's limit, if any, from now on. `threads` may yet be started."""
         if self.limit:
             release_cached(self.device)
             stacks = 0 if self.device.type == "cuda" else threads * _THREAD_STACK

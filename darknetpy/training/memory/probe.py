@@ -50,7 +50,7 @@ class MemoryProbe:
         )
 
     def fits(self, work: Callable[[], None]) -> bool:
-        """Whether it does on every replica."""
+        """Run the work under the memory cap, and return whether it fitted on every replica."""
         short = False
         try:
             with self.budget.probing():

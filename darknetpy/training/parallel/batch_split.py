@@ -29,7 +29,7 @@ class BatchSplit:
 
     @property
     def splits_mini_batches(self) -> bool:
-        """Whole ones need no talk between layers, so they are preferred where they share out."""
+        """Whether replicas share each mini-batch. Whole ones need no exchange, and come first."""
         return self.mini_batches % self.replicas != 0 and self.net.mini_batch >= self.replicas
 
     def parts(self) -> list[Part]:

@@ -88,12 +88,12 @@ class Replicas:
         self.any(False)
 
     def exchange(self, value: Any) -> list[Any]:
-        """Every replica's value, which must suit JSON, on every replica."""
+        """Return every replica's value on every replica. The values must suit JSON."""
         values = [_from_json(one) for one in self.gather(_to_json(value))]
         return _from_json(self.scatter([_to_json(values)] * self.count))
 
     def gather(self, arrays: Arrays) -> list[Arrays]:
-        """Every replica's arrays on the leader, and nothing on the others."""
+        """Return every replica's arrays on rank 0, and an empty list elsewhere."""
         if not self.leads:
             self._send(arrays, 0)
             return []

@@ -1,4 +1,4 @@
-"""Who hears of a run."""
+"""Opens and closes the sinks that receive a run's events."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Sink(Protocol):
 def open_sinks(
     options: TrainOptions, console: bool = True, show_chart: ShowChart | None = None
 ) -> Iterator[list[Sink]]:
-    """They are closed however the run ends, so the chart also shows a run that diverged."""
+    """Give the sinks, and close them however the run ends, so a chart shows a divergence too."""
     sinks: list[Sink] = [ConsoleSink()] if console else []
     sinks.append(LogSink())
     if options.tensorboard:

@@ -51,7 +51,7 @@ class Optimiser:
                 weights.clamp_(-rule.clip, rule.clip)
 
     def _adam(self, adam: Adam, part: slice, rate: float, iteration: int) -> None:
-        """Darknet's takes the summed gradient, and decays biases and scales too."""
+        """Apply Darknet's Adam, which takes the summed gradient and decays biases and scales."""
         weights, gradient = self.flat.values[part], self.flat.gradient[part]
         delta, first, second = (
             self.buffers[name][part] for name in ("velocity", "first_moment", "second_moment")

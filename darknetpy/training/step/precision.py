@@ -45,11 +45,11 @@ class Precision:
         return torch.div(images, 255, out=scaled).permute(0, 3, 1, 2)
 
     def gradient(self, delta: Tensor, dtype: torch.dtype) -> Tensor:
-        """Consumes a head's delta."""
+        """Return the scaled gradient for a head's delta, which is overwritten."""
         return (delta.neg_() if self.scale is None else delta.mul_(-self.scale)).to(dtype)
 
     def unscale(self, gradient: Tensor) -> None:
-        """A step's whole gradient. One that overflowed is dropped, and the scale halves."""
+        """Unscale a step's gradient. An overflow zeroes it and halves the scale."""
         if self.scale is None:
             return
         overflowed = ~gradient.div_(self.scale).sum().isfinite()

@@ -34,7 +34,7 @@ class Task(Protocol):
         """Run a network in evaluation mode on these validation images."""
 
     def judge(self, shares: Iterable[Arrays]) -> Score:
-        """From what `measure` gave for consecutive runs of the validation images."""
+        """Return the score, from what `measure` gave for consecutive runs of the images."""
 
 
 TASKS: dict[str, Callable[[TrainOptions, DataFile, NetworkSpec, bool], Task]] = {
