@@ -31,6 +31,8 @@ def file_lock(path: Path) -> BaseFileLock:
 
 def has_flock(folder: Path) -> bool:
     """Whether files in this folder can be locked. Raises OSError if it cannot be written."""
+    if os.name != "posix":  # where filelock has other means
+        return True
     import fcntl
 
     with tempfile.TemporaryFile(dir=folder) as probe:

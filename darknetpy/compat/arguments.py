@@ -9,10 +9,11 @@ import numbers
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
+import cv2
 import numpy as np
 
 from darknetpy import values
-from darknetpy.compat.c_types import DETECTION, IMAGE, METADATA, DETECTIONPtr, FloatPtr
+from darknetpy.compat.c_types import DETECTION, IMAGE, METADATA, DETECTIONPtr
 from darknetpy.compat.handle import LoadedNetwork, NetworkHandle
 from darknetpy.formats.files import StrPath
 
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 # Annotations whose names say which check a parameter gets.
 AnyPath: TypeAlias = StrPath | bytes
 BoxRows: TypeAlias = Any
+Canvas: TypeAlias = Any
 Count: TypeAlias = int
 DetectionArray: TypeAlias = Any
 FloatPointer: TypeAlias = Any
@@ -76,8 +78,19 @@ def _detections(value: Any) -> Any:
 
 
 def _floats(value: Any) -> Any:
-    if not (isinstance(value, ctypes.Array | FloatPtr | ctypes.c_void_p) and value):
+    is_address = isinstance(value, int) and 2**16 <= value < 2**64  # as `array.ctypes.data` is
+    if not (
+        is_address
+        or (isinstance(value, ctypes.Array | ctypes._Pointer | ctypes.c_void_p) and value)
+    ):
         raise ValueError("a ctypes pointer to floats")
+    return value
+
+
+def _canvas(value: Any) -> Any:
+    is_array = isinstance(value, np.ndarray) and value.ndim in (2, 3) and value.flags.writeable
+    if not (isinstance(value, cv2.UMat) or (is_array and value.dtype.char in "BbHhifd")):
+        raise ValueError("a picture that OpenCV can draw on")
     return value
 
 
@@ -107,6 +120,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "AnyPath": values.path,
     "Box": _box,
     "BoxRows": functools.partial(_rows, scored=False),
+    "Canvas": _canvas,
     "Count": _whole(0),
     "DetectionArray": _detections,
     "FloatPointer": _floats,

@@ -13,6 +13,7 @@ from darknetpy.compat import c_network, c_types
 from darknetpy.compat.arguments import (
     AnyPath,
     BoxRows,
+    Canvas,
     Count,
     DetectionArray,
     Rows,
@@ -120,18 +121,17 @@ def class_colors(names: Sequence[str]) -> dict[str, Colour]:
 
 
 @checks_arguments
-def draw_boxes(detections: Rows, image: np.ndarray, colors: Mapping[str, Colour]) -> np.ndarray:
-    """Draws on the array itself, and returns it."""
-    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.flags.writeable:
-        raise DarknetError(f"image takes a writable uint8 picture, not {image.dtype} {image.shape}")
+def draw_boxes(detections: Rows, image: Canvas, colors: Mapping[str, Colour]) -> Canvas:
+    """Draw on the picture itself, and return it."""
     for name, score, box in detections:
-        if name not in colors:
-            raise DarknetError(f"colors has no colour for {name!r}: make it with class_colors")
-        corners, colour = bbox2points(box), colors[name]
+        try:
+            corners, colour = bbox2points(box), colors[name]
+        except KeyError:
+            raise DarknetError(f"colors has none for {name!r}: use class_colors") from None
         cv2.rectangle(image, corners[:2], corners[2:], colour, 1)
-        shown = drawable(printable(name), list(colors).index(name))
+        shown = drawable(printable(name), [*colors, name].index(name))
         caption, origin = f"{shown} [{float(score):.2f}]", (corners[0], corners[1] - 5)
-        if caption.isascii():
+        if caption.isascii() or isinstance(image, cv2.UMat):
             cv2.putText(image, caption, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 2)
         else:
             mask, planes = text_mask(caption, 0.5, 2), np.atleast_3d(image)

@@ -1,5 +1,6 @@
 """The calls that scripts written for Darknet's darknet.py make."""
 
+import collections
 import ctypes
 import gc
 import weakref
@@ -219,3 +220,9 @@ def test_nms_is_plain_iou_whatever_the_cfg_says(tmp_path):
     net = darknet.load_net(*files)
     assert len(darknet.detect_image(net, ["x"] * 80, darknet.load_image(dog), 0.25)) == 7
     assert len(darknetpy.Detector(*files).detect(dog)) == 8
+
+
+def test_draw_boxes_takes_whatever_opencv_draws_on_and_any_mapping_of_colours():
+    rows, colours = [("disc", "50.0", (20, 30, 10, 10))], collections.defaultdict(lambda: (9, 9, 9))
+    assert darknet.draw_boxes(rows, np.zeros((40, 40, 3), np.float32), colours).any()
+    assert darknet.draw_boxes(rows, cv2.UMat(np.zeros((40, 40, 3), np.uint8)), colours).get().any()

@@ -61,7 +61,8 @@ def find_annotations(
             if (side := _side(new)) and _agreement(new, image, folders) > 0:
                 found.sides.add(image, side, file.path)
             if (old := found.by_image.setdefault(image, new)) is not new:
-                worse, best = sorted((new, old), key=lambda one: _fit(one, image, folders))
+                swapped = _fit(old, image, folders) < _fit(new, image, folders)
+                worse, best = (old, new) if swapped else (new, old)
                 found.by_image[image] = best
                 if sorted(best.entry.names) != sorted(worse.entry.names) or not _alike(best, worse):
                     conflicts.append(f"{image}: {best.file.path} is used, not {worse.file.path}")
