@@ -28,8 +28,9 @@ from darknetpy.training.step.precision import Precision
 
 SPEED, MEMORY, SPEED_WITHOUT_KERNELS, BANDWIDTH = 1.5, 0.65, 0.95, 0.7
 RANDOM_TIME, RANDOM_MEMORY = 1.1, 1.15  # with changing sizes, against steady ones
-# Of the norm, in float32. In the gradient a few values fall on the other side of leaky's kink.
-OUTPUT_ROUNDING, GRADIENT_ROUNDING = 0.01, 0.05
+ERROR = 3.0  # times eager's, unless it is under these shares of the norm
+OUTPUT_FLOOR, GRADIENT_FLOOR = 1e-4, 0.02  # a few values fall on the other side of leaky's kink
+TWIN_ROUNDING = 0.01  # of the norm, in 16 bits too
 EAGER, OURS, FAST, TWINS, COMPILED = (
     "eager torch", "darknetpy", "-recipe fast", "without nvcc", "torch.compile",
 )  # fmt: skip
@@ -82,29 +83,36 @@ def batch_norm(setting: Setting) -> None:
             found = gap(out, expected)
         share = passes / _seconds(setting, functools.partial(op, *arguments)) / copying
         label = f"{op.name} {name}".strip()
-        setting.check(f"{label} differs from its twin by {found:.1e}", found <= OUTPUT_ROUNDING)
+        setting.check(f"{label} differs from its twin by {found:.1e}", found <= TWIN_ROUNDING)
         finding = f"{label}: {share:.0%} of a copy, target {BANDWIDTH:.0%}"
         setting.judge(finding, share >= BANDWIDTH, share=share)
 
 
 def _compare(model: str, setting: Setting) -> None:
-    """Once, in float32: in fewer bits, a deep random network makes much of mere rounding."""
-    images, side = setting.pick((4, 416), (4, 64))
+    """Ours and eager torch in float32, each against float64.
+
+    A deep random network makes much of mere rounding, so eager's own error sets the scale.
+    """
+    images, side = setting.pick((2, 416), (4, 64))
     network = steps.make_network(model, images, side, setting.device)
     strict, results = Precision("fp32", setting.device), []
     strict.searches = False
     pixels = strict.pixels(steps.make_batch(images, side, setting.device).images)
-    for forward in (Network.forward, plain_forward):
+    for forward, dtype in (
+        (Network.forward, torch.float32),
+        (plain_forward, torch.float32),
+        (plain_forward, torch.float64),
+    ):
         with strict.both_passes():
-            heads = forward(network, pixels)
+            heads = forward(network.to(dtype), pixels.to(dtype))
             gradients = torch.autograd.grad(heads, list(network.parameters()), heads)
         results.append([torch.cat([x.flatten() for x in own]) for own in (heads, gradients)])
-    for what, most, ours, plain in zip(
-        ("outputs", "gradients"), (OUTPUT_ROUNDING, GRADIENT_ROUNDING), *results, strict=True
-    ):
-        found = gap(ours, plain)
-        finding = f"in float32 the {what} differ from eager's by {found:.1e}, at most {most}"
-        setting.check(finding, found <= most, gap=found)
+    floors = {"outputs": OUTPUT_FLOOR, "gradients": GRADIENT_FLOOR}
+    for (what, floor), ours, eager, exact in zip(floors.items(), *results, strict=True):
+        own, peers = gap(ours, exact), gap(eager, exact)
+        most = max(ERROR * peers, floor)
+        finding = f"the {what} differ from float64's by {own:.1e} and eager's by {peers:.1e}"
+        setting.check(f"{finding}, at most {most:.1e}", own <= most, ours=own, eager=peers)
 
 
 def _time_step(way: str, model: str, images: int, name: str, setting: Setting) -> list[float]:
