@@ -69,7 +69,9 @@ def open_predictor(arguments: Arguments, model: Model) -> Predictor:
 
 def read_search(arguments: Arguments) -> Search:
     tile, agnostic = arguments.get("tile", False), arguments.get("agnostic", False)
-    return Search(arguments.get("nms_thresh", NMS_LIMIT), tile, agnostic)
+    return Search(
+        arguments.get("nms_thresh", NMS_LIMIT), tile, agnostic, arguments.get("skip_classes", ())
+    )
 
 
 def print_heads(spec: NetworkSpec) -> None:

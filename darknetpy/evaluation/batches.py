@@ -73,7 +73,7 @@ def in_shrinking_batches(
             if len(batch) == 1 or not is_out_of_memory(error):
                 raise
             size = len(batch) // 2
-            logger.warning("Evaluation ran out of memory and goes on with batches of %d.", size)
+            logger.warning("The network ran out of memory, and goes on with batches of %d.", size)
             continue
         del waiting[: len(batch)]
         yield from results

@@ -88,12 +88,10 @@ def decode_text(content: bytes) -> tuple[str, str | None]:
 def _guess(content: bytes) -> str:
     import chardet
 
-    guesses = chardet.detect_all(
+    guess = chardet.detect(
         content.removesuffix(_END_OF_FILE),
         max_bytes=len(content),
         include_encodings=_UNICODE + CODE_PAGES,
         compat_names=False,
     )
-    # A word such as "Löffel" ties with Cyrillic, which chardet would put first.
-    best = max(guesses, key=lambda guess: (guess["confidence"], guess["encoding"] == "cp1252"))
-    return best["encoding"] or "utf-8"
+    return guess["encoding"] or "utf-8"

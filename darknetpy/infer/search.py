@@ -22,6 +22,7 @@ class Search:
     nms: float = NMS_LIMIT  # the IoU above which a box is dropped; 0 keeps all
     tile: bool = False
     agnostic: bool = False
+    skipped: Sequence[range] = ()  # classes to leave out
 
     @property
     def class_nms(self) -> float:
@@ -40,7 +41,12 @@ class Search:
         ]
 
     def across_classes(self, predictor: Predictor, found: Found) -> Found:
-        """If agnostic, keep each box's best class alone, and suppress whatever the classes."""
+        """Leave out the skipped classes. If agnostic, then keep each box's best class alone, and
+        suppress whatever the classes."""
+        if self.skipped:
+            classes = range(found.scores.shape[1])
+            wanted = [not any(one in span for span in self.skipped) for one in classes]
+            found = found._replace(scores=found.scores * np.array(wanted))
         if not self.agnostic or not len(found.boxes):
             return found
         best = found.scores.max(1)

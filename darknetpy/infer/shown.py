@@ -108,14 +108,6 @@ class Shown:
         return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n{listed}\n ] \n}}'
 
 
-def without_classes(found: Found, spans: Sequence[range]) -> Found:
-    """Return the boxes with a score of 0 for these classes, for `-skip_classes`."""
-    if not spans:
-        return found
-    wanted = [not any(one in span for span in spans) for one in range(found.scores.shape[1])]
-    return found._replace(scores=found.scores * np.array(wanted))
-
-
 def _place(left: float, top: float, width: float, height: float) -> str:
     return (
         f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {width:4.0f}   height: {height:4.0f})"

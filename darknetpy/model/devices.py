@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import re
 import sys
 import warnings
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from darknetpy import values
 from darknetpy.errors import DarknetError
 
 if TYPE_CHECKING:
@@ -40,11 +40,13 @@ def find_device(name: DeviceName | None) -> tuple[Device, str]:
         if reason := _why_no_gpu():
             return CPU, f"the CPU, because {reason}"
         return Device("cuda", 0), f"{_describe_gpu(0)}, the default"
-    if str(name).lower() in ("cpu", "cpu:0"):
+    try:
+        plain = values.device(name)
+    except ValueError as error:
+        raise DarknetError(f"`{name}` is no device: give {error}") from None
+    if plain == "cpu":
         return CPU, "the CPU, as asked"
-    if not (match := re.fullmatch(r"cuda|(?:cuda:)?([0-9]{1,4})", str(name).lower())):
-        raise DarknetError(f"`{name}` is no device: give a GPU's number, or cpu")
-    index = int(match[1] or 0)
+    index = int(plain)
     if reason := _why_no_gpu():
         raise DarknetError(
             f"GPU {index} was asked for, but {reason}. To use the CPU, ask for it: -gpus cpu"

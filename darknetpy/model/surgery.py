@@ -12,6 +12,7 @@ import numpy as np
 from darknetpy.errors import DarknetError, located
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.model.misfit import without_port_header
 from darknetpy.model.network import Network
 from darknetpy.model.spec import NetworkSpec
 
@@ -28,7 +29,7 @@ def write_partial(spec: NetworkSpec, source: StrPath, target: StrPath, layers: i
         raise DarknetError(f"it has {len(ends)} layers: keep 1 to {len(ends)}", spec.path)
     if not (needed := ends[layers - 1]):
         raise DarknetError(f"its first {layers} layers have no weights: keep more", spec.path)
-    weights = read_weights(source)
+    weights = without_port_header(spec, read_weights(source))
     if (have := weights.values.size) < needed:
         raise DarknetError(
             f"the file has {have:,} values, and the first {layers} layers of {spec.path} need "

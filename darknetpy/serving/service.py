@@ -15,7 +15,7 @@ from aiohttp import web
 
 from darknetpy import values
 from darknetpy.errors import DarknetError
-from darknetpy.infer.shown import JSON_THRESHOLD, Shown, without_classes
+from darknetpy.infer.shown import JSON_THRESHOLD, Shown
 from darknetpy.serving.batcher import Batcher
 from darknetpy.serving.uploads import Refusal, read_upload
 
@@ -38,11 +38,10 @@ class Service:
         names: Sequence[str],
         defaults: dict[str, float],
         token: str | None = None,
-        skipped: Sequence[range] = (),
     ) -> None:
-        """`defaults` has `thresh` and `nms`. The `skipped` classes are left out of the answers."""
+        """`defaults` has `thresh` and `nms`."""
         self._listener, self._batcher, self._names = listener, batcher, names
-        self._defaults, self._token, self._skipped = defaults, token, skipped
+        self._defaults, self._token = defaults, token
         self._page = resources.files("darknetpy.serving").joinpath("page.html").read_bytes()
         self.in_progress = 0
         self._stopping = False
@@ -105,7 +104,7 @@ class Service:
             raise Refusal(400, error.message) from None
         finally:
             self.in_progress -= 1
-        shown = Shown(without_classes(found, self._skipped), self._names)
+        shown = Shown(found, self._names)
         return web.json_response(text=shown.json_line(1, upload.filename))
 
     def _refuse_when_stopping(self) -> None:

@@ -125,14 +125,14 @@ class Backup:
                 shutil.copy2(path, subfolder)
             for weights in later:
                 for path in self._files():
-                    if path.name.startswith(weights.name):
+                    if path.name.startswith(f"{weights.stem}."):
                         path.unlink()
         except OSError as error:
             raise self._cannot_keep(error) from error
         logger.warning("The run had got further than this; its files are kept in %s.", subfolder)
 
     def _files(self) -> list[Path]:
-        ending = rf"_(?:{_KINDS}\.weights(?:\.state(?:\.new)?)?|log\.jsonl)"
+        ending = rf"_(?:{_KINDS}\.(?:weights(?:\.state(?:\.new)?)?|int8\.json)|log\.jsonl)"
         own = re.compile(re.escape(self.name) + ending)
         return sorted(p for p in self.folder.iterdir() if own.fullmatch(p.name) and p.is_file())
 

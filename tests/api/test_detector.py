@@ -240,8 +240,8 @@ def test_what_is_no_image_is_refused(detector, image, message):
 
 
 def test_wrong_options_and_a_backbone_are_refused(detector, tmp_path):
-    with pytest.raises(DarknetError, match="`int8` is no precision"):
-        darknetpy.Detector("net.cfg", "net.weights", precision="int8")
+    with pytest.raises(DarknetError, match="`int4` is no precision"):
+        darknetpy.Detector("net.cfg", "net.weights", precision="int4")
     with pytest.raises(DarknetError, match="thresh takes a number from 0 to 1"):
         detector.detect("images/train0.jpg", thresh=25)
     first_layer = darknetpy.load("net.cfg").spec.stored_values()[0]

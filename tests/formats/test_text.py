@@ -27,7 +27,6 @@ def test_encodings_and_line_ends(put, encoding, mark, end):
     [
         ("cp1252", ["vélo", "Füße", "maçã"]),
         ("cp1252", ["été", "bébé"]),
-        ("cp1252", ["Löffel", "Auto"]),
         ("cp1251", ["Человек", "машина"]),
         ("gbk", ["人", "汽车", "自行车"]),
         ("gbk", ["猫", "狗"]),

@@ -28,7 +28,7 @@ from darknetpy.data.media.video import VideoSource
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.printable import printable
-from darknetpy.infer.shown import Shown, without_classes
+from darknetpy.infer.shown import Shown
 from darknetpy.infer.tracking import Tracker, require_tracking
 from darknetpy.infer.video_input import find_in_frame
 
@@ -63,7 +63,7 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         console = _Console(arguments, outputs.notes)
         for number, frame in enumerate(_frames(arguments, source), 1):
             found = find_in_frame(predictor, search, frame, thresh)
-            shown = Shown(without_classes(found, arguments.get("skip_classes", ())), names)
+            shown = Shown(found, names)
             if tracker:
                 tracker.update(shown, *source.size)
             goes_on = outputs.add(number, frame, shown)

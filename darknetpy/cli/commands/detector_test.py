@@ -26,7 +26,7 @@ from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.growing import growing_json_array
 from darknetpy.infer.saved_labels import save_labels
-from darknetpy.infer.shown import Shown, without_classes
+from darknetpy.infer.shown import Shown
 from darknetpy.model.spec import NetworkSpec
 
 
@@ -62,7 +62,6 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
             began = time.perf_counter()
             (found,) = read_search(arguments).find(predictor, [image], thresh)
             print(predicted_line(path, began))
-            found = without_classes(found, arguments.get("skip_classes", ()))
             shown = Shown(found, names)
             height, width = image.shape[:2]
             for line in shown.lines(width, height, arguments.get("ext_output", False)):

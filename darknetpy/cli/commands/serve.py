@@ -54,8 +54,7 @@ def serve(arguments: Arguments) -> None:
         predictor([np.zeros((8, 8, predictor.channels), np.uint8)], 1.0)  # the first run is slow
         stack.enter_context(interrupts.held())
         batcher = stack.enter_context(closing(Batcher(predict, predictor.channels)))
-        skipped = arguments.get("skip_classes", ())
-        stack.enter_context(Service(listener, batcher, names, defaults, token, skipped))
+        stack.enter_context(Service(listener, batcher, names, defaults, token))
         warn_if_open(address, token)
         print(f"Serving at {url_of(address, port)} ({who_can_reach(address)}).")
         with suppress(KeyboardInterrupt), interrupts.allowed():  # the usual way for it to end

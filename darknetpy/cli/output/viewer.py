@@ -1,6 +1,7 @@
 """The program behind `Window`. It shows each picture on its input, and answers with one byte.
 
 A picture is its height, width and milliseconds to wait as int32, and then its RGB pixels.
+Frames are too large for the JSON lines of `children.py`, and that protocol does not run on Windows.
 """
 
 from __future__ import annotations

@@ -88,13 +88,23 @@ def launch(
 
 @contextmanager
 def warnings_left_to_ranks() -> Iterator[None]:
-    """The ranks repeat the warnings, after the line that names the devices."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    """Drop this thread's warnings. The ranks repeat them, after the line that names the devices."""
+    thread = threading.get_ident()
+
+    def passes(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    names = [
+        name for name in list(logging.root.manager.loggerDict) if name.startswith("darknetpy.")
+    ]
+    loggers = list(map(logging.getLogger, names))
+    for one in loggers:
+        one.addFilter(passes)
     try:
         yield
     finally:
-        logging.disable(before)
+        for one in loggers:
+            one.removeFilter(passes)
 
 
 @contextmanager
@@ -271,6 +281,6 @@ class _Supervisor:
         error = postmortem.of_stall(self.children, self.stall_timeout)
         if not silent and any(child.reading for child in self.children):
             for child in self.children:
-                child.process.send_signal(signal.SIGUSR2)
+                child.process.send_signal(signal.SIGVTALRM)
             self._let_leader_save()
         return error

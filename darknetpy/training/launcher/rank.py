@@ -24,9 +24,9 @@ def main() -> None:
     # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
     for number in signal.SIGINT, signal.SIGHUP, signal.SIGQUIT:
         signal.signal(number, signal.SIG_IGN)
-    for number in signal.SIGTERM, signal.SIGXCPU, signal.SIGALRM:
+    for number in signal.SIGTERM, signal.SIGXCPU, signal.SIGALRM, signal.SIGUSR2:
         signal.signal(number, link.request_stop)
-    signal.signal(signal.SIGUSR2, link.give_up)
+    signal.signal(signal.SIGVTALRM, link.give_up)  # which no scheduler sends
     # The stacks come from C, so they do even while the interpreter is stuck.
     faulthandler.register(signal.SIGUSR1, job["stacks"])
     faulthandler.enable(job["stacks"])

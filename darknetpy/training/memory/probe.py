@@ -24,10 +24,7 @@ class MemoryProbe:
         self, spec: NetworkSpec, samples: Samples, budget: Budget, replicas: Replicas
     ) -> None:
         self.spec, self.samples, self.budget, self.replicas = spec, samples, budget, replicas
-        *smaller, self.size = samples.sizes()
-        for size in (*smaller, self.size):
-            if size != spec.net.shape[:0:-1]:
-                spec.resized(*size)  # refuses a size that the layers cannot take
+        self.size = samples.sizes()[-1]  # the largest
 
     def fitting_step(self, make_step: Callable[[Net], Step], fewest: int | None) -> Step:
         """The step for the cfg's subdivisions or, given `fewest`, for the first from there that
