@@ -144,7 +144,7 @@ class Run:
             self.spec, record, self.sync.stride, options.lr_scale
         )
         self.task = TASKS[options.task](options, self.data, self.spec, leads)
-        self.samples = self.task.samples(self.record.seed)
+        self.samples = self.task.samples(record.seed, self.recipe.mixing_ends)
         native.library("cpu")
         precision = settle_precision(options.precision, self.device, default="tf32")
         self.precision = Precision(precision, self.device, len(self.samples.sizes()) == 1)

@@ -21,7 +21,7 @@ def weights(tmp_path):
 
 
 def write_by_hand(weights, version):
-    """Version 1 as docs/several-devices.md describes it. Later releases must go on reading this."""
+    """Version 1 as docs/training.md describes it. Later releases must go on reading this."""
     record = {
         "version": version, "weights_sha256": sha256(weights.read_bytes()).hexdigest(), "seed": 9,
         "devices": 2, "subdivisions": 4, "average_loss": 1.5, "best_score": 0.25,

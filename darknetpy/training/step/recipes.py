@@ -18,6 +18,7 @@ _FEW_STEPS = 300  # under which `-sync weights` is known to fall behind one devi
 class Recipe(Protocol):
     advice: str  # for a run that diverges
     warm_up: int  # the iterations before which no score is due
+    mixing_ends: int | None  # the count of images after which a detector's samples have no mosaic
 
     def optimiser(self, flat: FlatWeights) -> Optimiser: ...
 
@@ -30,6 +31,8 @@ class Recipe(Protocol):
 
 class DarknetRecipe:
     """The cfg's own optimiser and schedule. `stride` is the number of batches in a step."""
+
+    mixing_ends: int | None = None
 
     def __init__(self, spec: NetworkSpec, record: Record, stride: int, scale: float | None) -> None:
         self.net, self.seed, self.stride = spec.net, record.seed, stride
@@ -73,11 +76,12 @@ class FastRecipe:
 
     advice = "try -lr_scale 0.5"
     RATE, AT_STEPS, POWER = 0.04, 240, 1 / 3  # the peak rate falls with the run's length
-    WARM_UP, DECAY = 1 / 12, 0.7  # shares of the run
+    WARM_UP, DECAY, MIXING = 1 / 12, 0.7, 0.8  # shares of the run
 
     def __init__(self, spec: NetworkSpec, record: Record, stride: int, scale: float | None) -> None:
         self.spec, self.trained_layers, self.stride = spec, record.trained_layers, stride
         self.end = spec.net.schedule.max_batches
+        self.mixing_ends: int | None = round(self.MIXING * self.end) * spec.net.batch
         self.steps = _steps(self.end, stride)
         self.peak = self.RATE * (self.AT_STEPS / max(self.steps, self.AT_STEPS)) ** self.POWER
         self.peak *= 1 if scale is None else scale

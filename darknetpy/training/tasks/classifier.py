@@ -44,7 +44,7 @@ class ClassifierTask:
         self.training = load_class_set(data.file("train", "data/train.list"), labels, True, report)
         self.training_images = len(self.training)
 
-    def samples(self, seed: int) -> Samples:
+    def samples(self, seed: int, mixing_ends: int | None) -> Samples:
         return ClassSamples(self.training, self.spec, self.classes, seed)
 
     def score_interval(self) -> int:

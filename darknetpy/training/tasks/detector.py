@@ -45,8 +45,8 @@ class DetectorTask:
         self.training = load_training_set(train_list, head.classes, head.max_boxes, report)
         self.training_images = len(self.training)
 
-    def samples(self, seed: int) -> Samples:
-        return DetectionSamples(self.training, self.spec, seed, self.options.rotate)
+    def samples(self, seed: int, mixing_ends: int | None) -> Samples:
+        return DetectionSamples(self.training, self.spec, seed, self.options.rotate, mixing_ends)
 
     def score_interval(self) -> int:
         return max(self.options.map_epochs * self.training_images // self.spec.net.batch, 100)

@@ -23,7 +23,7 @@ class Task(Protocol):
     training_images: int
     validation_images: int  # 0 unless the run scores
 
-    def samples(self, seed: int) -> Samples: ...
+    def samples(self, seed: int, mixing_ends: int | None) -> Samples: ...
 
     def score_interval(self) -> int:
         """The iterations between scores, unless -map_every is given."""
