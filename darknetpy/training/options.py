@@ -38,7 +38,7 @@ class TrainOptions:
     resume: bool = _option(values.switch, False)
     # By default that of the run being resumed, else darknet.
     recipe: str | None = _option(values.choice("darknet", "fast"))
-    objectness_bias: float = _option(values.number(-20, 20), -4.5)
+    objectness_bias: float | None = _option(values.number(-20, 20))
     source_names: str | None = _option(values.path)
     seed: int | None = _option(values.integer(0))
     save_weights: int | None = _option(values.integer(1))

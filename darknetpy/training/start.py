@@ -30,6 +30,8 @@ from darknetpy.training.resuming import resumed_state
 
 logger = logging.getLogger(__name__)
 
+_OBJECTNESS_BIAS = -4.5  # an object in about 1% of the predictions
+
 
 @dataclass
 class Start:
@@ -104,7 +106,11 @@ def _read_start(
     network = Network(spec, weights, backbone=True, generator=generator)
     network.seen = iteration * spec.net.batch
     loaded = {index for index, arrays in enumerate(stored) if "bias" in arrays}
-    _set_priors(network, loaded, options.objectness_bias, record.recipe == "fast")
+    fast = record.recipe == "fast"
+    # Darknet's rate grows with the replicas. This keeps the background's first push the same.
+    usual = _OBJECTNESS_BIAS - (0 if fast else math.log(sync.stride))
+    objectness = usual if options.objectness_bias is None else options.objectness_bias
+    _set_priors(network, loaded, objectness, classes=fast)
     _warn_of_frozen_noise(spec, len(stored))
 
     if not weights:

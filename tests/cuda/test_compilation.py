@@ -53,7 +53,8 @@ def test_kernels_compile_without_spills_and_move_16_bytes_at_once(source, toolki
 
 LOAD = """
 import torch
-from darknetpy.ops import cuda_library, selftest
+from darknetpy.ops.runtime import cuda_library
+from darknetpy.selftest import checks
 print(cuda_library.load_for([90]).path.name)
 for op in selftest.ops_of("cuda"):
     name = f"darknetpy_native::{op.name}"

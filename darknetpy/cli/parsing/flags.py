@@ -91,7 +91,7 @@ FLAGS = (
     Flag("clear", "count iterations from 0, whatever the weights have seen"),
     Flag("resume", "go on from this cfg's _last.weights if there is one, else start as told"),
     _training("recipe", "darknet (the cfg's, default) or fast (a better model, sooner)", "NAME"),
-    _training("objectness_bias", "a new head's objectness bias (default -4.5; Darknet's: 0)", "X"),
+    _training("objectness_bias", "a new head's objectness bias (-4.5 or lower; Darknet's: 0)", "X"),
     _training("source_names", "the class names of the weights that are fine-tuned", "FILE"),
     _training("cache", "memory for decoded images: auto (default), off, or such as 4G", "SIZE"),
     _training("seed", "the seed of all random choices, to repeat a run", "N"),
