@@ -56,7 +56,7 @@ import torch
 from darknetpy.ops.runtime import cuda_library
 from darknetpy.selftest import checks
 print(cuda_library.load_for([90]).path.name)
-for op in selftest.ops_of("cuda"):
+for op in checks.ops_of("cuda"):
     name = f"darknetpy_native::{op.name}"
     assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "CUDA"), name
 """

@@ -51,7 +51,14 @@ def test_neither_an_interruption_nor_map_changes_a_bit(tmp_path, start, flags, n
 
     flags = [*flags, "-map_every", 24]
     live = start(
-        tmp_path, *flags, "-seed", 3, env=with_patch(tmp_path, GATE), start_new_session=True
+        tmp_path,
+        *flags,
+        "-seed",
+        3,
+        "-cache",
+        "off",
+        env=with_patch(tmp_path, GATE),
+        start_new_session=True,
     )
     processes = live.wait_for_iteration(4)
     for process in (live.process, *processes):  # as a terminal or a scheduler does
