@@ -132,7 +132,10 @@ def draw_boxes(detections: Rows, image: Canvas, colors: Mapping[str, Colour]) ->
         shown = drawable(printable(name), [*colors, name].index(name))
         caption, origin = f"{shown} [{float(score):.2f}]", (corners[0], corners[1] - 5)
         if caption.isascii() or isinstance(image, cv2.UMat):
-            cv2.putText(image, caption, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 2)
+            try:
+                cv2.putText(image, caption, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 2)
+            except cv2.error as error:  # OpenCV 4 also writes on floats
+                raise DarknetError("this OpenCV writes only on uint8 pictures") from error
         else:
             mask, planes = text_mask(caption, 0.5, 2), np.atleast_3d(image)
             paint(planes, mask, corners[0], corners[1] - len(mask), colour[: planes.shape[2]])

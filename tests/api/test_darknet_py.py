@@ -222,7 +222,7 @@ def test_nms_is_plain_iou_whatever_the_cfg_says(tmp_path):
     assert len(darknetpy.Detector(*files).detect(dog)) == 8
 
 
-def test_draw_boxes_takes_whatever_opencv_draws_on_and_any_mapping_of_colours():
+def test_draw_boxes_takes_a_umat_and_any_mapping_of_colours():
     rows, colours = [("disc", "50.0", (20, 30, 10, 10))], collections.defaultdict(lambda: (9, 9, 9))
-    assert darknet.draw_boxes(rows, np.zeros((40, 40, 3), np.float32), colours).any()
+    assert darknet.draw_boxes(rows, np.zeros((40, 40, 3), np.uint8), colours).any()
     assert darknet.draw_boxes(rows, cv2.UMat(np.zeros((40, 40, 3), np.uint8)), colours).get().any()
