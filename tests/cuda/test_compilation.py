@@ -67,7 +67,7 @@ for op in checks.ops_of("cuda"):
 def test_the_library_links_loads_and_has_every_op(toolkit):
     done = subprocess.run([sys.executable, "-c", LOAD], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert re.fullmatch(r"darknetpy_cuda\d+_sm90-\w+\.so\n", done.stdout)
+    assert re.fullmatch(r"darknetpy_cuda\d+_sm90-\w+-\w+\.so\n", done.stdout)
 
 
 @pytest.fixture

@@ -48,6 +48,9 @@ class MemoryProbe:
 
     def fits(self, work: Callable[[], None]) -> bool:
         """Run the work under the memory cap, and return whether it fitted on every replica."""
+        # The first backward pass would import this, and an import cannot fail cleanly at the cap.
+        import torch.fx.experimental.symbolic_shapes  # noqa: F401
+
         short = False
         try:
             with self.budget.probing():
