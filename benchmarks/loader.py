@@ -59,7 +59,7 @@ def batches(samples: DetectionSamples, threads: int) -> Iterator[Iterator[object
     """Give a running stream. At its end, wait for the loads that it had begun."""
     firsts = itertools.count(0, BATCH)
     requests = (BatchRequest(range(first, first + BATCH), SIZE) for first in firsts)
-    stream = stream_batches(samples, requests, channels=3, batch_images=BATCH, threads=threads)
+    stream = stream_batches(samples, requests, channels=3, threads=threads)
     with closing(stream):
         next(stream)
         yield stream

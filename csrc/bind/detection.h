@@ -2,7 +2,6 @@
 // darknetpy/ops. It is a part of module.cpp, since each source with pybind11 slows the build.
 #pragma once
 
-#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
 #include <array>
@@ -12,13 +11,8 @@
 #include "cpu/threads.h"
 #include "kernels.h"
 
-namespace py = pybind11;
-
 namespace darknetpy::bind {
 namespace {
-
-template <class T>
-using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
 // One call of a kernel, without the GIL and on so many threads.
 class HostCall final : public Queue {
@@ -31,7 +25,7 @@ class HostCall final : public Queue {
  private:
   const cpu::OwnThreads threads_;
   std::vector<std::vector<char>> scratch_;
-  py::gil_scoped_release unlocked_;
+  const Unlocked unlocked_;
 };
 
 bool has_shape(const py::array& array, std::initializer_list<py::ssize_t> shape) {
@@ -131,19 +125,17 @@ Array<float> suppress(Array<float> rows, float limit, float exponent, int thread
   return kept;
 }
 
-constexpr int kMaxCoordinate = 1 << 28;
-
-Truths truths_of(const Array<float>& rows) {
+Truths rows_of(const Array<float>& rows) {
   require(rows.ndim() == 2 && rows.shape(1) == kTruthValues && rows.shape(0) < kMaxCoordinate,
           "expected rows of x, y, w, h, class");
   return {rows.data(), int(rows.shape(0))};
 }
 
 py::tuple match_truths(Array<float> detections, Array<float> truths, float limit) {
-  const Truths found = truths_of(detections);
+  const Truths found = rows_of(detections);
   Array<int32_t> indices(found.count);
   Array<float> overlaps(found.count);
-  cpu::match_truths(found, truths_of(truths), limit, indices.mutable_data(), overlaps.mutable_data());
+  cpu::match_truths(found, rows_of(truths), limit, indices.mutable_data(), overlaps.mutable_data());
   return py::make_tuple(indices, overlaps);
 }
 

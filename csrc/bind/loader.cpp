@@ -1,60 +1,21 @@
 // The training loader's functions. Their twins are in darknetpy/ops/augment.py and data/augment.
-#include <pybind11/numpy.h>
-#include <pybind11/stl.h>
+#include "bind/loader.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
 
 #include <cstring>
 #include <optional>
 
-#include "bind/module.h"
-#include "cpu/augment/render.h"
-
-namespace py = pybind11;
+#include "bind/sample_queue.h"
 
 namespace darknetpy::bind {
 namespace {
 
 using cpu::Truth;
-template <class T>
-using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
-template <class T>
-using Target = py::array_t<T, py::array::c_style>;  // never a converted copy
 using Four = std::array<int, 4>;
-using Fill = std::array<uint8_t, 4>;
-using Indices = std::vector<int64_t>;
-using Sources = std::vector<std::vector<std::tuple<Array<uint8_t>, Fill, int64_t>>>;
-
-constexpr int kMaxCoordinate = 1 << 28;
-
-cpu::Rectangle checked(cpu::Rectangle r) {
-  for (const int value : {r.left, r.top, r.width, r.height}) {
-    require(value > -kMaxCoordinate && value < kMaxCoordinate, "a rectangle is too large");
-  }
-  require(r.width > 0 && r.height > 0, "a rectangle has no area");
-  return r;
-}
 
 cpu::Rectangle rectangle(Four values) { return checked({values[0], values[1], values[2], values[3]}); }
-
-void check_view(const cpu::View& view, cpu::Size size) {
-  checked(view.window);
-  for (const cpu::Rectangle r : {view.part, {view.left, view.top, view.part.width, view.part.height}}) {
-    checked(r);
-    require(r.left >= 0 && r.top >= 0 && r.left + r.width <= size.width && r.top + r.height <= size.height,
-            "the part lies outside the result");
-  }
-}
-
-cpu::Pixels pixels_of(const Array<uint8_t>& image) {
-  require(image.ndim() == 3 && image.size() > 0 && (image.shape(2) == 1 || image.shape(2) == 3) &&
-              std::max(image.shape(0), image.shape(1)) < kMaxCoordinate,
-          "expected an image as (height, width, channels), with 1 or 3 channels");
-  return {image.data(), int(image.shape(0)), int(image.shape(1)), int(image.shape(2))};
-}
-
-const Truth* truths_of(const Array<float>& rows) {
-  require(rows.ndim() == 2 && rows.shape(1) == 5, "expected rows of x, y, w, h, class");
-  return reinterpret_cast<const Truth*>(rows.data());
-}
 
 std::vector<Truth> to_vector(const Array<float>& rows) {
   const Truth* const first = truths_of(rows);
@@ -67,74 +28,51 @@ Array<float> to_array(const std::vector<Truth>& truths) {
   return rows;
 }
 
-// A row of kMosaicViews for each sample.
-cpu::View* views_of(py::array& views, const Sources& sources) {
-  require(views.ndim() == 2 && size_t(views.shape(0)) == sources.size() &&
-              views.shape(1) == cpu::kMosaicViews && views.itemsize() == sizeof(cpu::View) &&
-              views.dtype().kind() == 'V' && (views.flags() & py::array::c_style),
-          "expected four views for each sample");
-  for (const auto& own : sources) require(own.size() <= cpu::kMosaicViews, "too many sources");
-  return static_cast<cpu::View*>(views.mutable_data());
+std::vector<int> choose_images(uint64_t key, int64_t index, int images, Mixing mixing) {
+  return cpu::choose_images(key, index, images, mixing_of(mixing, images));
 }
 
-std::vector<std::vector<int>> choose_images(uint64_t key, const Indices& indices, int images,
-                                            std::tuple<int, int64_t, int64_t> mixing) {
-  const auto [views, batch, end] = mixing;
-  require(images > 0 && batch > 0 && views > 0 && views <= cpu::kMosaicViews, "nothing to choose");
-  std::vector<std::vector<int>> chosen;
-  for (const int64_t index : indices) {
-    chosen.push_back(cpu::choose_images(key, index, images, {views, batch, end}));
-  }
-  return chosen;
-}
-
-void draw_views(uint64_t key, const Indices& indices, const Sources& sources, std::array<int, 2> size,
-                std::tuple<float, float, bool, bool, double, double, double> keys, py::array views) {
-  require(indices.size() == sources.size(), "expected sources for each sample");
+py::list draw_views(uint64_t key, int64_t index, const std::vector<std::array<int, 2>>& source_sizes,
+                    std::array<int, 2> size, ViewRanges ranges) {
+  require(source_sizes.size() <= cpu::kMosaicViews, "too many sources");
   checked({0, 0, size[0], size[1]});
-  const auto ranges = std::apply([](auto... each) { return cpu::ViewRanges{each...}; }, keys);
-  cpu::View* const first = views_of(views, sources);
   std::vector<cpu::Size> sizes;
-  for (size_t i = 0; i < indices.size(); ++i) {
-    sizes.clear();
-    for (const auto& source : sources[i]) {
-      const cpu::Pixels image = pixels_of(std::get<0>(source));
-      sizes.push_back({image.width, image.height});
-    }
-    cpu::draw_views(key, indices[i], sizes, {size[0], size[1]}, ranges, first + i * cpu::kMosaicViews);
+  for (const auto [width, height] : source_sizes) {
+    checked({0, 0, width, height});
+    sizes.push_back({width, height});
   }
+  const auto tuple = [](cpu::Rectangle r) { return py::make_tuple(r.left, r.top, r.width, r.height); };
+  py::list views;
+  for (const cpu::View& view : cpu::draw_views(key, index, sizes, {size[0], size[1]}, ranges_of(ranges))) {
+    const auto [hue, saturation, exposure] = view.colour;
+    views.append(py::make_tuple(tuple(view.window), tuple(view.part), view.left, view.top, view.mirror,
+                                py::make_tuple(hue, saturation, exposure), view.seed));
+  }
+  return views;
 }
 
-void render_samples(const Sources& sources, py::array views, std::pair<Array<float>, Array<int64_t>> labels,
-                    bool mosaic_bound, Target<uint8_t> images, Target<float> truths) {
-  const py::ssize_t count = sources.size();
-  require(images.ndim() == 4 && images.shape(0) == count && truths.ndim() == 3 &&
-              truths.shape(0) == count && truths.shape(2) == 5,
-          "expected a batch's images and truths");
-  const cpu::View* const first = views_of(views, sources);
-  const cpu::Size size{int(images.shape(2)), int(images.shape(1))};
-  const Truth* const boxes = truths_of(labels.first);
-  const auto offsets = labels.second.unchecked<1>();
-  std::vector<std::vector<cpu::Source>> samples(count);
-  for (py::ssize_t i = 0; i < count; ++i) {
-    for (const auto& [pixels, fill, image] : sources[i]) {
-      require(image >= 0 && image + 1 < offsets.size() && offsets(image) >= 0 &&
-                  offsets(image) <= offsets(image + 1) && offsets(image + 1) <= labels.first.shape(0),
-              "an image lies outside the labels");
-      const cpu::View& view = first[i * cpu::kMosaicViews + samples[i].size()];
-      if (view.part.width && view.part.height) check_view(view, size);
-      samples[i].push_back({pixels_of(pixels), fill, boxes + offsets(image), int(offsets(image + 1) - offsets(image))});
-      require(pixels.shape(2) == images.shape(3), "the channels differ");
+uint32_t adler32(const uint8_t* bytes, size_t count) {
+  constexpr size_t kModulus = 65521, kBlock = 1 << 20;  // so that neither sum overflows
+  uint64_t low = 1, high = 0;
+  for (size_t begin = 0; begin < count; begin += kBlock, low %= kModulus, high %= kModulus) {
+    for (size_t i = begin; i < std::min(count, begin + kBlock); ++i) high += low += bytes[i];
+  }
+  return uint32_t(high << 16 | low);
+}
+
+py::object read_unchanged(const std::string& path, py::ssize_t length, uint32_t checksum) {
+  Target<uint8_t> content(length);
+  uint8_t *const bytes = content.mutable_data(), beyond;
+  bool same = false;
+  {
+    const Unlocked unlocked;
+    if (const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC); file >= 0) {
+      const iovec parts[] = {{bytes, size_t(length)}, {&beyond, 1}};
+      same = readv(file, parts, 2) == length && adler32(bytes, length) == checksum;
+      close(file);
     }
   }
-  uint8_t* const pixels = images.mutable_data();
-  Truth* const rows = reinterpret_cast<Truth*>(truths.mutable_data());
-  const int64_t values = int64_t{size.width} * size.height * images.shape(3), most = truths.shape(1);
-  const py::gil_scoped_release unlocked;
-  for (py::ssize_t i = 0; i < count; ++i) {
-    cpu::render_sample(samples[i], first + i * cpu::kMosaicViews, size, mosaic_bound,
-                       pixels + i * values, rows + i * most, int(most));
-  }
+  return same ? py::object(content) : py::none();
 }
 
 Array<uint8_t> paint_view(Array<uint8_t> image, Four window, Fill fill, std::array<int, 2> sides,
@@ -146,7 +84,7 @@ Array<uint8_t> paint_view(Array<uint8_t> image, Four window, Fill fill, std::arr
   Array<uint8_t> out({view.part.height, view.part.width, source.image.channels});
   uint8_t* const target = out.mutable_data();
   {
-    const py::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     cpu::paint_view(source, view, size, false, target, int64_t{view.part.width} * source.image.channels);
   }
   return out;
@@ -171,8 +109,16 @@ Array<float> tile_truths(Array<float> truths, int right, int down, std::optional
 void bind_loader(py::module_& module) {
   module.def("choose_images", &choose_images);
   module.def("draw_views", &draw_views);
-  module.def("render_samples", &render_samples, py::arg("sources"), py::arg("views"), py::arg("labels"),
-             py::arg("mosaic_bound"), py::arg("images").noconvert(), py::arg("truths").noconvert());
+  using namespace py::literals;
+  module.def("make_samples", &make_samples, "settings"_a, "cached"_a, "read"_a, "indices"_a,
+             "images"_a.noconvert(), "truths"_a.noconvert());
+  py::class_<SampleQueue>(module, "SampleQueue")
+      .def(py::init<const Settings&, py::list, py::function>())
+      .def("submit", &SampleQueue::submit, "indices"_a, "images"_a.noconvert(), "truths"_a.noconvert(), "threads"_a)
+      .def("wait", &SampleQueue::wait)
+      .def("work", &SampleQueue::work)
+      .def("close", &SampleQueue::close);
+  module.def("read_unchanged", &read_unchanged);
   module.def("paint_view", &paint_view);
   module.def("window_truths", &window_truths);
   module.def("tile_truths", &tile_truths);

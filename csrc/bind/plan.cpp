@@ -1,7 +1,5 @@
 // The CPU's inference plan, which darknetpy/infer/backends/cpu.py assembles. Every step is checked
 // against its buffers as it is added, so that running needs no checks.
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <optional>
@@ -10,8 +8,6 @@
 #include "cpu/plan/int8/steps.h"
 #include "cpu/plan/program.h"
 #include "cpu/plan/steps.h"
-
-namespace py = pybind11;
 
 namespace darknetpy::bind {
 namespace {
@@ -165,7 +161,7 @@ class CheckedProgram {
     }
     std::vector<double> seconds(timed ? steps() : 0);
     {
-      py::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       program_.run(tensors, images, threads, timed ? seconds.data() : nullptr);
     }
     py::list times;

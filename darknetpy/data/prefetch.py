@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.media.images import read_image
-from darknetpy.formats.files import StrPath
+from darknetpy.ops.runtime.native import HostKernel
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
-_being_read: dict[int, StrPath] = {}
+_being_read: dict[int, Path | bytes] = {}
 
 
 def prefetch(
@@ -57,19 +57,27 @@ def read_watched(path: Path, channels: int) -> NDArray[np.uint8]:
         return read_image(path, channels)
 
 
-def read_start(path: str, length: int) -> bytes:
-    """Return a file's first bytes, with as little work under the interpreter lock as can be."""
+def reread_watched(path: bytes, length: int, checksum: int) -> NDArray[np.uint8] | None:
+    """`read_unchanged`, but listed meanwhile, with less work under the lock than `reading`."""
     _being_read[thread := threading.get_ident()] = path
     try:
-        file = os.open(path, _READ_ONLY)
-        try:
-            return os.read(file, length)
-        finally:
-            os.close(file)
+        return read_unchanged(path, length, checksum)
     finally:
         del _being_read[thread]
 
 
+@HostKernel
+def read_unchanged(path: bytes, length: int, checksum: int) -> NDArray[np.uint8] | None:
+    """Return a file's bytes if it can be read, and still has this length and Adler-32."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(length + 1)
+    except OSError:
+        return None
+    same = len(content) == length and zlib.adler32(content) == checksum
+    return np.frombuffer(content, np.uint8) if same else None
+
+
 def files_being_read() -> list[str]:
     """Return the files that threads are reading now, for the report on a stalled run."""
-    return sorted({str(path) for path in list(_being_read.values())})
+    return sorted({os.fsdecode(path) for path in list(_being_read.values())})

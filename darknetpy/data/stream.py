@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknetpy.data.augment.sources import Sources
-from darknetpy.data.prefetch import prefetch
+from darknetpy.data.sample_queue import NativeSampleQueue, SampleQueue
 
 BATCHES_AHEAD = 2
 
@@ -42,6 +43,10 @@ class Samples(Protocol):
             image[:], own = self.sample(index, (width, height))
             padded[: len(own)], padded[len(own) :] = own, 0
 
+    def open_queue(self, threads: int) -> SampleQueue | NativeSampleQueue:
+        """Return a queue in which so many threads do the work of `fill`."""
+        return SampleQueue(self.fill, threads)
+
 
 class BatchRequest(NamedTuple):
     """The samples of one batch."""
@@ -69,27 +74,20 @@ def stream_batches(
     requests: Iterable[BatchRequest],
     *,
     channels: int,
-    batch_images: int,
     threads: int,
     pinned: bool = False,
 ) -> Generator[Batch, None, None]:
-    """Yield a batch for each request. `batch_images` is their usual length."""
-    # Each thread fills a run of samples at a time, so that it seldom needs the interpreter lock.
-    run = math.ceil(max(batch_images, 1) / threads)
+    """Yield a batch for each request, while the next `BATCHES_AHEAD` are being made."""
 
-    def runs() -> Iterator[tuple[Batch, Sequence[int], int]]:
-        for request in requests:
-            batch = blank_batch(samples, request, channels, pinned)
-            # An empty request still needs a run, to be delivered.
-            for start in range(0, max(len(request.indices), 1), run):
-                yield batch, request.indices, start
+    def submit(request: BatchRequest) -> Batch:
+        batch = blank_batch(samples, request, channels, pinned)
+        queue.submit(request.indices, batch.images.numpy(), batch.truths.numpy())
+        return batch
 
-    def fill(task: tuple[Batch, Sequence[int], int]) -> Batch | None:
-        batch, indices, start = task
-        own = slice(start, start + run)
-        samples.fill(indices[own], batch.images.numpy()[own], batch.truths.numpy()[own])
-        return batch if own.stop >= len(indices) else None
-
-    ahead = BATCHES_AHEAD * math.ceil(max(batch_images, 1) / run)
-    with closing(prefetch(fill, runs(), threads, ahead)) as filled:
-        yield from (batch for batch in filled if batch is not None)
+    with closing(samples.open_queue(threads)) as queue:
+        submitted = map(submit, requests)
+        pending = deque(islice(submitted, BATCHES_AHEAD))
+        while pending:
+            queue.wait()
+            pending.extend(islice(submitted, 1))
+            yield pending.popleft()

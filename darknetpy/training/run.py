@@ -90,7 +90,6 @@ class Run:
             ShownSamples(self.samples) if self.options.show_imgs else self.samples,
             self._requests(),
             channels=self.spec.net.shape.channels,
-            batch_images=len(self.step.split.indices(0)),
             threads=self.loader_threads,
             pinned=self.device.type == "cuda",
         )

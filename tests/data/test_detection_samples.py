@@ -5,8 +5,7 @@ import pytest
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.data.augment import effects
 from darknetpy.data.augment.detection_samples import DetectionSamples
-from darknetpy.data.augment.sources import Source
-from darknetpy.data.augment.views import VIEW, ViewRanges, draw_views
+from darknetpy.data.augment.views import View, ViewRanges, draw_views
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.data.stream import BatchRequest, stream_batches
 from darknetpy.model.spec import read_spec
@@ -94,7 +93,7 @@ def test_a_seed_gives_the_same_batches_with_any_threads_and_cache(tmp_path, net)
         samples = samples_of(tmp_path, seed=seed, mosaic=1, hue=0.1, exposure=1.5, **net)
         samples.sources.cache_bytes = cache
         requests = [BatchRequest(range(start, start + 8), SIZE) for start in (0, 8, 16)]
-        stream = stream_batches(samples, requests, channels=3, batch_images=8, threads=threads)
+        stream = stream_batches(samples, requests, channels=3, threads=threads)
         return [tensor.numpy().tobytes() for batch in stream for tensor in batch]
 
     assert len(batches(1, 1)) == 6
@@ -137,14 +136,13 @@ def test_native_samples_equal_their_twins(tmp_path, net, channels):
 
 
 def test_native_views_equal_their_twins():
-    shapes = np.random.default_rng(0).integers(1, 700, (200, 4, 2))
-    sources = [[Source(np.empty((*s, 1), np.uint8), (0,) * 4, 0) for s in four] for four in shapes]
-    ours, twins = np.zeros((2, 200, 4), VIEW)
-    arguments = 5, range(200), sources, SIZE, ViewRanges(0.3, 1.5, True, True, 0.1, 1.5, 2)
-    draw_views(*arguments, ours)
-    draw_views.twin(*arguments, twins)
-    assert ours.tolist() == twins.tolist()
-    hues, saturations, exposures = np.array(ours["colour"].ravel().tolist()).T
+    ranges, colours = ViewRanges(0.3, 1.5, True, True, 0.1, 1.5, 2), []
+    for index, sizes in enumerate(np.random.default_rng(0).integers(1, 700, (200, 4, 2)).tolist()):
+        ours = list(map(View._make, draw_views(5, index, sizes, SIZE, ranges)))
+        twins = draw_views.twin(5, index, sizes, SIZE, ranges)
+        assert ours == [view._replace(colour=tuple(np.float32(view.colour))) for view in twins]
+        colours += [view.colour for view in ours]
+    hues, saturations, exposures = np.array(colours).T
     assert (hues.min(), hues.max()) == pytest.approx((-0.1, 0.1), abs=0.002)
     assert (saturations.min(), saturations.max()) == pytest.approx((1 / 1.5, 1.5), abs=0.01)
     assert np.mean(exposures > 1) == pytest.approx(0.5, abs=0.06)
@@ -153,7 +151,7 @@ def test_native_views_equal_their_twins():
 def test_mixing_ends_at_an_index(tmp_path, kernels):
     samples = samples_of(tmp_path, "jitter=0\n", mixup=1)
     before = [len(samples.sample(index, SIZE)[1]) for index in range(80)]
-    samples.mixing_ends = 40
+    samples = DetectionSamples(samples.dataset, read_spec(tmp_path / "net.cfg"), 0, mixing_ends=40)
     assert [len(samples.sample(index, SIZE)[1]) for index in range(80)] == before[:40] + [1] * 40
     assert set(before[:40]) == set(before[40:]) == {1, 2}
 

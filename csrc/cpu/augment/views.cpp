@@ -67,8 +67,9 @@ std::vector<int> choose_images(uint64_t key, int64_t index, int images, Mixing m
   return chosen;
 }
 
-void draw_views(uint64_t key, int64_t index, const std::vector<Size>& sources, Size size,
-                const ViewRanges& ranges, View* views) {
+std::vector<View> draw_views(uint64_t key, int64_t index, const std::vector<Size>& sources, Size size,
+                             const ViewRanges& ranges) {
+  std::vector<View> views(sources.size());
   Draws draws(key + kViews, index);
   const int cut_x = draw_cut(draws, size.width), cut_y = draw_cut(draws, size.height);
   const double aspect = double(size.width) / size.height;
@@ -99,6 +100,7 @@ void draw_views(uint64_t key, int64_t index, const std::vector<Size>& sources, S
                  draw_scale(draws, ranges.exposure)},
                 draws.bits()};
   }
+  return views;
 }
 
 }  // namespace darknetpy::cpu

@@ -41,12 +41,12 @@ struct ColourChange {
   float hue, saturation, exposure;
 };
 
-// How one source image appears in a sample. Its layout is that of VIEW in views.py.
+// How one source image appears in a sample.
 struct View {
   Rectangle window;  // of the source; resized to the sample's size, it is the view's picture
   Rectangle part;    // of that picture, which is all that the sample shows
   int left, top;     // where the part lies in the sample
-  int mirror;
+  bool mirror;
   ColourChange colour;
   uint64_t seed;  // for the order of the truths
 };
@@ -65,8 +65,8 @@ struct ViewRanges {
 // The images, out of `images`, from which a sample is made.
 std::vector<int> choose_images(uint64_t key, int64_t index, int images, Mixing mixing);
 
-// Fills in a view for each of a sample's sources.
-void draw_views(uint64_t key, int64_t index, const std::vector<Size>& sources, Size size,
-                const ViewRanges& ranges, View* views);
+// A view of each of a sample's sources.
+std::vector<View> draw_views(uint64_t key, int64_t index, const std::vector<Size>& sources, Size size,
+                             const ViewRanges& ranges);
 
 }  // namespace darknetpy::cpu

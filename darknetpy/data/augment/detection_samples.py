@@ -7,27 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from darknetpy.data.augment.render import Effects, render_samples, render_with_effects
+from darknetpy.data.augment.render import NO_EFFECTS, Effects, Settings, make_samples
 from darknetpy.data.augment.sources import Source, Sources
-from darknetpy.data.augment.views import (
-    MIXUP_VIEWS,
-    MOSAIC_VIEWS,
-    VIEW,
-    Mixing,
-    Size,
-    ViewRanges,
-    choose_images,
-    draw_views,
-)
+from darknetpy.data.augment.views import MIXUP_VIEWS, MOSAIC_VIEWS, Mixing, Size, ViewRanges
 from darknetpy.data.randomness import Purpose, generator, random_scale, torch_seed
+from darknetpy.data.sample_queue import NativeSampleQueue, SampleQueue
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.training_sizes import training_sizes
 from darknetpy.ops.augment import Pixels, Truths
+from darknetpy.ops.runtime import native
 
 _SIZE_PERIOD = 10  # iterations between changes of size under `random=`
 _FINAL_ITERATIONS = 100  # those at the end, which use the largest size
-_HELD_BYTES = 6 << 20  # of freshly decoded images, which a thread gathers to render in one call
 
 
 class DetectionSamples:
@@ -45,17 +37,23 @@ class DetectionSamples:
 
         From the sample of index `mixing_ends` on, there is no mosaic and no mixup.
         """
-        self.dataset, self.seed, self.mixing_ends = dataset, seed, mixing_ends
+        self.dataset, self.seed = dataset, seed
         self.net, self.head, self.options = spec.net, spec.last_head, spec.net.augmentation
         self._sizes = training_sizes(spec)
         self.truth_shape: tuple[int, ...] = (self.head.max_boxes, 5)
         net, head, options = self.net, self.head, self.options
         detail = max(self.sizes()[-1])
         self.sources = Sources(dataset.images, net.shape.channels, dataset.list_path, detail)
-        self._key = torch_seed(seed, Purpose.SAMPLE)
-        self._mixed_views = MOSAIC_VIEWS if options.mosaic else MIXUP_VIEWS if options.mixup else 1
+        views = MOSAIC_VIEWS if options.mosaic else MIXUP_VIEWS if options.mixup else 1
         colours = options.hue, options.saturation, options.exposure
-        self._ranges = ViewRanges(head.jitter, head.resize, net.letter_box, options.flip, *colours)
+        self._settings = Settings(
+            torch_seed(seed, Purpose.SAMPLE),
+            Mixing(views, net.batch, sys.maxsize if mixing_ends is None else mixing_ends),
+            ViewRanges(head.jitter, head.resize, net.letter_box, options.flip, *colours),
+            options.mosaic_bound,
+            dataset.boxes,
+            dataset.offsets,
+        )
         self._effects = Effects(rotate, options.blur, options.gaussian_noise)
 
     def size_at(self, iteration: int) -> Size:
@@ -85,33 +83,20 @@ class DetectionSamples:
 
     def fill(self, indices: Sequence[int], images: Pixels, truths: Truths) -> None:
         """Write these samples into a batch's arrays, padding their truths with zeros."""
-        end = sys.maxsize if self.mixing_ends is None else self.mixing_ends
-        mixing = Mixing(self._mixed_views, self.net.batch, end)
-        sources, start, held = self.sources, 0, 0
-        cached, pending = sources.cached, []
-        for stop, chosen in enumerate(choose_images(self._key, indices, len(cached), mixing), 1):
-            own = []
-            for image in chosen:
-                if not (source := cached[image]):
-                    source = sources.read(image) or self._substitute(indices[stop - 1])
-                    held += source.pixels.nbytes
-                own.append(source)
-            pending.append(own)
-            if held > _HELD_BYTES or stop == len(indices):
-                self._render(indices[start:stop], pending, images[start:stop], truths[start:stop])
-                pending, start, held = [], stop, 0
-
-    def _substitute(self, index: int) -> Source:
-        """Return the image that takes the place of a lost one in this sample."""
-        return self.sources.draw(generator(self.seed, Purpose.SAMPLE, index))
-
-    def _render(
-        self, indices: Sequence[int], sources: list[list[Source]], images: Pixels, truths: Truths
-    ) -> None:
-        views = np.zeros((len(indices), MOSAIC_VIEWS), VIEW)
-        draw_views(self._key, indices, sources, images.shape[2:0:-1], self._ranges, views)
-        labels, bound = (self.dataset.boxes, self.dataset.offsets), self.options.mosaic_bound
-        if any(self._effects):
-            render_with_effects(sources, views, labels, bound, images, truths, self._effects)
+        arguments = self._settings, self.sources.cached, self._read, indices, images, truths
+        if self._effects == NO_EFFECTS:
+            make_samples(*arguments)
         else:
-            render_samples(sources, views, labels, bound, images, truths)
+            make_samples.twin(*arguments, self._effects)
+
+    def open_queue(self, threads: int) -> SampleQueue | NativeSampleQueue:
+        """Return a queue in which so many threads do the work of `fill`."""
+        if self._effects != NO_EFFECTS or not (library := native.library()):
+            return SampleQueue(self.fill, threads)
+        queue = library.SampleQueue(self._settings, self.sources.cached, self._read)
+        return NativeSampleQueue(queue, threads)
+
+    def _read(self, image: int, index: int) -> Source:
+        """Return an image of a sample or, if it is lost, the one that takes its place."""
+        source = self.sources.read(image)
+        return source or self.sources.draw(generator(self.seed, Purpose.SAMPLE, index))

@@ -1,7 +1,8 @@
-"""Turns the views of a detector's samples into pixels and truths."""
+"""Makes a detector's samples: chooses their images, draws their views and renders them."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -11,12 +12,19 @@ from numpy.typing import NDArray
 from darknetpy.data.augment.effects import BACKGROUND, add_noise, blur
 from darknetpy.data.augment.rotation import TurnedWindow
 from darknetpy.data.augment.sources import Source
-from darknetpy.data.augment.views import MIXUP_VIEWS, MOSAIC_VIEWS, Size, View
+from darknetpy.data.augment.views import (
+    MIXUP_VIEWS,
+    MOSAIC_VIEWS,
+    Mixing,
+    Size,
+    View,
+    ViewRanges,
+    choose_images,
+    draw_views,
+)
 from darknetpy.data.randomness import Draws
 from darknetpy.ops.augment import Pixels, Rectangle, Truths, paint_view, tile_truths, window_truths
 from darknetpy.ops.runtime.native import HostKernel
-
-Labels = tuple[Truths, NDArray[np.int64]]  # a `DetectionSet`'s boxes and offsets
 
 
 class Effects(NamedTuple):
@@ -27,52 +35,73 @@ class Effects(NamedTuple):
     gaussian_noise: int = 0
 
 
+class Settings(NamedTuple):
+    """What all the samples of a run share."""
+
+    key: int  # of the random draws
+    mixing: Mixing
+    ranges: ViewRanges
+    mosaic_bound: bool
+    boxes: Truths  # a `DetectionSet`'s, with its offsets
+    offsets: NDArray[np.int64]
+
+
+NO_EFFECTS = Effects()
+
+
 @HostKernel
-def render_samples(
-    sources: list[list[Source]],
-    views: NDArray[np.void],
-    labels: Labels,
-    mosaic_bound: bool,
+def make_samples(
+    settings: Settings,
+    cached: list[Source | None],
+    read: Callable[[int, int], Source],
+    indices: Sequence[int],
     images: Pixels,
     truths: Truths,
+    effects: Effects = NO_EFFECTS,
 ) -> None:
-    """Write samples that have no effects into a batch's arrays."""
-    render_with_effects(sources, views, labels, mosaic_bound, images, truths, Effects())
+    """Write samples into a batch's arrays, padding their truths with zeros.
+
+    `read(image, index)` gives an image that is not cached. Only this twin takes `effects`.
+    """
+    key, size = settings.key, images.shape[2:0:-1]
+    for index, image, padded in zip(indices, images, truths, strict=True):
+        chosen = choose_images(key, index, len(cached), settings.mixing)
+        sources = [cached[place] or read(place, index) for place in chosen]
+        sizes = [source.pixels.shape[1::-1] for source in sources]
+        views = list(map(View._make, draw_views(key, index, sizes, size, settings.ranges)))
+        _render_sample(settings, sources, views, effects, image, padded)
 
 
-def render_with_effects(
-    sources: list[list[Source]],
-    views: NDArray[np.void],
-    labels: Labels,
-    mosaic_bound: bool,
-    images: Pixels,
-    truths: Truths,
+def _render_sample(
+    settings: Settings,
+    sources: list[Source],
+    views: list[View],
     effects: Effects,
+    image: Pixels,
+    truths: Truths,
 ) -> None:
-    """Write samples into a batch's arrays, padding their truths with zeros."""
-    _, height, width, _ = images.shape
-    truths[:] = 0
-    for own, row, image, padded in zip(sources, views.tolist(), images, truths, strict=True):
-        count = 0
-        for place, (source, view) in enumerate(zip(own, map(View._make, row), strict=False)):
-            tile = view.left, view.top, *view.part[2:]
-            if not all(tile[2:]):
-                continue
-            boxes = _shuffled_truths(labels, source.image, view.seed, len(padded))
-            pixels, boxes = _render_view(source, boxes, view, (width, height), effects)
-            if place and len(own) == MIXUP_VIEWS:
-                cv2.addWeighted(image, 0.5, pixels, 0.5, 0, dst=pixels)
-            image[_slices(tile)] = pixels
-            boxes = boxes[: len(padded) - count]
-            if len(own) == MOSAIC_VIEWS:
-                shift = view.left - view.part[0], view.top - view.part[1]
-                boxes = tile_truths(boxes, *shift, tile if mosaic_bound else None, width, height)
-            padded[count : count + len(boxes)] = boxes
-            count += len(boxes)
+    height, width, _ = image.shape
+    count, truths[:] = 0, 0
+    for place, (source, view) in enumerate(zip(sources, views, strict=True)):
+        tile = view.left, view.top, *view.part[2:]
+        if not all(tile[2:]):
+            continue
+        boxes = _shuffled_truths(settings, source.image, view.seed, len(truths))
+        pixels, boxes = _render_view(source, boxes, view, (width, height), effects)
+        if place and len(sources) == MIXUP_VIEWS:
+            cv2.addWeighted(image, 0.5, pixels, 0.5, 0, dst=pixels)
+        image[_slices(tile)] = pixels
+        boxes = boxes[: len(truths) - count]
+        if len(sources) == MOSAIC_VIEWS:
+            shift = view.left - view.part[0], view.top - view.part[1]
+            bound = tile if settings.mosaic_bound else None
+            boxes = tile_truths(boxes, *shift, bound, width, height)
+        truths[count : count + len(boxes)] = boxes
+        count += len(boxes)
 
 
-def _shuffled_truths(labels: Labels, image: int, seed: int, most: int) -> Truths:
-    boxes, offsets = labels
+def _shuffled_truths(settings: Settings, image: int, seed: int, most: int) -> Truths:
+    boxes, offsets = settings.boxes, settings.offsets
     rows, draws = list(range(offsets[image], offsets[image + 1])), Draws(seed, 0)
     for row in range(min(len(rows), most)):
         other = row + draws.below(len(rows) - row)

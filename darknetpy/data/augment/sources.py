@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from darknetpy.data.media.images import Pixels, decode_noting_flags, image_bytes
-from darknetpy.data.prefetch import read_start, reading
+from darknetpy.data.prefetch import reading, reread_watched
 from darknetpy.errors import DarknetError
 from darknetpy.formats.limits import MAX_BAD_SHARE
 
@@ -40,7 +40,7 @@ class Source(NamedTuple):
 class _Checked(NamedTuple):
     """What was learnt of a sound JPEG file, and holds while its content stays the same."""
 
-    path: str
+    path: bytes
     length: int
     checksum: int
     flags: int  # for `cv2.imdecode`
@@ -112,7 +112,7 @@ class Sources:
                 self._lost.discard(image)
                 mean = tuple(map(round, cv2.mean(pixels)))
                 if flags is not None:
-                    file = os.fspath(path), len(content), zlib.crc32(content)
+                    file = os.fsencode(path), len(content), zlib.adler32(content)
                     self._checked[image] = _Checked(*file, flags, mean)
                 return Source(pixels, mean, image)
 
@@ -147,12 +147,11 @@ class Sources:
 def _read_again(checked: _Checked, image: int) -> Source | None:
     """Decode a file without its checks, which hold the interpreter lock, unless it has changed."""
     path, length, checksum, flags, mean = checked
+    if (content := reread_watched(path, length, checksum)) is None:
+        return None
     try:
-        content = read_start(path, length + 1)
-        if zlib.crc32(content) != checksum:
-            return None
-        pixels: Any = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-    except (OSError, cv2.error):
+        pixels: Any = cv2.imdecode(content, flags)
+    except cv2.error:
         return None
     if pixels is None:
         return None

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from darknetpy.data.augment.sources import Source
 from darknetpy.data.randomness import Draws, random_scale
 from darknetpy.ops.augment import ColourChange, Rectangle
 from darknetpy.ops.runtime.native import HostKernel
@@ -30,11 +28,6 @@ class View(NamedTuple):
     mirror: bool
     colour: ColourChange
     seed: int  # for the order of the truths, and for the effects
-
-
-# A `View` as the native code lays it out.
-_FORMATS = ["i4,i4,i4,i4", "i4,i4,i4,i4", "i4", "i4", "i4", "f4,f4,f4", "u8"]
-VIEW = np.dtype({"names": View._fields, "formats": _FORMATS})
 
 
 class Mixing(NamedTuple):
@@ -70,39 +63,29 @@ class _Insets(NamedTuple):
 
 
 @HostKernel
-def choose_images(key: int, indices: Sequence[int], images: int, mixing: Mixing) -> list[list[int]]:
-    """Return the images of each sample: uniformly and with replacement, as there are no epochs."""
-    chosen = []
-    for index in indices:
-        batches, position = divmod(index, mixing.batch)
-        chunk = batches * _CHUNKS + ((position + 1) * _CHUNKS - 1) // mixing.batch
-        mixed = index < mixing.end and Draws(key + _MIXING, chunk).coin()
-        draws = Draws(key + _IMAGES, index)
-        chosen.append([draws.below(images) for _ in range(mixing.views if mixed else 1)])
-    return chosen
+def choose_images(key: int, index: int, images: int, mixing: Mixing) -> list[int]:
+    """Return a sample's images: uniformly and with replacement, as there are no epochs."""
+    batches, position = divmod(index, mixing.batch)
+    chunk = batches * _CHUNKS + ((position + 1) * _CHUNKS - 1) // mixing.batch
+    mixed = index < mixing.end and Draws(key + _MIXING, chunk).coin()
+    draws = Draws(key + _IMAGES, index)
+    return [draws.below(images) for _ in range(mixing.views if mixed else 1)]
 
 
 @HostKernel
 def draw_views(
-    key: int,
-    indices: Sequence[int],
-    sources: list[list[Source]],
-    size: Size,
-    ranges: ViewRanges,
-    views: NDArray[np.void],
-) -> None:
-    """Fill in a row of `views` for each sample, with a `VIEW` for each of its sources."""
-    for index, own, row in zip(indices, sources, views, strict=True):
-        row[: len(own)] = list(_sample_views(Draws(key + _VIEWS, index), own, size, ranges))
+    key: int, index: int, sources: list[Size], size: Size, ranges: ViewRanges
+) -> list[tuple[Any, ...]]:
+    """Return the fields of a `View` for each of a sample's sources, given their sizes."""
+    return list(_sample_views(Draws(key + _VIEWS, index), sources, size, ranges))
 
 
 def _sample_views(
-    draws: Draws, sources: list[Source], size: Size, ranges: ViewRanges
+    draws: Draws, sources: list[Size], size: Size, ranges: ViewRanges
 ) -> Iterator[View]:
     cut_x, cut_y = (int(0.2 * n) + draws.below(int(0.8 * n) - int(0.2 * n) + 1) for n in size)
     aspect = size[0] / size[1]
-    for place, source in enumerate(sources):
-        height, width = source.pixels.shape[:2]
+    for place, (width, height) in enumerate(sources):
         zooms = draws.random(), draws.random()  # both axes share them
         pad_across = max(height * aspect - width, 0) / 2 if ranges.letter_box else 0
         pad_down = max(width / aspect - height, 0) / 2 if ranges.letter_box else 0

@@ -1,0 +1,216 @@
+// Makes a detector's samples without the interpreter lock, which it takes only for an image that it
+// has not met in the cache. The twins are in darknetpy/data. It is a part of loader.cpp.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "bind/loader.h"
+
+namespace darknetpy::bind {
+
+// Settings and Source in data/augment.
+using Settings = std::tuple<uint64_t, Mixing, ViewRanges, bool, Array<float>, Array<int64_t>>;
+using SourceTuple = std::tuple<Array<uint8_t>, Fill, int64_t>;
+
+// The samples of one batch, and the arrays that they are written to.
+struct Batch {
+  std::vector<int64_t> indices;
+  Target<uint8_t> images;
+  Target<float> truths;
+  cpu::Size size;
+  int channels, max_truths;
+  uint8_t* pixels;
+  cpu::Truth* rows;
+
+  Batch(std::vector<int64_t> samples, Target<uint8_t> image_array, Target<float> truth_array)
+      : indices(std::move(samples)), images(image_array), truths(truth_array) {
+    require(images.ndim() == 4 && size_t(images.shape(0)) == indices.size() && truths.ndim() == 3 &&
+                truths.shape(0) == images.shape(0) && truths.shape(2) == 5,
+            "expected a batch's images and truths");
+    size = {int(images.shape(2)), int(images.shape(1))};
+    checked({0, 0, size.width, size.height});
+    channels = int(images.shape(3)), max_truths = int(truths.shape(1));
+    pixels = images.mutable_data(), rows = reinterpret_cast<cpu::Truth*>(truths.mutable_data());
+  }
+};
+
+// Any number of threads may call `make` at once.
+class SampleMaker {
+ public:
+  SampleMaker(const Settings& settings, py::list cached, py::function read)
+      : key_(std::get<0>(settings)),
+        mixing_(mixing_of(std::get<1>(settings), cached.size())),
+        ranges_(ranges_of(std::get<2>(settings))),
+        mosaic_bound_(std::get<3>(settings)),
+        boxes_(std::get<4>(settings)),
+        offsets_(std::get<5>(settings)),
+        images_(int(cached.size())),
+        cached_(cached),
+        read_(read) {}
+
+  // The pixels of uncached images, which a thread holds until it next has the lock.
+  using Held = std::vector<py::object>;
+
+  void make(const Batch& batch, size_t place, Unlocked& unlocked, Held& held) {
+    const int64_t index = batch.indices[place];
+    bool first_fetch = true;
+    std::vector<cpu::Source> sources;
+    std::vector<cpu::Size> sizes;
+    for (const int image : cpu::choose_images(key_, index, images_, mixing_)) {
+      std::optional<cpu::Source> source = known(image);
+      if (!source) {
+        unlocked.with_lock([&] {
+          if (std::exchange(first_fetch, false)) held.clear();
+          source = fetch(image, index, held);
+        });
+      }
+      require(source->image.channels == batch.channels, "the channels differ");
+      sources.push_back(*source);
+      sizes.push_back({source->image.width, source->image.height});
+    }
+    const std::vector<cpu::View> views = cpu::draw_views(key_, index, sizes, batch.size, ranges_);
+    for (const cpu::View& view : views) {
+      if (view.part.width && view.part.height) check_view(view, batch.size);
+    }
+    const int64_t values = int64_t{batch.size.width} * batch.size.height * batch.channels;
+    cpu::render_sample(sources, views.data(), batch.size, mosaic_bound_, batch.pixels + place * values,
+                       batch.rows + place * batch.max_truths, batch.max_truths);
+  }
+
+ private:
+  std::optional<cpu::Source> known(int image) {
+    const std::lock_guard lock(mutex_);
+    const auto found = known_.find(image);
+    return found == known_.end() ? std::nullopt : std::optional(found->second.first);
+  }
+
+  cpu::Source fetch(int image, int64_t index, Held& held) {
+    const py::object kept = cached_[image];
+    const auto [pixels, fill, place] = (kept.is_none() ? read_(image, index) : kept).cast<SourceTuple>();
+    require(place >= 0 && place + 1 < offsets_.size(), "an image lies outside the labels");
+    const int64_t first = offsets_.data()[place], end = offsets_.data()[place + 1];
+    require(first >= 0 && first <= end && end <= boxes_.shape(0), "an image's boxes lie outside the labels");
+    const cpu::Source source{pixels_of(pixels), fill, truths_of(boxes_) + first, int(end - first)};
+    held.push_back(pixels);
+    if (!kept.is_none()) {
+      const std::lock_guard lock(mutex_);
+      known_.try_emplace(image, source, pixels);
+    }
+    return source;
+  }
+
+  const uint64_t key_;
+  const cpu::Mixing mixing_;
+  const cpu::ViewRanges ranges_;
+  const bool mosaic_bound_;
+  const Array<float> boxes_;
+  const Array<int64_t> offsets_;
+  const int images_;
+  const py::list cached_;
+  const py::function read_;
+  std::mutex mutex_;
+  std::unordered_map<int, std::pair<cpu::Source, py::object>> known_;
+};
+
+inline void make_samples(const Settings& settings, py::list cached, py::function read,
+                         std::vector<int64_t> indices, Target<uint8_t> images, Target<float> truths) {
+  SampleMaker maker(settings, cached, read);
+  const Batch batch(std::move(indices), images, truths);
+  SampleMaker::Held held;
+  Unlocked unlocked;
+  for (size_t place = 0; place < batch.indices.size(); ++place) maker.make(batch, place, unlocked, held);
+}
+
+// Batches, whose samples are taken one by one by the Python threads that are in `work`. A thread
+// may take the mutex while it has the interpreter lock, and never the other way round.
+class SampleQueue {
+ public:
+  SampleQueue(const Settings& settings, py::list cached, py::function read) : maker_(settings, cached, read) {}
+
+  // Returns how many more calls of `work` the caller must start to have `threads` of them.
+  int submit(std::vector<int64_t> indices, Target<uint8_t> images, Target<float> truths, int threads) {
+    const std::lock_guard lock(mutex_);
+    pending_.push_back({Batch(std::move(indices), images, truths)});
+    submitted_.notify_all();
+    return threads - std::exchange(workers_, threads);
+  }
+
+  // Waits for the oldest batch. Signal handlers run meanwhile, and may raise.
+  void wait() {
+    require(!pending_.empty(), "nothing was submitted");
+    while (!oldest_is_done()) {
+      if (PyErr_CheckSignals()) throw py::error_already_set();
+    }
+    const std::lock_guard lock(mutex_);
+    if (pending_.front().failure) std::rethrow_exception(pending_.front().failure);
+    pending_.pop_front();
+  }
+
+  // Makes samples until the queue is closed, or has been idle so long that it may be forgotten.
+  void work() {
+    SampleMaker::Held held;
+    Unlocked unlocked;
+    std::unique_lock lock(mutex_);
+    Pending* next = nullptr;
+    while (submitted_.wait_for(lock, kIdleTime, [&] { return closed_ || (next = first_open()); }) && !closed_) {
+      const size_t place = next->taken++;
+      lock.unlock();
+      std::exception_ptr failure;
+      try {
+        maker_.make(next->batch, place, unlocked, held);
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+      }
+      lock.lock();
+      if (!next->failure) std::swap(next->failure, failure);
+      if (++next->made == next->batch.indices.size() || next->failure) finished_.notify_all();
+      if (failure) lock.unlock(), failure = nullptr, lock.lock();  // freeing it takes the interpreter lock
+    }
+    --workers_;
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    submitted_.notify_all();
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds kIdleTime{1000}, kSignalPeriod{100};
+
+  struct Pending {
+    Batch batch;
+    size_t taken = 0, made = 0;
+    std::exception_ptr failure;
+  };
+
+  Pending* first_open() {
+    for (Pending& each : pending_) {
+      if (each.failure) break;
+      if (each.taken < each.batch.indices.size()) return &each;
+    }
+    return nullptr;
+  }
+
+  bool oldest_is_done() {
+    const Unlocked unlocked;
+    std::unique_lock lock(mutex_);
+    const Pending& oldest = pending_.front();
+    return finished_.wait_for(lock, kSignalPeriod,
+                              [&] { return oldest.failure || oldest.made == oldest.batch.indices.size(); });
+  }
+
+  SampleMaker maker_;
+  std::mutex mutex_;
+  std::condition_variable submitted_, finished_;
+  std::deque<Pending> pending_;
+  int workers_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace darknetpy::bind
