@@ -1,9 +1,6 @@
 // The training loader's functions. Their twins are in darknetpy/ops/augment.py and data/augment.
 #include "bind/loader.h"
 
-#include <fcntl.h>
-#include <sys/uio.h>
-
 #include <cstring>
 #include <optional>
 
@@ -51,30 +48,6 @@ py::list draw_views(uint64_t key, int64_t index, const std::vector<std::array<in
   return views;
 }
 
-uint32_t adler32(const uint8_t* bytes, size_t count) {
-  constexpr size_t kModulus = 65521, kBlock = 1 << 20;  // so that neither sum overflows
-  uint64_t low = 1, high = 0;
-  for (size_t begin = 0; begin < count; begin += kBlock, low %= kModulus, high %= kModulus) {
-    for (size_t i = begin; i < std::min(count, begin + kBlock); ++i) high += low += bytes[i];
-  }
-  return uint32_t(high << 16 | low);
-}
-
-py::object read_unchanged(const std::string& path, py::ssize_t length, uint32_t checksum) {
-  Target<uint8_t> content(length);
-  uint8_t *const bytes = content.mutable_data(), beyond;
-  bool same = false;
-  {
-    const Unlocked unlocked;
-    if (const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC); file >= 0) {
-      const iovec parts[] = {{bytes, size_t(length)}, {&beyond, 1}};
-      same = readv(file, parts, 2) == length && adler32(bytes, length) == checksum;
-      close(file);
-    }
-  }
-  return same ? py::object(content) : py::none();
-}
-
 Array<uint8_t> paint_view(Array<uint8_t> image, Four window, Fill fill, std::array<int, 2> sides,
                           bool mirror, Four part, std::array<float, 3> colour) {
   const cpu::Source source{pixels_of(image), fill, nullptr, 0};
@@ -113,12 +86,11 @@ void bind_loader(py::module_& module) {
   module.def("make_samples", &make_samples, "settings"_a, "cached"_a, "read"_a, "indices"_a,
              "images"_a.noconvert(), "truths"_a.noconvert());
   py::class_<SampleQueue>(module, "SampleQueue")
-      .def(py::init<const Settings&, py::list, py::function>())
+      .def(py::init<const Settings&, py::list, py::function, Rereader::Parts>())
       .def("submit", &SampleQueue::submit, "indices"_a, "images"_a.noconvert(), "truths"_a.noconvert(), "threads"_a)
       .def("wait", &SampleQueue::wait)
       .def("work", &SampleQueue::work)
       .def("close", &SampleQueue::close);
-  module.def("read_unchanged", &read_unchanged);
   module.def("paint_view", &paint_view);
   module.def("window_truths", &window_truths);
   module.def("tile_truths", &tile_truths);

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "bind/loader.h"
+#include "bind/rereader.h"
 
 namespace darknetpy::bind {
 
@@ -42,7 +42,7 @@ struct Batch {
 // Any number of threads may call `make` at once.
 class SampleMaker {
  public:
-  SampleMaker(const Settings& settings, py::list cached, py::function read)
+  SampleMaker(const Settings& settings, py::list cached, py::function read, Rereader rereader = {})
       : key_(std::get<0>(settings)),
         mixing_(mixing_of(std::get<1>(settings), cached.size())),
         ranges_(ranges_of(std::get<2>(settings))),
@@ -51,7 +51,8 @@ class SampleMaker {
         offsets_(std::get<5>(settings)),
         images_(int(cached.size())),
         cached_(cached),
-        read_(read) {}
+        read_(read),
+        rereader_(rereader) {}
 
   // The pixels of uncached images, which a thread holds until it next has the lock.
   using Held = std::vector<py::object>;
@@ -91,17 +92,26 @@ class SampleMaker {
 
   cpu::Source fetch(int image, int64_t index, Held& held) {
     const py::object kept = cached_[image];
+    if (const auto again = kept.is_none() ? rereader_.read(image) : std::nullopt) {
+      require(Target<uint8_t>::check_(again->first), "expected contiguous 8-bit pixels");
+      held.push_back(again->first);
+      return source_of(py::reinterpret_borrow<Array<uint8_t>>(again->first), again->second, image);
+    }
     const auto [pixels, fill, place] = (kept.is_none() ? read_(image, index) : kept).cast<SourceTuple>();
-    require(place >= 0 && place + 1 < offsets_.size(), "an image lies outside the labels");
-    const int64_t first = offsets_.data()[place], end = offsets_.data()[place + 1];
-    require(first >= 0 && first <= end && end <= boxes_.shape(0), "an image's boxes lie outside the labels");
-    const cpu::Source source{pixels_of(pixels), fill, truths_of(boxes_) + first, int(end - first)};
+    const cpu::Source source = source_of(pixels, fill, place);
     held.push_back(pixels);
     if (!kept.is_none()) {
       const std::lock_guard lock(mutex_);
       known_.try_emplace(image, source, pixels);
     }
     return source;
+  }
+
+  cpu::Source source_of(const Array<uint8_t>& pixels, Fill fill, int64_t place) const {
+    require(place >= 0 && place + 1 < offsets_.size(), "an image lies outside the labels");
+    const int64_t first = offsets_.data()[place], end = offsets_.data()[place + 1];
+    require(first >= 0 && first <= end && end <= boxes_.shape(0), "an image's boxes lie outside the labels");
+    return {pixels_of(pixels), fill, truths_of(boxes_) + first, int(end - first)};
   }
 
   const uint64_t key_;
@@ -113,6 +123,7 @@ class SampleMaker {
   const int images_;
   const py::list cached_;
   const py::function read_;
+  const Rereader rereader_;
   std::mutex mutex_;
   std::unordered_map<int, std::pair<cpu::Source, py::object>> known_;
 };
@@ -130,7 +141,8 @@ inline void make_samples(const Settings& settings, py::list cached, py::function
 // may take the mutex while it has the interpreter lock, and never the other way round.
 class SampleQueue {
  public:
-  SampleQueue(const Settings& settings, py::list cached, py::function read) : maker_(settings, cached, read) {}
+  SampleQueue(const Settings& settings, py::list cached, py::function read, Rereader::Parts rereader)
+      : maker_(settings, cached, read, Rereader(rereader)) {}
 
   // Returns how many more calls of `work` the caller must start to have `threads` of them.
   int submit(std::vector<int64_t> indices, Target<uint8_t> images, Target<float> truths, int threads) {

@@ -1,18 +1,17 @@
 """The native queue of samples, against its twin, and when its threads fail, stall or idle."""
 
-import os
 import signal
 import threading
-import zlib
 from contextlib import closing
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from darknetpy.data.augment.render import Settings
-from darknetpy.data.augment.sources import Source
+from darknetpy.data.augment.sources import Source, Sources
 from darknetpy.data.augment.views import Mixing, ViewRanges
-from darknetpy.data.prefetch import read_unchanged
+from darknetpy.data.prefetch import files_being_read
 from darknetpy.data.sample_queue import NativeSampleQueue, SampleQueue
 from darknetpy.errors import DarknetError
 from darknetpy.ops.runtime import native
@@ -36,12 +35,12 @@ def queue_of(kind, read, threads=3):
     cached = [source if source.image % 2 else None for source in SOURCES]
     arguments, library = (SETTINGS, cached, read), native.library()
     if kind == "native":
-        return closing(NativeSampleQueue(library.SampleQueue(*arguments), threads))
+        return closing(NativeSampleQueue(library.SampleQueue(*arguments, ([], {}, print)), threads))
     return closing(SampleQueue(lambda *batch: library.make_samples(*arguments, *batch), threads))
 
 
-def submit(queue, indices):
-    images = np.full((len(indices), 16, 24, 3), 99, np.uint8)
+def submit(queue, indices, channels=3):
+    images = np.full((len(indices), 16, 24, channels), 99, np.uint8)
     truths = np.full((len(indices), 4, 5), 99, np.float32)
     queue.submit(indices, images, truths)
     return images, truths
@@ -108,13 +107,35 @@ def test_threads_leave_an_idle_queue_and_come_back():
     assert np.array_equal(first, again)
 
 
-@pytest.mark.parametrize("length", [0, 1, 70_000, 3_000_001])
-def test_only_an_unchanged_file_is_read_again(tmp_path, kernels, length):
-    content = np.random.default_rng(0).integers(200, 256, length, np.uint8).tobytes()
-    known = os.fsencode(path := tmp_path / "é.jpg"), length, zlib.adler32(content)
-    assert read_unchanged(*known) is None
-    path.write_bytes(content)
-    assert read_unchanged(*known).tobytes() == content
-    for changed in content + b"\0", content[:-1] + b"\0":
-        path.write_bytes(changed)
-        assert read_unchanged(*known) is None
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_uncached_jpeg_goes_through_python_again_only_if_it_changes(tmp_path, channels):
+    paths, rng = [tmp_path / f"é{n}.jpg" for n in range(IMAGES)], np.random.default_rng(0)
+    for path, source in zip(paths, SOURCES, strict=True):
+        Image.fromarray(source.pixels).save(path)
+    Image.fromarray(rng.integers(0, 256, (900, 900, 3), np.uint8)).save(paths[0], quality=100)
+    sources, in_python = Sources(paths, channels, tmp_path, 1000), []
+    arguments = (
+        SETTINGS,
+        sources.cached,
+        lambda image, _: in_python.append(image) or sources.read(image),
+    )
+    inner = native.library().SampleQueue(*arguments, sources.rereader())
+
+    def reads_of_a_batch():
+        in_python.clear()
+        images, truths = submit(queue, range(20), channels)
+        queue.wait()
+        reads, (twin_images, twin_truths) = sorted(in_python), (images * 0, truths * 0)
+        native.library().make_samples(*arguments, range(20), twin_images, twin_truths)
+        assert np.array_equal(images, twin_images) and np.array_equal(truths, twin_truths)
+        return reads
+
+    with closing(NativeSampleQueue(inner, 1)) as queue:
+        assert reads_of_a_batch() == list(range(IMAGES))
+        assert reads_of_a_batch() == []
+        paths[1].write_bytes(paths[1].read_bytes() + b"\0")
+        paths[2].write_bytes(paths[2].read_bytes().replace(b"JFIF\0\1\1", b"JFIF\0\1\2"))
+        assert reads_of_a_batch() == [1, 2]
+        sources.cache_bytes = 10**8
+        assert reads_of_a_batch() == list(range(IMAGES)) and all(sources.cached)
+    assert not files_being_read()

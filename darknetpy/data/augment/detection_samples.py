@@ -93,7 +93,8 @@ class DetectionSamples:
         """Return a queue in which so many threads do the work of `fill`."""
         if self._effects != NO_EFFECTS or not (library := native.library()):
             return SampleQueue(self.fill, threads)
-        queue = library.SampleQueue(self._settings, self.sources.cached, self._read)
+        sources = self.sources
+        queue = library.SampleQueue(self._settings, sources.cached, self._read, sources.rereader())
         return NativeSampleQueue(queue, threads)
 
     def _read(self, image: int, index: int) -> Source:

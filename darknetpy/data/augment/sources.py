@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from darknetpy.data.media.images import Pixels, decode_noting_flags, image_bytes
-from darknetpy.data.prefetch import reading, reread_watched
+from darknetpy.data.prefetch import being_read, reading
 from darknetpy.errors import DarknetError
 from darknetpy.formats.limits import MAX_BAD_SHARE
 
@@ -37,7 +37,7 @@ class Source(NamedTuple):
     image: int  # its place in the list
 
 
-class _Checked(NamedTuple):
+class CheckedFile(NamedTuple):
     """What was learnt of a sound JPEG file, and holds while its content stays the same."""
 
     path: bytes
@@ -56,26 +56,37 @@ class Sources:
     def __init__(self, images: Sequence[Path], channels: int, list_path: Path, detail: int) -> None:
         """`detail` is the number of pixels across which a sample shows a whole image."""
         self.images, self.channels, self.list_path = images, channels, list_path
-        self.cache_bytes, self.cached_bytes = 0, 0
+        self._cache_bytes, self.cached_bytes = 0, 0
         self.cached: list[Source | None] = [None] * len(images)
         self._by_path: dict[Path, Source] = {}  # a list may name an image many times, to weight it
-        self._checked: list[_Checked | None] = [None] * len(images)
+        self._checked: list[CheckedFile | None] = [None] * len(images)
         self._least_side = max(math.ceil(_DETAIL_MARGIN * detail), _LEAST_SIDE)
         self._lost: set[int] = set()
         self._named: set[Path] = set()
         self._began = time.time()
 
+    @property
+    def cache_bytes(self) -> int:
+        return self._cache_bytes
+
+    @cache_bytes.setter
+    def cache_bytes(self, limit: int) -> None:
+        self._cache_bytes = limit
+        self._checked[:] = [None] * len(self.images)  # so that each is offered to the cache again
+
     def read(self, image: int) -> Source | None:
         """Return an image, or None if it is lost. Raise if too many of the list's are."""
         if source := self.cached[image]:
             return source
-        if not ((checked := self._checked[image]) and (source := _read_again(checked, image))):
-            with reading(path := self.images[image]):
-                source = self._by_path.get(path) or self._read_patiently(image)
-            return source and self._keep(source._replace(image=image))
-        self._lost.discard(image)
-        fits = self.cached_bytes + source.pixels.nbytes <= self.cache_bytes
-        return self._keep(source) if fits else source
+        with reading(path := self.images[image]):
+            if (file := self._checked[image]) and (source := _read_again(file, image)):
+                return source
+            source = self._by_path.get(path) or self._read_patiently(image)
+        return source and self._keep(source._replace(image=image))
+
+    def rereader(self) -> tuple[Any, ...]:
+        """Return what the native loader needs to do the work of `_read_again` by itself."""
+        return self._checked, being_read, cv2.imdecode
 
     def draw(self, rng: np.random.Generator) -> Source:
         """Return an image that is not lost, chosen uniformly."""
@@ -113,7 +124,7 @@ class Sources:
                 mean = tuple(map(round, cv2.mean(pixels)))
                 if flags is not None:
                     file = os.fsencode(path), len(content), zlib.adler32(content)
-                    self._checked[image] = _Checked(*file, flags, mean)
+                    self._checked[image] = CheckedFile(*file, flags, mean)
                 return Source(pixels, mean, image)
 
     def _changed(self, path: Path) -> bool:
@@ -123,15 +134,19 @@ class Sources:
         except OSError:
             return True
 
+    def _lose(self, image: int) -> None:
+        self._lost.add(image)
+        self._checked[image] = None  # so that its return is noticed
+
     def _give_up(self, image: int, error: DarknetError, survey: bool) -> None:
         """Count an image as lost, and with `survey` all that are missing, to wait only once."""
         allowed = MAX_BAD_SHARE * len(self.images)
-        self._lost.add(image)
+        self._lose(image)
         for other, path in enumerate(self.images if survey else ()):
             if len(self._lost) > allowed:
                 break
             if path not in self._by_path and not os.access(path, os.R_OK):
-                self._lost.add(other)
+                self._lose(other)
         if len(self._lost) > allowed:
             raise DarknetError(
                 f"over {MAX_BAD_SHARE:.0%} of the images of this list can no longer be read: check "
@@ -144,15 +159,16 @@ class Sources:
                 logger.warning("%s. The image is skipped.", str(error).rstrip("."))
 
 
-def _read_again(checked: _Checked, image: int) -> Source | None:
-    """Decode a file without its checks, which hold the interpreter lock, unless it has changed."""
-    path, length, checksum, flags, mean = checked
-    if (content := reread_watched(path, length, checksum)) is None:
-        return None
+def _read_again(file: CheckedFile, image: int) -> Source | None:
+    """Decode a file without its checks, unless it has changed. The twin of csrc/bind/rereader.h."""
     try:
-        pixels: Any = cv2.imdecode(content, flags)
-    except cv2.error:
+        with open(file.path, "rb") as opened:
+            content = opened.read(file.length + 1)
+        if (len(content), zlib.adler32(content)) != (file.length, file.checksum):
+            return None
+        pixels: Any = cv2.imdecode(np.frombuffer(content, np.uint8), file.flags)
+    except (OSError, cv2.error):
         return None
     if pixels is None:
         return None
-    return Source(pixels if pixels.ndim == 3 else pixels[:, :, None], mean, image)
+    return Source(pixels if pixels.ndim == 3 else pixels[:, :, None], file.mean, image)
