@@ -1,14 +1,57 @@
 // Batch norm fused with its activation, over channels-last rows.
-#include <vector>
+#include "cpu/batch_norm.h"
 
 #include "cpu/isa.h"
-#include "kernels.h"
+
+namespace darknetpy::cpu {
+namespace {
+
+// Rows of a few channels would spend their time on starting loops. Where they adjoin, several are
+// taken as one long row, in which each channel has as many columns.
+constexpr int64_t kLongRow = 96;
+
+}  // namespace
+
+Normaliser::Normaliser(const Normalisation& norm, int64_t channels)
+    : channels_(channels), period_(1), activation_(norm.activation) {
+  while (channels * period_ < kLongRow) period_ *= 2;
+  for (auto* columns : {&mean_, &inverse_, &scale_, &bias_}) columns->resize(channels * period_);
+  for (int64_t c = 0; c < channels; ++c) {
+    const float inverse = 1.f / sqrtf(norm.variance[c] + kNormEpsilon);
+    for (int64_t i = c; i < channels * period_; i += channels) {
+      mean_[i] = norm.mean[c], inverse_[i] = inverse, scale_[i] = norm.scale[c], bias_[i] = norm.bias[c];
+    }
+  }
+}
+
+void Normaliser::operator()(const float* from, int64_t from_pixel, int64_t pixels, float* to,
+                            int64_t to_pixel) const {
+  const int64_t channels = channels_, step = from_pixel == channels && to_pixel == channels ? period_ : 1;
+  with_activation(activation_, [&](auto kind) {
+    vectorised([&] {
+      const float *const mean = mean_.data(), *const inverse = inverse_.data();
+      const float *const scale = scale_.data(), *const bias = bias_.data();
+      for (int64_t pixel = 0; pixel < pixels; pixel += step) {
+        const float* const in = from + pixel * from_pixel;
+        float* const out = to + pixel * to_pixel;
+        const int64_t columns = std::min(step, pixels - pixel) * channels;
+#pragma omp simd
+        for (int64_t c = 0; c < columns; ++c) {
+          out[c] = activate<kind.value>((in[c] - mean[c]) * inverse[c] * scale[c] + bias[c]);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace darknetpy::cpu
 
 namespace darknetpy::kernels {
 namespace {
 
 using cpu::count_blocks;
 using cpu::for_each_block;
+using cpu::kLongRow;
 using cpu::vectorised;
 
 // Short enough for float32 sums to stay accurate; blocks are merged in double.
@@ -18,8 +61,7 @@ float* row_of(const Matrix& matrix, int64_t row) {
   return static_cast<float*>(matrix.data) + row * matrix.stride;
 }
 
-// Rows of a few channels would spend their time on starting loops. Where they adjoin, several are
-// taken as one long row, in which each channel has as many columns.
+// Turns matrices of short rows that adjoin into ones of long rows.
 class Folding {
  public:
   explicit Folding(std::initializer_list<Matrix*> matrices) : channels_((*matrices.begin())->columns) {
@@ -55,8 +97,6 @@ class Folding {
   }
 
  private:
-  static constexpr int64_t kLongRow = 96;
-
   int64_t channels_, rows_ = 1;
   std::vector<std::vector<float>> kept_;
 };
@@ -118,16 +158,10 @@ void channel_moments(Queue&, Matrix x, float* moments) {
 }
 
 void normalise_activate(Queue&, Matrix x, Normalisation norm, Matrix y) {
-  Folding folding({&x, &y});
-  const float* const inverse = folding.spread(norm);
-  for_each_row(x.rows, norm.activation, [=](int64_t, int64_t row, auto kind) {
-    const float* in = row_of(x, row);
-    float* out = row_of(y, row);
-#pragma omp simd
-    for (int64_t c = 0; c < x.columns; ++c) {
-      const float unit = (in[c] - norm.mean[c]) * inverse[c];
-      out[c] = activate<kind.value>(unit * norm.scale[c] + norm.bias[c]);
-    }
+  const cpu::Normaliser normalise(norm, x.columns);
+  const int64_t block = kBlockRows * count_blocks(kLongRow, x.columns);
+  for_each_block(x.rows, block, [&](int64_t, int64_t begin, int64_t end) {
+    normalise(row_of(x, begin), x.stride, end - begin, row_of(y, begin), y.stride);
   });
 }
 

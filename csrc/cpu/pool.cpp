@@ -51,7 +51,7 @@ void pool_with_winners(const plan::Geometry& g, const float* in, float* out, uin
         }
       }
       std::copy_n(best, count, out + g.out.at(n, y, x) + first);
-      std::copy_n(winner, count, winners + g.out.at(n, y, x) + first);
+      std::copy_n(winner, count, winners + g.out.with_pixel(g.out.channels).at(n, y, x) + first);
     }
   });
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from darknetpy.formats import limits
 from darknetpy.layers.base import Layer, Place
@@ -46,6 +46,12 @@ class Dropout(Layer):
         return self.drop(context, x) if block.training and self.probability else x
 
     def drop(self, context: Context, x: Tensor) -> Tensor:
+        import torch
+
+        from darknetpy.ops.dropout import DropOut
+
+        if x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling():
+            return cast("Tensor", DropOut.apply(x, context.uniform(x, (2,)), self.probability))
         _, channels, height, width = x.shape
         kept = context.uniform(x, (height, width, channels)).permute(0, 3, 1, 2) >= self.probability
         return x * kept / (1 - self.probability)

@@ -37,6 +37,20 @@ class SharedBatch(Protocol):
         """The sum over all the processes."""
 
 
+def roll_statistics(
+    rolling_mean: Tensor,
+    rolling_variance: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    pixels: int,
+    rate: float = ROLLING_RATE,
+) -> None:
+    """Move the rolling statistics towards the moments of a mini-batch of so many pixels."""
+    unbiased = variance * (pixels / max(pixels - 1, 1))
+    rolling_mean.lerp_(mean.to(rolling_mean.dtype), rate)
+    rolling_variance.lerp_(unbiased.to(rolling_variance.dtype), rate)
+
+
 def _moments_twin(x: Tensor) -> Tensor:
     variance, mean = torch.var_mean(x.float(), dim=0, correction=0)
     return torch.stack([mean, variance])

@@ -6,12 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.activations import activate
+from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
 from darknetpy.ops.batch_norm import Norm, SharedBatch
+from darknetpy.ops.conv_norm_cpu import train_conv_norm
 from darknetpy.ops.convolution_cpu import Convolve, pixels_read
 from darknetpy.ops.cuda import layout
-from darknetpy.ops.deferred import Value, remade_for_backward, written
+from darknetpy.ops.deferred import Deferred, Value, remade_for_backward, written
 from darknetpy.ops.normalise import batch_norm_activate
+from darknetpy.ops.runtime import native
 from darknetpy.ops.support import Geometry, has_native_kernel, tuned_library
 
 
@@ -24,6 +26,13 @@ def conv_norm_activate(
     training: bool,
     shared: SharedBatch | None = None,
 ) -> Value:
+    if (
+        training
+        and not shared
+        and activation in FUSED_ACTIVATIONS
+        and _is_one_op(x, weight, geometry)
+    ):
+        return train_conv_norm(x, weight, geometry, norm, activation)
     convolved = _convolve(x, weight, None, geometry)
     return batch_norm_activate(convolved, norm, activation, training, shared)
 
@@ -48,6 +57,19 @@ def _convolve(value: Value, weight: Tensor, bias: Tensor | None, geometry: Geome
             return Convolve.apply(x, weight, bias, tuple(geometry))
         y = F.conv2d(x, layout.as_planar(weight) if planar else weight, bias, *geometry)
     return y.contiguous(memory_format=torch.channels_last) if planar else y
+
+
+def _is_one_op(value: Value, weight: Tensor, geometry: Geometry) -> bool:
+    """Whether a learning layer's convolution and batch norm can run together."""
+    x = value.pieces[0].stand_in if isinstance(value, Deferred) else value
+    return (
+        weight.requires_grad
+        and torch.is_grad_enabled()
+        and not torch.compiler.is_compiling()
+        and (weight.shape[2] > 1 or max(geometry.stride) == 1)
+        and _is_ours(x, weight, geometry)
+        and native.load_cpu_ops()
+    )
 
 
 def _goes_planar(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:

@@ -39,6 +39,13 @@ def pixels_read(x: Tensor, stride: Sequence[int], padding: int) -> Tensor:
     return padded.permute(0, 2, 3, 1)[:, :: stride[0], :: stride[1]].permute(0, 3, 1, 2)
 
 
+def output_sides(
+    sides: Sequence[int], size: int, stride: Sequence[int], padding: int, dilation: int
+) -> tuple[int, int]:
+    slack = 2 * padding - dilation * (size - 1) - 1
+    return (sides[0] + slack) // stride[0] + 1, (sides[1] + slack) // stride[1] + 1
+
+
 def _output(
     x: Tensor,
     weight: Tensor,
@@ -48,8 +55,7 @@ def _output(
     dilation: int,
     *_: Any,
 ) -> Tensor:
-    slack = 2 * padding - dilation * (weight.shape[2] - 1) - 1
-    sides = [(side + slack) // step + 1 for side, step in zip(x.shape[2:], stride, strict=True)]
+    sides = output_sides(x.shape[2:], weight.shape[2], stride, padding, dilation)
     return empty_channels_last(x, x.shape[0], weight.shape[0], *sides)
 
 
@@ -73,22 +79,22 @@ def _weight_gradient_twin(gradient: Tensor, x: Tensor, size: int, *window: Any) 
     return result.copy_(conv2d_weight(x, result.shape, gradient, *window))
 
 
-_WINDOW = "int[] stride, int padding, int dilation, int groups"
+WINDOW = "int[] stride, int padding, int dilation, int groups"
 
 convolve = Op(
-    f"convolve(Tensor x, Tensor weight, Tensor? bias, {_WINDOW}) -> Tensor",
+    f"convolve(Tensor x, Tensor weight, Tensor? bias, {WINDOW}) -> Tensor",
     _output,
     lambda *arguments: _channels_last(F.conv2d(*arguments)),
     devices=("cpu",),
 )
 convolve_input_gradient = Op(
-    f"convolve_input_gradient(Tensor gradient, Tensor weight, int[] sides, {_WINDOW}) -> Tensor",
+    f"convolve_input_gradient(Tensor gradient, Tensor weight, int[] sides, {WINDOW}) -> Tensor",
     _like_input,
     _input_gradient_twin,
     devices=("cpu",),
 )
 convolve_weight_gradient = Op(
-    f"convolve_weight_gradient(Tensor gradient, Tensor x, int size, {_WINDOW}) -> Tensor",
+    f"convolve_weight_gradient(Tensor gradient, Tensor x, int size, {WINDOW}) -> Tensor",
     _like_weight,
     _weight_gradient_twin,
     devices=("cpu",),

@@ -88,7 +88,7 @@ def channel_group(value: Value, group: int, groups: int) -> Value:
     """One of `groups` equal parts of the channels."""
     if groups == 1:
         return value
-    if (piece := _sole_piece(value)) and piece.recipe and len(piece.halves) == groups:
+    if (piece := sole_piece(value)) and piece.recipe and len(piece.halves) == groups:
         part = halves_of(piece.stand_in.shape[1])[group]
         return _Write.apply([piece.recipe.columns(part)], piece.halves[group])
     # Torch pads a slice's gradient into a contiguous tensor, which in this order is channels-last.
@@ -124,7 +124,7 @@ def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
     def laid_out(tensor: Tensor) -> Tensor:
         return tensor.contiguous() if planar else tensor
 
-    tensor, piece = laid_out(written(value)), _sole_piece(value)
+    tensor, piece = laid_out(written(value)), sole_piece(value)
     if piece is None:
         yield tensor
         return
@@ -145,7 +145,8 @@ def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
         yield tensor
 
 
-def _sole_piece(value: Value) -> Piece | None:
+def sole_piece(value: Value) -> Piece | None:
+    """The piece that a value consists of, if it is deferred and has only one."""
     return value.pieces[0] if isinstance(value, Deferred) and len(value.pieces) == 1 else None
 
 

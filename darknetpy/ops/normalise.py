@@ -79,9 +79,7 @@ def _batch_statistics(
         mean, squares = shared.add_up(moments)
         mean, variance = mean.float(), (squares - mean * mean).clamp_(min=0).float()
         pixels = pixels // images * shared.images
-    unbiased = variance * (pixels / max(pixels - 1, 1))
-    norm.rolling_mean.lerp_(mean.to(norm.rolling_mean.dtype), ROLLING_RATE)
-    norm.rolling_variance.lerp_(unbiased.to(norm.rolling_variance.dtype), ROLLING_RATE)
+    kernels.roll_statistics(norm.rolling_mean, norm.rolling_variance, mean, variance, pixels)
     return mean, variance, pixels
 
 

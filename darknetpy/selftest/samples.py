@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from darknetpy.ops import batch_norm, convolution_cpu, pool, resize, suppress, update
+from darknetpy.ops import batch_norm, conv_norm_cpu, convolution_cpu, pool, resize, suppress, update
 from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import TILES, SlidingWindow
+from darknetpy.ops.cuda.pooled_norm import LEAKY
+from darknetpy.ops.dropout import drop_out
 from darknetpy.ops.heads import dispatch
 from darknetpy.ops.heads.boxes import MSE
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
@@ -326,6 +328,42 @@ def _training_convolutions(
     return samples
 
 
+def _conv_norms(source: TensorMaker) -> Iterator[tuple[str, tuple[Any, ...], int]]:
+    """A name, the arguments that describe a layer, and its filters."""
+    cases = _DEPTHWISE + ((*_DENSE_SLICES, (1, 4, 24, 1, [1, 1], 0, 1)) if tuned_library() else ())
+    for case, deferred, margin in itertools.product(cases, (False, True), (0, 3)):
+        groups, channels, filters, size, *window = case
+        shape = [2, groups * channels, 11, 14]
+        x = source.matrix(2 * 11 * 14, shape[1], margin, torch.float32)
+        recipe = (*_norm(source, x), LEAKY) if deferred else conv_norm_cpu.NOT_DEFERRED
+        weight = source.normal(groups * filters, channels, size, size) / 4
+        yield (
+            f"{case} {deferred} {margin}",
+            (x, *recipe, shape, weight, *window, groups),
+            len(weight),
+        )
+
+
+def _conv_norm_forward(source: TensorMaker) -> Iterator[Sample]:
+    for name, layer, filters in _conv_norms(source):
+        yield Sample(name, (*layer, source.normal(filters), source.uniform(filters), 0.25))
+
+
+def _conv_norm_backward(source: TensorMaker) -> Iterator[Sample]:
+    swish = FUSED_ACTIVATIONS.index("swish")  # which has no kink for rounding to decide
+    for index, (name, arguments) in enumerate(_conv_norm_forward(source)):
+        y, mean, variance = conv_norm_cpu.conv_norm_forward.twin(*arguments)
+        gradient = source.matrix(*y.shape, index % 2, torch.float32)
+        norm = mean, variance, source.normal(len(mean)), source.normal(len(mean)), swish
+        yield Sample(name, (*arguments[:-3], gradient, y, *norm, index % 3 > 0))
+
+
+def _droppings(source: TensorMaker) -> Iterator[Sample]:
+    for images, values, probability in ((1, 1, 0.0), (3, 37, 0.5), (2, 70_001, 0.15)):
+        keys = source.uniform(images, 2, low=-(2.0**31), high=2.0**31).int()
+        yield Sample(f"{images} of {values}", (source.normal(images, values), keys, probability))
+
+
 def _scalings(source: TensorMaker) -> Iterator[Sample]:
     for shape in [(2, 5, 7, 3)] + [(9, 416, 416, 3)] * source.large:
         yield Sample(str(shape), (source.uniform(*shape, high=256).byte(),))
@@ -355,6 +393,9 @@ SAMPLES: dict[Op, Callable[[TensorMaker], Iterator[Sample]]] = {
     convolution_cpu.convolve_weight_gradient: _training_convolutions(
         lambda x, w, y: (y, x, w.shape[2])
     ),
+    conv_norm_cpu.conv_norm_forward: _conv_norm_forward,
+    conv_norm_cpu.conv_norm_backward: _conv_norm_backward,
+    drop_out: _droppings,
     convolution.finish_convolution: _finishings,
     convolution.tensor_core_convolution: _convolutions,
 }

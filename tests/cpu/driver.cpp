@@ -5,7 +5,7 @@
 
 #include "cpu/plan/int8/steps.h"
 #include "cpu/plan/steps.h"
-#include "cpu/plan/training.h"
+#include "cpu/plan/training/dense.h"
 
 using namespace darknetpy;
 using namespace darknetpy::plan;

@@ -37,6 +37,7 @@ def build(folder, compiler, *flags, leave_out=()):
         HERE / "driver.cpp",
         CPU / "threads.cpp",
         CPU / "isa.cpp",
+        CPU / "batch_norm.cpp",
         *CPU.glob("plan/**/*.cpp"),
     ]
     objects = []

@@ -50,7 +50,9 @@ struct Band {
         std::fill(to + right * layout.pixel, to + layout.row, 0.f);
         float* from = in + g.in.at(n, y, left - g.across.padding) + plane * g.in.channel;
         to += left * layout.pixel;
-        if (g.in.pixel == layout.pixel) {
+        if (g.normalise) {
+          (*g.normalise)(from, g.in.pixel, right - left, to, layout.pixel);
+        } else if (g.in.pixel == layout.pixel) {
           // Short of a whole last pixel, since a slice of channels may end where its tensor does.
           const int64_t floats = (right - left - 1) * layout.pixel + (planar ? 1 : layout.channels);
           std::memcpy(to, from, floats * sizeof(float));

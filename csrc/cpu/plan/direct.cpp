@@ -1,4 +1,6 @@
 // Convolution as one matrix product over the windows where they lie: nothing is unfolded.
+#include <utility>
+
 #include "cpu/plan/band.h"
 #include "cpu/plan/steps.h"
 
@@ -19,6 +21,7 @@ class Direct final : public Step {
     groups_ = filters.floats() <= 8192 && blocks_ > 1 ? 1 : filters.panels();
     if (flat_) {
       offsets_ = evenly_spaced(g.in.channels);
+      if (g.normalise) scratch.local = count_blocks(length, blocks_) * g.in.channels;
       return;
     }
     band_ = Band(g, count_blocks(length, blocks_));
@@ -36,15 +39,17 @@ class Direct final : public Step {
     team.share(g_.out.images * blocks_ * groups_, [&](int64_t task, Worker& worker) {
       const int64_t block = task / groups_, n = block / blocks_;
       const Span span(flat_ ? g_.out.pixels() : g_.out.height, blocks_, block % blocks_);
-      if (!flat_ && worker.held != block) {
+      const Run source{operands.in + g_.in.at(n, 0, flat_ ? span.first : 0), g_.in.pixel};
+      if (!flat_ && std::exchange(worker.held, block) != block) {
         band_.fill(filters_.kernels, g_, operands.in, n, span, worker.local);
-        worker.held = block;
+      } else if (flat_ && g_.normalise && std::exchange(worker.held, block) != block) {
+        (*g_.normalise)(source.data, source.stride, span.count, worker.local, g_.in.channels);
       }
       const Span panels(filters_.panels(), groups_, task % groups_);
       for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
         const Ahead next = ahead(operands.in, n, span, panel);
         if (flat_) {
-          const Run in{operands.in + g_.in.at(n, 0, span.first), g_.in.pixel};
+          const Run in = g_.normalise ? Run{worker.local, g_.in.channels} : source;
           convolve(in, operands, {n, 0, span.first}, span.count, panel, next);
           continue;
         }

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <vector>
 
+#include "cpu/batch_norm.h"
 #include "cpu/plan/kernels.h"
 #include "cpu/plan/team.h"
 
@@ -47,6 +48,11 @@ struct Layout {
   int64_t pixels() const { return int64_t{height} * width; }
   bool rows_adjoin() const { return channel == 1 && row == width * pixel; }
 
+  // The same shape, with no gaps but those that leave its pixels `stride` apart.
+  Layout with_pixel(int64_t stride) const {
+    return {images, height, width, channels, pixels() * stride, width * stride, stride};
+  }
+
   // The square of this side at (y, x), which may reach outside.
   Patch patch(float* data, int64_t n, int y, int x, int side, int step = 0) const {
     return {data,
@@ -66,6 +72,7 @@ struct Axis {
   int size = 1, stride = 1, padding = 0, dilation = 1;
 
   int reach(int outputs) const { return (outputs - 1) * stride + (size - 1) * dilation + 1; }
+  int64_t outputs(int64_t inputs) const { return (inputs + 2 * padding - reach(1) + stride) / stride; }
   bool is(int its_size, int its_stride) const {
     return size == its_size && stride == its_stride && dilation == 1;
   }
@@ -74,6 +81,8 @@ struct Axis {
 struct Geometry {
   Layout in, out;
   Axis down, across;
+  // In training, a depthwise or 1x1 convolution may apply this to the input as it reads it.
+  const cpu::Normaliser* normalise = nullptr;
 };
 
 // out = after(activation(result) + residual), where the residual has the shape of `out`.

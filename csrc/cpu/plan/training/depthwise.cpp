@@ -26,7 +26,8 @@ struct Band {
   int64_t at(int64_t y, int64_t x) const { return (y * columns + x) * pixel; }
   int64_t floats() const { return at(rows, 0); }
 
-  void fill(const Layout& from, const float* data, int64_t n, int64_t top, int64_t left, float* to) const {
+  void fill(const Layout& from, const float* data, int64_t n, int64_t top, int64_t left, float* to,
+            const cpu::Normaliser* normalise = nullptr) const {
     const int64_t first = std::clamp<int64_t>(-left, 0, columns);
     const int64_t end = std::clamp<int64_t>(from.width - left, first, columns);
     for (int64_t y = top; y < top + rows; ++y, to += columns * pixel) {
@@ -37,13 +38,15 @@ struct Band {
       std::fill_n(to, first * pixel, 0.f);
       std::fill(to + end * pixel, to + columns * pixel, 0.f);
       const float* source = data + from.at(n, y, left + first);
-      if (from.pixel == pixel && from.channels == pixel) {
-        std::copy_n(source, (end - first) * pixel, to + first * pixel);
-        continue;
-      }
-      for (int64_t x = first; x < end; ++x, source += from.pixel) {
+      for (int64_t x = first; x < end && from.channels < pixel; ++x) {
         vector_at(to + (x + 1) * pixel - kLanes) = Vector{};
-        std::copy_n(source, from.channels, to + x * pixel);
+      }
+      if (normalise) {
+        (*normalise)(source, from.pixel, end - first, to + first * pixel, pixel);
+      } else if (from.pixel == pixel && from.channels == pixel) {
+        std::copy_n(source, (end - first) * pixel, to + first * pixel);
+      } else {
+        for (int64_t x = first; x < end; ++x, source += from.pixel) std::copy_n(source, from.channels, to + x * pixel);
       }
     }
   }
@@ -162,7 +165,8 @@ void convolve(const Geometry& g, const float* in, const WeightView& weights, con
   Team(Scratch{band.floats()}).share(g.out.images * cut.bands, [&](int64_t task, Worker& worker) {
     const int64_t n = task / cut.bands;
     const Span rows = cut.rows_of(task);
-    band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local);
+    band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local,
+              g.normalise);
     correlate(worker.local, taps, biases.data(), pixels, rows.count, g.out.channels,
               out + g.out.at(n, rows.first));
   });
@@ -224,7 +228,8 @@ void weight_gradient(const Geometry& g, const float* in, const float* out_gradie
     for (int64_t task = own.first; task < own.end(); ++task) {
       const int64_t n = task / cut.bands;
       const Span rows = cut.rows_of(task);
-      band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local);
+      band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local,
+              g.normalise);
       outputs.fill(g.out, out_gradient, n, rows.first, 0, incoming);
       cpu::vectorised([&] {
         const int64_t step = g.across.stride * pixel, width = g.out.width;

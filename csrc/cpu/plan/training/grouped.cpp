@@ -1,6 +1,6 @@
 #include "cpu/plan/training/grouped.h"
 
-#include "cpu/plan/training.h"
+#include "cpu/plan/training/dense.h"
 #include "cpu/plan/training/depthwise.h"
 
 namespace darknetpy::plan::grouped {

@@ -1,4 +1,4 @@
-// The functions of training.h for any number of groups, which the weights' shape implies.
+// The functions of dense.h for any number of groups, which the weights' shape implies.
 #pragma once
 
 #include "cpu/plan/filters.h"

@@ -3,7 +3,7 @@
 #include "cpu/plan/band.h"
 #include "cpu/plan/steps.h"
 #include "cpu/plan/tiles.h"
-#include "cpu/plan/training.h"
+#include "cpu/plan/training/dense.h"
 
 namespace darknetpy::plan {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/plan/training.h"
+#include "cpu/plan/training/dense.h"
 
 #include <deque>
 #include <utility>
