@@ -46,9 +46,9 @@ void normalise_activate(Queue&, Matrix x, Normalisation, Matrix y);
 // sums: (2, columns), the gradients of the bias and of the scale.
 void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation, float* sums);
 
-// `share` is 1 / the rows behind the moments, or 0 if they were constants.
+// `inverse_count` is 1 / the rows behind the moments, or 0 if they were constants.
 void normalise_backward_input(Queue&, Matrix gradient, Matrix x, Normalisation, const float* sums,
-                              float share, Matrix x_gradient);
+                              float inverse_count, Matrix x_gradient);
 
 // truths: (images, capacity, kTruthValues). delta: like raw. statistics: (kHeadStatistics,).
 void head_loss(Queue&, const HeadSetup&, int64_t images, const float* raw, const float* truths,

@@ -125,14 +125,14 @@ Array<float> suppress(Array<float> rows, float limit, float exponent, int thread
   return kept;
 }
 
-Truths rows_of(const Array<float>& rows) {
+BoxRows rows_of(const Array<float>& rows) {
   require(rows.ndim() == 2 && rows.shape(1) == kTruthValues && rows.shape(0) < kMaxCoordinate,
           "expected rows of x, y, w, h, class");
   return {rows.data(), int(rows.shape(0))};
 }
 
 py::tuple match_truths(Array<float> detections, Array<float> truths, float limit) {
-  const Truths found = rows_of(detections);
+  const BoxRows found = rows_of(detections);
   Array<int32_t> indices(found.count);
   Array<float> overlaps(found.count);
   cpu::match_truths(found, rows_of(truths), limit, indices.mutable_data(), overlaps.mutable_data());

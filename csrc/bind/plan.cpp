@@ -15,8 +15,8 @@ namespace {
 using namespace plan;
 using namespace py::literals;
 using View = std::array<int64_t, 7>;  // as in darknetpy/infer/backends/cpu_memory.py
-using Window = std::array<int, 4>;    // an Axis
-using Levels = std::pair<float, int>;  // scale and zero point
+using AxisTuple = std::array<int, 4>;    // an Axis
+using QuantParams = std::pair<float, int>;  // scale and zero point
 
 // The bytes in one of a value's numbers, which is the unit of its view.
 constexpr int kByte = 1, kFloat = sizeof(float);
@@ -55,14 +55,14 @@ std::shared_ptr<int8::Filters> pack_int8(py::array_t<int8_t, py::array::c_style>
                                          scales.data(), biases.data());
 }
 
-int8::Levels levels_of(Levels levels) {
+int8::QuantParams levels_of(QuantParams levels) {
   const auto [scale, zero] = levels;
   require(scale > 0 && std::isnormal(scale) && zero >= 0 && zero <= 255,
           "a scale or a zero point is out of range");
   return {scale, zero};
 }
 
-Axis axis_of(Window window) {
+Axis axis_of(AxisTuple window) {
   const auto [size, stride, padding, dilation] = window;
   require(size > 0 && stride > 0 && padding >= 0 && dilation > 0, "a window is empty");
   return {size, stride, padding, dilation};
@@ -84,8 +84,9 @@ class CheckedProgram {
 
   size_t steps() const { return program_.instructions().size(); }
 
-  void convolve(View in, View out, Window down, Window across, std::shared_ptr<Filters> filters,
+  void convolve(View in, View out, AxisTuple down, AxisTuple across, std::shared_ptr<Filters> filters,
                 std::optional<View> residual, int activation, int after) {
+    require(bool(filters), "expected filters");
     const bool dense = filters->channels == in[2];
     const Geometry g{layout(in, dense), layout(out), axis_of(down), axis_of(across)};
     const Epilogue epilogue{activation_of(activation), activation_of(after),
@@ -104,10 +105,11 @@ class CheckedProgram {
   }
 
   // The input is bytes unless `reads_floats`, and the result is if it has levels.
-  void convolve_int8(View in, View out, Window down, Window across,
+  void convolve_int8(View in, View out, AxisTuple down, AxisTuple across,
                      std::shared_ptr<int8::Filters> filters, std::optional<View> residual,
-                     int activation, int after, Levels in_levels, bool reads_floats,
-                     std::optional<Levels> out_levels) {
+                     int activation, int after, QuantParams in_levels, bool reads_floats,
+                     std::optional<QuantParams> out_levels) {
+    require(bool(filters), "expected filters");
     const int in_unit = reads_floats ? kFloat : kByte, out_unit = out_levels ? kByte : kFloat;
     const Geometry g{layout(in, reads_floats && in[2] <= 4 && in[5] == 1, in_unit),
                      layout(out, false, out_unit), axis_of(down), axis_of(across)};
@@ -118,12 +120,12 @@ class CheckedProgram {
                 (!residual || same_shape(epilogue.residual, g.out)),
             "the filters or the residual do not suit the convolution");
     append(int8::convolution({g, *filters, epilogue, levels_of(in_levels),
-                              out_levels ? levels_of(*out_levels) : int8::Levels{}, reads_floats}),
+                              out_levels ? levels_of(*out_levels) : int8::QuantParams{}, reads_floats}),
            in, out, residual, in_unit, out_unit);
     filters_.push_back(filters);
   }
 
-  void pool(View in, View out, Window down, Window across, bool bytes) {
+  void pool(View in, View out, AxisTuple down, AxisTuple across, bool bytes) {
     const int unit = bytes ? kByte : kFloat;
     const Geometry g{layout(in, false, unit), layout(out, false, unit), axis_of(down),
                      axis_of(across)};
@@ -208,6 +210,7 @@ void bind_plan(py::module_& module) {
     const int8::Kernels* kernels = int8::kernels_for(INT32_MAX);
     return kernels ? kernels->name : nullptr;
   });
+  module.def("release_kept_memory", [] { kept_memory() = {}; });
   py::class_<CheckedProgram>(module, "Program", py::module_local())
       .def(py::init<int64_t, std::vector<int64_t>>())
       .def("__len__", &CheckedProgram::steps)

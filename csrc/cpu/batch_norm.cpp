@@ -49,7 +49,6 @@ void Normaliser::operator()(const float* from, int64_t from_pixel, int64_t pixel
 namespace darknetpy::kernels {
 namespace {
 
-using cpu::count_blocks;
 using cpu::for_each_block;
 using cpu::kLongRow;
 using cpu::vectorised;
@@ -118,7 +117,7 @@ void for_each_row(int64_t rows, Activation activation, const Body& body) {
 void channel_moments(Queue&, Matrix x, float* moments) {
   const int64_t channels = x.columns, pixels = x.rows;
   Folding folding({&x});
-  const int64_t columns = x.columns, blocks = count_blocks(x.rows, kBlockRows);
+  const int64_t columns = x.columns, blocks = ceil_div(x.rows, kBlockRows);
   std::vector<float> partial(blocks * 2 * columns);
   for_each_block(x.rows, kBlockRows, [&](int64_t block, int64_t begin, int64_t end) {
     vectorised([&] {
@@ -159,7 +158,7 @@ void channel_moments(Queue&, Matrix x, float* moments) {
 
 void normalise_activate(Queue&, Matrix x, Normalisation norm, Matrix y) {
   const cpu::Normaliser normalise(norm, x.columns);
-  const int64_t block = kBlockRows * count_blocks(kLongRow, x.columns);
+  const int64_t block = kBlockRows * ceil_div(kLongRow, x.columns);
   for_each_block(x.rows, block, [&](int64_t, int64_t begin, int64_t end) {
     normalise(row_of(x, begin), x.stride, end - begin, row_of(y, begin), y.stride);
   });
@@ -168,7 +167,7 @@ void normalise_activate(Queue&, Matrix x, Normalisation norm, Matrix y) {
 void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation norm, float* sums) {
   const int64_t channels = x.columns;
   Folding folding({&gradient, &x});
-  const int64_t columns = x.columns, blocks = count_blocks(x.rows, kBlockRows);
+  const int64_t columns = x.columns, blocks = ceil_div(x.rows, kBlockRows);
   const float* const inverse = folding.spread(norm);
   std::vector<float> partials(blocks * 2 * columns);
   for_each_row(x.rows, norm.activation,
@@ -178,7 +177,7 @@ void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation no
 #pragma omp simd
     for (int64_t c = 0; c < columns; ++c) {
       const float unit = (in[c] - norm.mean[c]) * inverse[c];
-      const float inner = incoming[c] * slope<kind.value>(unit * norm.scale[c] + norm.bias[c]);
+      const float inner = incoming[c] * derivative<kind.value>(unit * norm.scale[c] + norm.bias[c]);
       of_bias[c] += inner;
       of_scale[c] += inner * unit;
     }
@@ -192,7 +191,7 @@ void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation no
 }
 
 void normalise_backward_input(Queue&, Matrix gradient, Matrix x, Normalisation norm,
-                              const float* sums, float share, Matrix x_gradient) {
+                              const float* sums, float inverse_count, Matrix x_gradient) {
   const int64_t channels = x.columns;
   Folding folding({&gradient, &x, &x_gradient});
   const float* const inverse = folding.spread(norm);
@@ -203,8 +202,8 @@ void normalise_backward_input(Queue&, Matrix gradient, Matrix x, Normalisation n
 #pragma omp simd
     for (int64_t c = 0; c < x.columns; ++c) {
       const float unit = (in[c] - norm.mean[c]) * inverse[c];
-      const float inner = incoming[c] * slope<kind.value>(unit * norm.scale[c] + norm.bias[c]);
-      out[c] = (inner - share * (of_bias[c] + unit * of_scale[c])) * (norm.scale[c] * inverse[c]);
+      const float inner = incoming[c] * derivative<kind.value>(unit * norm.scale[c] + norm.bias[c]);
+      out[c] = (inner - inverse_count * (of_bias[c] + unit * of_scale[c])) * (norm.scale[c] * inverse[c]);
     }
   });
 }

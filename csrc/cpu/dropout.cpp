@@ -26,8 +26,8 @@ void drop_out(const float* in, int64_t images, int64_t values, const int32_t* ke
               float* out) {
   const int32_t limit = int32_t(probability * (1 << 24));
   const float scale = float(1 / (1 - probability));
-  const int64_t blocks = count_blocks(values, kBlock);
-  share(images * blocks, [=](int64_t task, int) {
+  const int64_t blocks = ceil_div(values, kBlock);
+  parallel_for(images * blocks, [=](int64_t task, int) {
     const int64_t image = task / blocks, begin = task % blocks * kBlock;
     const uint32_t first = keys[2 * image] + uint32_t(begin), key = keys[2 * image + 1];
     const int count = int(std::min(kBlock, values - begin));

@@ -12,12 +12,12 @@ void head_loss(Queue&, const HeadSetup& setup, int64_t images, const float* raw,
                const float* truths, int capacity, float* delta, float* statistics) {
   const HeadGrid& grid = setup.grid;
   const int64_t each = grid.predictions();
-  std::vector<Truths> lists(images);
+  std::vector<BoxRows> lists(images);
   for (int64_t image = 0; image < images; ++image) {
-    lists[image] = Truths::until_padding(truths + image * capacity * kTruthValues, capacity);
+    lists[image] = BoxRows::until_padding(truths + image * capacity * kTruthValues, capacity);
   }
   std::vector<std::array<float, kHeadStatistics>> partial(
-      cpu::count_blocks(images * each, kBlockPredictions));
+      ceil_div(images * each, kBlockPredictions));
   with_head(setup, [&](const auto& head) {
     cpu::for_each_block(images * each, kBlockPredictions, [&](int64_t block, int64_t begin, int64_t end) {
       float sums[kHeadStatistics] = {};

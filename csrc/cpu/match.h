@@ -7,7 +7,7 @@ namespace darknetpy::cpu {
 
 // For each detection (x, y, w, h, class), the truth of its class that it overlaps most, if that
 // is strictly above `limit`: its index and IoU, else -1 and 0.
-inline void match_truths(Truths detections, Truths truths, float limit, int32_t* indices,
+inline void match_truths(BoxRows detections, BoxRows truths, float limit, int32_t* indices,
                          float* overlaps) {
   for (int d = 0; d < detections.count; ++d) {
     Nearest best{-1, 0.f};

@@ -8,12 +8,12 @@ constexpr int kChannels = 64;  // at a time
 // The outputs whose windows along an axis hold this input.
 std::pair<int, int> readers(plan::Axis axis, int input, int outputs) {
   const int last = input + axis.padding, first = std::max(last - axis.size + 1, 0);
-  return {count_blocks(first, axis.stride), std::min(last / axis.stride + 1, outputs)};
+  return {ceil_div(first, axis.stride), std::min(last / axis.stride + 1, outputs)};
 }
 
 template <class Body>
 void for_each_pixel(const plan::Layout& layout, const Body& body) {
-  const int64_t block = count_blocks(1 << 15, int64_t{layout.width} * layout.channels);
+  const int64_t block = ceil_div(1 << 15, int64_t{layout.width} * layout.channels);
   for_each_block(int64_t{layout.images} * layout.height, block,
                  [&](int64_t, int64_t begin, int64_t end) {
                    vectorised([&] {
@@ -70,10 +70,10 @@ void pool_gradient(const plan::Geometry& g, const float* out_gradient, const uin
                             g.across.padding - column * g.across.stride;
         const uint8_t* winner =
             winners + ((n * int64_t{g.out.height} + row) * g.out.width + column) * channels;
-        const float* share = out_gradient + g.out.at(n, row, column);
+        const float* gradient = out_gradient + g.out.at(n, row, column);
 #pragma omp simd
         for (int c = 0; c < channels; ++c) {
-          const float value = share[c];
+          const float value = gradient[c];
           sum[c] += winner[c] == tap ? value : 0.f;
         }
       }

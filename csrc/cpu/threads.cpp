@@ -6,7 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <system_error>
+#include <exception>
 #include <thread>
 #include <vector>
 
@@ -25,7 +25,7 @@ constexpr auto kSpin = 300us;
 
 // The tasks [next, end) that wait for one thread. Both are in one word, so that whoever takes a
 // task knows that it belongs to the job now running, however long that thread was away.
-class alignas(128) Stretch {
+class alignas(128) TaskRange {
  public:
   void assign(int64_t tasks, int rank, int threads) {
     range_ = uint64_t(tasks * (rank + 1) / threads) << 32 | uint64_t(tasks * rank / threads);
@@ -49,11 +49,11 @@ class alignas(128) Stretch {
 };
 
 // Runs tasks until none waits, and returns how many. It reads `job` only while it holds a task.
-int64_t drain(std::vector<Stretch>& stretches, const Job& job, int rank) {
+int64_t drain(std::vector<TaskRange>& ranges, const Job& job, int rank) {
   int64_t done = 0;
-  for (size_t turn = 0; turn < stretches.size(); ++turn) {
-    Stretch& stretch = stretches[(rank + turn) % stretches.size()];
-    for (int64_t task; (task = stretch.take()) >= 0; ++done) job.call(job.body, task, rank);
+  for (size_t turn = 0; turn < ranges.size(); ++turn) {
+    TaskRange& range = ranges[(rank + turn) % ranges.size()];
+    for (int64_t task; (task = range.take()) >= 0; ++done) job.call(job.body, task, rank);
   }
   return done;
 }
@@ -63,7 +63,7 @@ void run_alone(const Job& job) {
 }
 
 // Where threads wait for a condition on atomic variables: first spinning, then asleep.
-class alignas(128) Gate {
+class alignas(128) SpinWait {
  public:
   template <class Condition>
   void wait(const Condition& holds) {
@@ -97,7 +97,7 @@ class alignas(128) Gate {
 
 // A helper that loses its core in the middle of a task holds up the caller for a whole time slice.
 // This weighs that against the time that helpers save, and rests them while they do not pay.
-class Payoff {
+class Backoff {
  public:
   bool resting(Clock::time_point now) const { return now < rest_until_; }
 
@@ -122,48 +122,51 @@ class Payoff {
 
 // Helper threads, which serve one caller at a time. The caller works too, and waits only for tasks
 // that a helper has begun. A pool lasts as long as the process, so nothing is joined at exit.
-class Pool {
+class ThreadPool {
  public:
-  explicit Pool(int threads) : stretches_(threads) {
+  explicit ThreadPool(int threads) : ranges_(threads) {}
+
+  // Starts the helpers that are missing. Those that the system refuses leave their tasks to the others.
+  void start_helpers() {
+    if (started_ == size()) return;
     sigset_t all, before;  // helpers inherit the mask, and so leave signals to the program's threads
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &before);
     try {
-      for (int rank = 1; rank < threads; ++rank) std::thread([this, rank] { help(rank); }).detach();
-    } catch (const std::system_error&) {
-      // The system allows no more threads. The others take the tasks of those that are missing.
+      for (; started_ < size(); ++started_) std::thread([this, rank = started_] { help(rank); }).detach();
+    } catch (const std::exception&) {
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
-  int size() const { return int(stretches_.size()); }
+  int size() const { return int(ranges_.size()); }
 
   void run(const Job& job) {
     const auto began = Clock::now();
-    if (size() == 1 || payoff_.resting(began)) return run_alone(job);
+    if (size() == 1 || backoff_.resting(began)) return run_alone(job);
     job_ = job;
     helped_.store(0, std::memory_order_relaxed);
     helpers_time_.store(0, std::memory_order_relaxed);
-    for (int rank = size() - 1; rank >= 0; --rank) stretches_[rank].assign(job.tasks, rank, size());
+    for (int rank = size() - 1; rank >= 0; --rank) ranges_[rank].assign(job.tasks, rank, size());
     work_.notify();
-    const int64_t own = drain(stretches_, job, 0), others = job.tasks - own;
+    const int64_t own = drain(ranges_, job, 0), others = job.tasks - own;
     const auto drained = Clock::now();
     done_.wait([&] { return helped_ == others; });
     const auto ended = Clock::now();
     // Either estimate is too high if its thread lost its core meanwhile.
     const auto saved = std::min(Clock::duration(helpers_time_.load(std::memory_order_relaxed)),
                                 (drained - began) * others / std::max<int64_t>(own, 1));
-    payoff_.record(saved, ended - drained, ended);
+    backoff_.record(saved, ended - drained, ended);
   }
 
-  Pool* next_idle = nullptr;
+  ThreadPool* next_idle = nullptr;
 
  private:
   void help(int rank) {
     for (;;) {
-      work_.wait([&] { return stretches_[rank].has_tasks(); });
+      work_.wait([&] { return ranges_[rank].has_tasks(); });
       const auto began = Clock::now();
-      if (const int64_t done = drain(stretches_, job_, rank)) {
+      if (const int64_t done = drain(ranges_, job_, rank)) {
         helpers_time_.fetch_add((Clock::now() - began).count(), std::memory_order_relaxed);
         helped_ += done;
         done_.notify();
@@ -171,18 +174,19 @@ class Pool {
     }
   }
 
-  std::vector<Stretch> stretches_;
+  std::vector<TaskRange> ranges_;
+  int started_ = 1;  // the caller counts
   alignas(128) Job job_{};
   alignas(128) std::atomic<int64_t> helped_{0}, helpers_time_{0};
-  Gate work_, done_;
-  Payoff payoff_;
+  SpinWait work_, done_;
+  Backoff backoff_;
 };
 
 namespace {
 
 std::mutex process_mutex;
-Pool* idle_pools = nullptr;
-thread_local Pool* own_pool = nullptr;
+ThreadPool* idle_pools = nullptr;
+thread_local ThreadPool* own_pool = nullptr;
 std::atomic<int (*)()> thread_count_source{[] { return 1; }};
 
 // A child has none of its parent's threads, so it forgets their pools and starts new ones.
@@ -190,19 +194,22 @@ std::atomic<int (*)()> thread_count_source{[] { return 1; }};
     pthread_atfork([] { process_mutex.lock(); }, [] { process_mutex.unlock(); },
                    [] { idle_pools = nullptr, process_mutex.unlock(); });
 
-Pool* take_pool(int threads) {
+ThreadPool* take_pool(int threads) {
   {
     const std::lock_guard lock(process_mutex);
-    for (Pool** link = &idle_pools; *link; link = &(*link)->next_idle) {
-      if (Pool* pool = *link; pool->size() == threads) return *link = pool->next_idle, pool;
+    for (ThreadPool** link = &idle_pools; *link; link = &(*link)->next_idle) {
+      if (ThreadPool* pool = *link; pool->size() == threads) return *link = pool->next_idle, pool;
     }
   }
-  return new Pool(threads);
+  return new ThreadPool(threads);
 }
 
 }  // namespace
 
-OwnThreads::OwnThreads(int count) : before_(own_pool) { own_pool = take_pool(std::max(count, 1)); }
+OwnThreads::OwnThreads(int count) : before_(own_pool) {
+  own_pool = take_pool(std::max(count, 1));
+  own_pool->start_helpers();
+}
 
 OwnThreads::~OwnThreads() {
   const std::lock_guard lock(process_mutex);
@@ -217,26 +224,41 @@ void set_thread_count_source(int (*source)()) { thread_count_source = source; }
 
 int thread_count() {
   if (own_pool) return own_pool->size();
-#ifdef _OPENMP
-  return omp_get_max_threads();
-#else
   return thread_count_source.load()();
-#endif
 }
 
-void run_job(const Job& job) {
-  const int threads = job.tasks > 1 ? thread_count() : 1;
-  if (threads <= 1) return run_alone(job);
+namespace {
+
+void run_together(const Job& job, int threads) {
   if (own_pool) return own_pool->run(job);
 #ifdef _OPENMP
-  std::vector<Stretch> stretches(threads);
-  for (int rank = 0; rank < threads; ++rank) stretches[rank].assign(job.tasks, rank, threads);
+  std::vector<TaskRange> ranges(threads);
+  for (int rank = 0; rank < threads; ++rank) ranges[rank].assign(job.tasks, rank, threads);
 #pragma omp parallel num_threads(threads)
-  drain(stretches, job, omp_get_thread_num());
+  drain(ranges, job, omp_get_thread_num());
 #else
   const OwnThreads own(threads);
   own_pool->run(job);
 #endif
+}
+
+}  // namespace
+
+void run_job(const Job& job, int most_threads) {
+  const int threads = job.tasks > 1 ? std::min(thread_count(), most_threads) : 1;
+  if (threads <= 1) return run_alone(job);
+  // An exception must neither leave a helper, nor unwind the stack that helpers are still using.
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure;
+  const auto guarded = [&](int64_t task, int rank) {
+    try {
+      job.call(job.body, task, rank);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  run_together(job_of(job.tasks, guarded), threads);
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace darknetpy::cpu

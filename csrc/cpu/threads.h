@@ -9,9 +9,11 @@
 #include <cstdint>
 #include <mutex>
 
+#include "math/common.h"
+
 namespace darknetpy::cpu {
 
-class Pool;
+class ThreadPool;
 
 // While this lives, kernels that the calling thread runs use `count` threads of our own.
 class OwnThreads {
@@ -21,13 +23,13 @@ class OwnThreads {
   OwnThreads(const OwnThreads&) = delete;
 
  private:
-  Pool* const before_;
+  ThreadPool* const before_;
 };
 
-// How many threads `share` may use.
+// How many threads `parallel_for` may use.
 int thread_count();
 
-// Where a build without OpenMP learns how many threads torch may use.
+// Where to learn how many threads torch may use.
 void set_thread_count_source(int (*source)());
 
 // A lock for short sections, which a forked child never inherits locked.
@@ -39,26 +41,29 @@ struct Job {
   const void* body;
 };
 
-void run_job(const Job&);
-
-// Calls body(task, rank) for each task, and returns when all are done. `body` must not throw or
-// share again. Each thread starts on its own stretch of the tasks, where the last layer left its
-// cache warm, and then helps the others. The caller's rank is 0.
 template <class Body>
-void share(int64_t tasks, const Body& body) {
+Job job_of(int64_t tasks, const Body& body) {
   const auto call = [](const void* erased, int64_t task, int rank) {
     (*static_cast<const Body*>(erased))(task, rank);
   };
-  run_job({tasks, call, &body});
+  return {tasks, call, &body};
 }
 
-inline int64_t count_blocks(int64_t count, int64_t block) { return (count + block - 1) / block; }
+void run_job(const Job&, int most_threads);
+
+// Calls body(task, rank) for each task, and returns when all are done; then it throws what any
+// threw. Each thread starts on its own range of the tasks, where the last layer left its cache warm,
+// and then helps the others. The caller's rank is 0. `body` must not call this again.
+template <class Body>
+void parallel_for(int64_t tasks, const Body& body, int most_threads = INT32_MAX) {
+  run_job(job_of(tasks, body), most_threads);
+}
 
 // Calls body(index, begin, end) for each block of [0, count). Blocks do not depend on the number
 // of threads, so neither do sums that are merged in their order.
 template <class Body>
 void for_each_block(int64_t count, int64_t block, const Body& body) {
-  share(count_blocks(count, block), [&](int64_t index, int) {
+  parallel_for(ceil_div(count, block), [&](int64_t index, int) {
     body(index, index * block, std::min(count, (index + 1) * block));
   });
 }

@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   if (walk.has_work) {
     const Channels<N> channels(norm, walk.column);
     walk.over({x, gradient}, [&](int64_t, float(&values)[2][N]) {
-      channels.template retrace<T>(norm.activation, values[0], values[1]);
+      channels.template backward<T>(norm.activation, values[0], values[1]);
 #pragma unroll
       for (int i = 0; i < N; ++i) own[i].merge({{values[1][i], values[1][i] * values[0][i]}});
     });
@@ -81,13 +81,13 @@ __global__ void __launch_bounds__(kThreads, 2)
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads, 2)
     input_gradients(int lanes, Matrix x, Matrix gradient, Normalisation norm, const float* sums,
-                    float share, Matrix x_gradient) {
+                    float inverse_count, Matrix x_gradient) {
   const RowWalk<T, N> walk(x, lanes);
   if (!walk.has_work) return;
   const Channels<N> channels(norm, walk.column);
-  const BatchEffect<N> effect(sums, share, walk.column, x.columns);
+  const BatchEffect<N> effect(sums, inverse_count, walk.column, x.columns);
   walk.over({x, gradient}, [&](int64_t row, float(&values)[2][N]) {
-    channels.template retrace<T>(norm.activation, values[0], values[1]);
+    channels.template backward<T>(norm.activation, values[0], values[1]);
     effect.apply(channels, values[0], values[1]);
     walk.write(values[1], x_gradient, row);
   });
@@ -124,11 +124,11 @@ void normalise_backward_sums(Queue& queue, Matrix gradient, Matrix x, Normalisat
 }
 
 void normalise_backward_input(Queue& queue, Matrix gradient, Matrix x, Normalisation norm,
-                              const float* sums, float share, Matrix x_gradient) {
+                              const float* sums, float inverse_count, Matrix x_gradient) {
   with_packs({x, gradient, x_gradient}, [&](auto pack, RowGrid grid) {
     using P = decltype(pack);
     launch(queue, input_gradients<typename P::Value, P::kSize>, grid.shape, grid.lanes, x, gradient,
-           norm, sums, share, x_gradient);
+           norm, sums, inverse_count, x_gradient);
   });
 }
 

@@ -13,8 +13,6 @@ constexpr unsigned kWholeWarp = 0xffffffffu;
 constexpr int kThreads = 256;
 constexpr int kPackBytes = 16;
 
-DK_INLINE int64_t divide_up(int64_t count, int64_t part) { return (count + part - 1) / part; }
-
 struct Launch {
   int64_t blocks[3];
   int threads;
@@ -124,7 +122,7 @@ void with_type(Dtype dtype, const Body& body) {
 template <Activation A, bool Slope, int N>
 DK_DEVICE void transform_as(float (&values)[N]) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) values[i] = Slope ? slope<A>(values[i]) : activate<A>(values[i]);
+  for (int i = 0; i < N; ++i) values[i] = Slope ? derivative<A>(values[i]) : activate<A>(values[i]);
 }
 
 // Mish by the hardware's approximate exp and division, which are good to about 1e-6. The exact ones

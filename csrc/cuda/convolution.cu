@@ -17,7 +17,7 @@ constexpr int kRun = 8;  // neighbouring filters that one thread finishes
 
 // Each warp computes 16 * Down pixels by 32 filters.
 template <int WarpsDown, int WarpsAcross, int Down, int Stages>
-struct Tiling {
+struct BlockShape {
   static constexpr int kWarpsAcross = WarpsAcross, kDown = Down, kStages = Stages;
   static constexpr int kPixels = WarpsDown * Down * 16, kFilters = WarpsAcross * 32;
   static constexpr int kBlockThreads = WarpsDown * WarpsAcross * kWarp;
@@ -247,13 +247,13 @@ __global__ void __launch_bounds__(kThreads) finish_splits(Problem problem, int s
 template <class T, class Tiles>
 void convolve(Queue& queue, const Problem& problem, int splits) {
   const Matrix& y = problem.epilogue.y;
-  Launch shape{divide_up(y.rows, Tiles::kPixels), Tiles::kBlockThreads,
+  Launch shape{ceil_div(y.rows, Tiles::kPixels), Tiles::kBlockThreads,
                Tiles::kStages * Tiles::kStagePacks * sizeof(uint4)};
-  shape.blocks[1] = divide_up(y.columns, Tiles::kFilters);
+  shape.blocks[1] = ceil_div(y.columns, Tiles::kFilters);
   shape.blocks[2] = splits;
   launch(queue, convolve_tiles<T, Tiles>, shape, problem);
   if (splits == 1) return;
-  launch(queue, finish_splits<T>, {divide_up(y.rows * problem.runs, kThreads), kThreads}, problem,
+  launch(queue, finish_splits<T>, {ceil_div(y.rows * problem.runs, kThreads), kThreads}, problem,
          splits);
 }
 
@@ -267,17 +267,17 @@ void tensor_core_convolution(Queue& queue, Matrix x, const void* weights, Convol
   const Matrix& y = epilogue.y;
   const int pixel_packs = int(x.columns / values_in_pack(x.dtype));
   const int filter_packs = pixel_packs * shape.size * shape.size;
-  const int64_t runs = divide_up(y.columns, kRun);
+  const int64_t runs = ceil_div(y.columns, kRun);
   const Problem problem{
       x, static_cast<const uint4*>(weights), shape, epilogue,
       is_packed(y) && is_packed(epilogue.shortcut), pixel_packs, filter_packs,
-      int(divide_up(filter_packs, kSlabPacks * splits)),
+      int(ceil_div(filter_packs, kSlabPacks * splits)),
       splits > 1 ? scratch<float>(queue, splits * y.rows * runs * kRun) : nullptr, runs};
   with_type(x.dtype, [&](auto value) {
     using T = decltype(value);
-    if (tile == Tile::t64x64) return convolve<T, Tiling<2, 2, 2, 4>>(queue, problem, splits);
-    if (tile == Tile::t128x32) return convolve<T, Tiling<4, 1, 2, 4>>(queue, problem, splits);
-    convolve<T, Tiling<2, 4, 4, 3>>(queue, problem, splits);
+    if (tile == Tile::t64x64) return convolve<T, BlockShape<2, 2, 2, 4>>(queue, problem, splits);
+    if (tile == Tile::t128x32) return convolve<T, BlockShape<4, 1, 2, 4>>(queue, problem, splits);
+    convolve<T, BlockShape<2, 4, 4, 3>>(queue, problem, splits);
   });
 }
 

@@ -11,7 +11,7 @@ using Statistics = Sums<kHeadStatistics>;
 
 Launch head_launch(int64_t predictions, int width) {
   const size_t staged = width <= kWidestStaged ? kHeadThreads * width * sizeof(float) : 0;
-  return {divide_up(predictions, kHeadThreads), kHeadThreads, staged};
+  return {ceil_div(predictions, kHeadThreads), kHeadThreads, staged};
 }
 
 // Calls body(prediction, its `width` results). Threads would write far apart, so the block's
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kHeadThreads, 1)
   for_own_prediction(predictions, head.grid.values, delta, [&](int64_t index, float* own) {
     const float* listed = truths + index / each * capacity * kTruthValues;
     head.loss(raw + index * head.grid.values, cell_of(head.grid, index % each),
-              Truths::until_padding(listed, capacity), own, sums.values);
+              BoxRows::until_padding(listed, capacity), own, sums.values);
   });
   merge_in_warp(sums, 1);
   if (threadIdx.x % kWarp == 0) partials[thread_in_grid() / kWarp] = sums;

@@ -32,7 +32,7 @@ struct Channels {
 
   // Also takes the gradient back through the activation.
   template <class T>
-  DK_DEVICE void retrace(Activation activation, float (&x)[N], float (&gradient)[N]) const {
+  DK_DEVICE void backward(Activation activation, float (&x)[N], float (&gradient)[N]) const {
     float slopes[N];
     normalise(x, slopes);
     transform<T, true>(activation, slopes);
@@ -41,16 +41,16 @@ struct Channels {
   }
 };
 
-// What a pixel's gradient owes to its share in the batch's mean and variance.
+// What a pixel's gradient owes to its part in the batch's mean and variance.
 template <int N>
 struct BatchEffect {
-  float offset[N], tilt[N];
+  float offset[N], variance_term[N];
 
-  DK_DEVICE BatchEffect(const float* sums, float share, int64_t column, int64_t columns) {
+  DK_DEVICE BatchEffect(const float* sums, float inverse_count, int64_t column, int64_t columns) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      offset[i] = share * sums[column + i];
-      tilt[i] = share * sums[columns + column + i];
+      offset[i] = inverse_count * sums[column + i];
+      variance_term[i] = inverse_count * sums[columns + column + i];
     }
   }
 
@@ -59,7 +59,7 @@ struct BatchEffect {
                        float (&gradient)[N]) const {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const float centred = gradient[i] - (offset[i] + unit[i] * tilt[i]);
+      const float centred = gradient[i] - (offset[i] + unit[i] * variance_term[i]);
       gradient[i] = centred * (channels.scale[i] * channels.inverse[i]);
     }
   }

@@ -39,15 +39,15 @@ struct Spot {
 };
 
 // Positions from `first` up to `end`, cut to an axis of this length.
-struct Span {
+struct ClippedRange {
   int first, end;
 
-  DK_DEVICE Span(int from, int to, int length)
+  DK_DEVICE ClippedRange(int from, int to, int length)
       : first(from < 0 ? 0 : from), end(to > length ? length : to) {}
 };
 
 // The outputs whose windows along an axis hold this position of the padded input.
-DK_DEVICE Span readers(int position, int size, int stride, int outputs) {
+DK_DEVICE ClippedRange readers(int position, int size, int stride, int outputs) {
   return {(position - size + stride) / stride, position / stride + 1, outputs};
 }
 
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kThreads)
   if (spot.x >= y.width) return;
   const int top = spot.y * window.stride_down - window.padding;
   const int left = spot.x * window.stride_across - window.padding;
-  const Span rows(top, top + window.size, x.height), columns(left, left + window.size, x.width);
+  const ClippedRange rows(top, top + window.size, x.height), columns(left, left + window.size, x.width);
   float best[N];
   int taps[N];
 #pragma unroll
@@ -92,8 +92,8 @@ __global__ void __launch_bounds__(kThreads)
   const Spot<N> spot(x_gradient);
   if (spot.x >= x_gradient.width) return;
   const int down = spot.y + window.padding, across = spot.x + window.padding;
-  const Span rows = readers(down, window.size, window.stride_down, gradient.height);
-  const Span columns = readers(across, window.size, window.stride_across, gradient.width);
+  const ClippedRange rows = readers(down, window.size, window.stride_down, gradient.height);
+  const ClippedRange columns = readers(across, window.size, window.stride_across, gradient.width);
   float sums[N] = {};
   for (int row = rows.first; row < rows.end; ++row) {
     for (int column = columns.first; column < columns.end; ++column) {
@@ -119,7 +119,7 @@ template <class Body>
 void with_grid(const Maps& read, const Maps& written, const uint8_t* winners, const Body& body) {
   const auto run = [&](auto pack) {
     Launch shape(int64_t{written.images} * written.height, kThreads);
-    shape.blocks[1] = divide_up(int64_t{written.width} * written.channels / pack.kSize, kThreads);
+    shape.blocks[1] = ceil_div(int64_t{written.width} * written.channels / pack.kSize, kThreads);
     body(pack, shape);
   };
   with_type(read.dtype, [&](auto value) {

@@ -72,7 +72,7 @@ DK_DEVICE void retrace_pixels(const RowWalk<T, N>& walk, const Channels<N>& chan
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         inner[i] += int(winners >> 2 * i & 3) == tap ? widen(won.values[i]) : 0.f;
-        inner[i] *= slope<Activation::leaky>(scaled[i]);
+        inner[i] *= derivative<Activation::leaky>(scaled[i]);
       }
       body(square.row(tap), unit, inner);
     }
@@ -112,11 +112,11 @@ __global__ void __launch_bounds__(kThreads)
 template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
     pooled_input_gradients(int lanes, Matrix pooled, Matrix gradient, PooledNorm job,
-                           const float* sums, float share, Matrix x_gradient) {
+                           const float* sums, float inverse_count, Matrix x_gradient) {
   const RowWalk<T, N> walk(pooled, lanes);
   if (!walk.has_work) return;
   const Channels<N> channels(job.norm, walk.column);
-  const BatchEffect<N> effect(sums, share, walk.column, pooled.columns);
+  const BatchEffect<N> effect(sums, inverse_count, walk.column, pooled.columns);
   retrace_pixels(walk, channels, job, pooled, gradient,
                  [&](int64_t row, float(&unit)[N], float(&inner)[N]) {
                    effect.apply(channels, unit, inner);
@@ -143,11 +143,11 @@ void pooled_backward_sums(Queue& queue, PooledNorm job, Matrix pooled, Matrix gr
 }
 
 void pooled_backward_input(Queue& queue, PooledNorm job, Matrix pooled, Matrix gradient,
-                           const float* sums, float share, Matrix x_gradient) {
+                           const float* sums, float inverse_count, Matrix x_gradient) {
   with_packs({pooled, gradient, job.x, x_gradient}, [&](auto pack, RowGrid grid) {
     using P = decltype(pack);
     launch(queue, pooled_input_gradients<typename P::Value, P::kSize>, grid.shape, grid.lanes,
-           pooled, gradient, job, sums, share, x_gradient);
+           pooled, gradient, job, sums, inverse_count, x_gradient);
   });
 }
 

@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kThreads)
 template <class Partial>
 void report_totals(Queue& queue, const Partial* partials, int64_t columns, int64_t count,
                    float* results) {
-  launch(queue, merge_partials<Partial>, {divide_up(columns * kWarp, kThreads), kThreads}, partials,
+  launch(queue, merge_partials<Partial>, {ceil_div(columns * kWarp, kThreads), kThreads}, partials,
          columns, count, results);
 }
 

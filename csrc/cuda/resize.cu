@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kThreads)
 void resize_image(Queue& queue, const uint8_t* source, ImageShape from, Placement place,
                   float* target, ImageShape to) {
   const int64_t values = int64_t{to.height} * to.width * to.channels;
-  launch(queue, resize_values, {divide_up(values, kThreads), kThreads}, source, from, place, target,
+  launch(queue, resize_values, {ceil_div(values, kThreads), kThreads}, source, from, place, target,
          to);
 }
 

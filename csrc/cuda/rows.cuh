@@ -17,9 +17,9 @@ struct RowGrid {
   RowGrid(const Matrix& matrix, int values) {
     const int64_t packs = matrix.columns / values;
     while (lanes < packs && lanes < kMostLanes) lanes *= 2;
-    shape.blocks[0] = divide_up(packs, lanes);
-    shape.blocks[1] = std::min(divide_up(matrix.rows, kThreads / lanes * kLoadsInFlight),
-                               divide_up(kMostBlocks, shape.blocks[0]));
+    shape.blocks[0] = ceil_div(packs, lanes);
+    shape.blocks[1] = std::min(ceil_div(matrix.rows, kThreads / lanes * kLoadsInFlight),
+                               ceil_div(kMostBlocks, shape.blocks[0]));
   }
 };
 

@@ -62,7 +62,7 @@ struct Group {
 };
 
 // Run by one warp, a lane a candidate. Returns a bit for each that stays.
-DK_DEVICE unsigned settle(const Group& group, bool standing, float limit, float exponent) {
+DK_DEVICE unsigned suppress_in_warp(const Group& group, bool standing, float limit, float exponent) {
   const int lane = threadIdx.x;
   unsigned threats = 0;
   for (int better = 0; standing && better < lane; ++better) {
@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kThreads) settle_lists(Lists lists, float limi
       const Key key = first + lane < count ? keys[first + lane] : kDropped;
       group.boxes[lane] = key == kDropped ? Box{} : box_at(rows + row_of(key) * width);
       __syncwarp();
-      const unsigned survivors = settle(group, key != kDropped, limit, exponent);
+      const unsigned survivors = suppress_in_warp(group, key != kDropped, limit, exponent);
       if (survivors >> lane & 1) kept[row_of(key) * lists.classes] = score_of(key);
       if (lane == 0) group.survivors = survivors;
     }
@@ -129,7 +129,7 @@ void suppress(Queue& queue, const float* rows, int64_t images, int64_t predictio
     const Lists lists{rows + first * predictions * (kRowHeader + classes), kept + first * each,
                       predictions, classes, keys, counts};
     fill_with_zeros(counts, part * classes * sizeof(int), queue.stream());
-    launch(queue, list_candidates, {divide_up(part * each, kThreads), kThreads}, lists, part * each);
+    launch(queue, list_candidates, {ceil_div(part * each, kThreads), kThreads}, lists, part * each);
     launch(queue, settle_lists, {part * classes, kThreads, sizeof(Group)}, lists, limit, exponent);
   }
 }

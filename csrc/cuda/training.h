@@ -20,7 +20,7 @@ void normalise_pool(Queue&, PooledNorm, Matrix y);
 // result. `gradient`, if it has data, comes from the other readers of the batch norm's.
 void pooled_backward_sums(Queue&, PooledNorm, Matrix pooled, Matrix gradient, float* sums);
 void pooled_backward_input(Queue&, PooledNorm, Matrix pooled, Matrix gradient, const float* sums,
-                           float share, Matrix x_gradient);
+                           float inverse_count, Matrix x_gradient);
 
 // Channels-last maps, or a slice of some. The strides count values.
 struct Maps {

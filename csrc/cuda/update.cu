@@ -29,9 +29,9 @@ void momentum_update(Queue& queue, UpdateRule rule, int64_t count, float* weight
                      float* gradient) {
   const bool aligned = is_aligned(weights) && is_aligned(velocity) && is_aligned(gradient);
   const int64_t packs = aligned ? count / 4 : 0, done = 4 * packs;
-  launch(queue, update_weights<4>, {divide_up(packs, kThreads), kThreads}, rule, packs, weights,
+  launch(queue, update_weights<4>, {ceil_div(packs, kThreads), kThreads}, rule, packs, weights,
          velocity, gradient);
-  launch(queue, update_weights<1>, {divide_up(count - done, kThreads), kThreads}, rule, count - done,
+  launch(queue, update_weights<1>, {ceil_div(count - done, kThreads), kThreads}, rule, count - done,
          weights + done, velocity + done, gradient + done);
 }
 

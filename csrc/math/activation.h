@@ -1,4 +1,4 @@
-// The activations that kernels fuse, and their slopes. The others run in torch.
+// The activations that kernels fuse, and their derivatives. The others run in torch.
 #pragma once
 
 #include <type_traits>
@@ -63,7 +63,7 @@ DK_INLINE float activate(float x) {
 
 // The derivative at the activation's input `x`.
 template <Activation A>
-DK_INLINE float slope(float x) {
+DK_INLINE float derivative(float x) {
   if constexpr (A == Activation::leaky) {
     return x > 0.f ? 1.f : kLeakySlope;
   } else if constexpr (A == Activation::relu) {

@@ -15,12 +15,12 @@ struct Box {
 DK_INLINE Box box_at(const float* row) { return {row[0], row[1], row[2], row[3]}; }
 
 // How two boxes lie along one axis.
-struct Span {
+struct AxisOverlap {
   float overlap;  // negative for a gap
   float hull;     // the length that covers both
 };
 
-DK_INLINE Span span(float centre_a, float size_a, float centre_b, float size_b) {
+DK_INLINE AxisOverlap span(float centre_a, float size_a, float centre_b, float size_b) {
   const float low_a = centre_a - size_a / 2, high_a = centre_a + size_a / 2;
   const float low_b = centre_b - size_b / 2, high_b = centre_b + size_b / 2;
   return {at_most(high_a, high_b) - at_least(low_a, low_b),
@@ -28,7 +28,7 @@ DK_INLINE Span span(float centre_a, float size_a, float centre_b, float size_b) 
 }
 
 struct BoxPair {
-  Span across, down;
+  AxisOverlap across, down;
   float intersection, united, distance2, diagonal2;
 
   DK_INLINE BoxPair(Box a, Box b)
@@ -91,7 +91,7 @@ DK_INLINE void iou_delta(IouKind kind, Box box, Box truth, float (&delta)[4]) {
   const BoxPair pair(box, truth);
   const float centre[2] = {box.x, box.y}, size[2] = {box.w, box.h};
   const float true_centre[2] = {truth.x, truth.y}, true_size[2] = {truth.w, truth.h};
-  const Span spans[2] = {pair.across, pair.down};
+  const AxisOverlap spans[2] = {pair.across, pair.down};
   const float shared = pair.across.overlap * pair.down.overlap;
   const float united = box.w * box.h + truth.w * truth.h - shared;
   const float hull = pair.across.hull * pair.down.hull;

@@ -20,6 +20,8 @@ DK_INLINE float clamp(float value, float low, float high) {
   return at_most(at_least(value, low), high);
 }
 
+DK_INLINE int64_t ceil_div(int64_t count, int64_t part) { return (count + part - 1) / part; }
+
 DK_INLINE float square(float value) { return value * value; }
 DK_INLINE bool is_finite(float value) { return fabsf(value) <= 3.402823466e38f; }
 DK_INLINE float finite_or_zero(float value) { return is_finite(value) ? value : 0.f; }

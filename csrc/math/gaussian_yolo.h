@@ -14,7 +14,6 @@ struct GaussianYoloOptions {
 
 struct GaussianYoloHead {
   using Options = GaussianYoloOptions;
-  static constexpr int kBoxValues = 8;
   static constexpr int kObject = 8, kFirstClass = 9;
   // The fields of GaussianStatistics in darknetpy/ops/heads/gaussian_yolo.py.
   enum {
@@ -41,15 +40,15 @@ struct GaussianYoloHead {
     if (!(objectness > threshold)) return;
     write_box(box(raw, cell), frame, row);
     row[4] = objectness;
-    const float doubt = (sigmoid(raw[1]) + sigmoid(raw[3]) + sigmoid(raw[5]) + sigmoid(raw[7])) / 4;
+    const float uncertainty = (sigmoid(raw[1]) + sigmoid(raw[3]) + sigmoid(raw[5]) + sigmoid(raw[7])) / 4;
     for (int index = 0; index < classes(); ++index) {
-      const float score = objectness * sigmoid(raw[kFirstClass + index]) * (1.f - doubt);
+      const float score = objectness * sigmoid(raw[kFirstClass + index]) * (1.f - uncertainty);
       if (score > threshold) row[kRowHeader + index] = score;
     }
   }
 
   // Writes this prediction's delta (minus the gradient) and adds to `sums`.
-  DK_INLINE void loss(const float* raw, Cell cell, Truths truths, float* delta,
+  DK_INLINE void loss(const float* raw, Cell cell, BoxRows truths, float* delta,
                       float (&sums)[kHeadStatistics]) const {
     clear(delta, grid.values);
     const Box predicted = box(raw, cell);
@@ -105,7 +104,7 @@ struct GaussianYoloHead {
   }
 
   // The delta before matching.
-  DK_INLINE void background(const float* raw, Cell cell, Box predicted, Truths truths,
+  DK_INLINE void background(const float* raw, Cell cell, Box predicted, BoxRows truths,
                             float* delta) const {
     const YoloOptions& yolo = options.yolo;
     const float objectness = sigmoid(raw[kObject]);
@@ -116,7 +115,7 @@ struct GaussianYoloHead {
     const int class_id = truths.class_id(nearest.index, classes());
     const float target = yolo.objectness_smooth ? square(nearest.iou) : 1.f;
 
-    if (nearest.iou > yolo.ignore_thresh && any_above_a_quarter(scores)) {
+    if (nearest.iou > yolo.ignore_thresh && has_a_class(scores)) {
       delta[kObject] = yolo.objectness_smooth ? yolo.obj_normalizer * (target - objectness) : 0.f;
       if (yolo.objectness_smooth) write_class_delta(scores, class_id, delta + kFirstClass);
     }
@@ -130,7 +129,7 @@ struct GaussianYoloHead {
     add_box_delta(raw, cell, predicted, truths.box(nearest.index), weight, delta);
   }
 
-  DK_INLINE bool any_above_a_quarter(const float* scores) const {
+  DK_INLINE bool has_a_class(const float* scores) const {
     float best = scores[0];
     for (int index = 1; index < classes(); ++index) best = at_least(best, scores[index]);
     return sigmoid(best) > 0.25f;

@@ -43,12 +43,12 @@ DK_INLINE Cell cell_of(const HeadGrid& grid, int64_t prediction) {
 }
 
 // One image's truths.
-struct Truths {
+struct BoxRows {
   const float* rows;
   int count;
 
   // As in Darknet, the list ends at the first x of 0.
-  static DK_INLINE Truths until_padding(const float* rows, int capacity) {
+  static DK_INLINE BoxRows until_padding(const float* rows, int capacity) {
     int count = 0;
     while (count < capacity && rows[count * kTruthValues] != 0.f) ++count;
     return {rows, count};
@@ -79,7 +79,7 @@ struct Nearest {
   float iou;
 };
 
-DK_INLINE Nearest nearest_truth(Box box, Truths truths, int classes) {
+DK_INLINE Nearest nearest_truth(Box box, BoxRows truths, int classes) {
   Nearest nearest{-1, 0.f};
   for (int index = 0; index < truths.count; ++index) {
     const Box truth = truths.box(index);

@@ -13,7 +13,6 @@ struct RegionOptions {
 
 struct RegionHead {
   using Options = RegionOptions;
-  static constexpr int kBoxValues = 4;
   // The fields of RegionStatistics in darknetpy/ops/heads/region.py.
   enum {
     kMatches, kIou, kRecalled, kObjectness, kClassTargets, kClassScore, kPredictions,
@@ -48,7 +47,7 @@ struct RegionHead {
   }
 
   // Writes this prediction's delta (minus the gradient) and adds to `sums`.
-  DK_INLINE void loss(const float* raw, Cell cell, Truths truths, float* delta,
+  DK_INLINE void loss(const float* raw, Cell cell, BoxRows truths, float* delta,
                       float (&sums)[kHeadStatistics]) const {
     clear(delta, grid.values);
     const Box predicted = box(raw, cell);

@@ -14,7 +14,6 @@ struct YoloOptions {
 
 struct YoloHead {
   using Options = YoloOptions;
-  static constexpr int kBoxValues = 4;
   // The fields of YoloStatistics in darknetpy/ops/heads/yolo.py.
   enum { kMatches, kIou, kIouLoss, kBoxSquares, kScoreSquares };
 
@@ -52,12 +51,12 @@ struct YoloHead {
   }
 
   // Writes this prediction's delta (minus the gradient) and adds to `sums`.
-  DK_INLINE void loss(const float* raw, Cell cell, Truths truths, float* delta,
+  DK_INLINE void loss(const float* raw, Cell cell, BoxRows truths, float* delta,
                       float (&sums)[kHeadStatistics]) const {
     clear(delta, grid.values);
     const Box predicted = box(raw, cell);
     const float objectness = squash(raw[4]);
-    bool taught = background(raw, cell, predicted, objectness, truths, delta);
+    bool is_positive = background(raw, cell, predicted, objectness, truths, delta);
 
     for (int index = 0; index < truths.count; ++index) {
       const Box truth = truths.box(index);
@@ -70,7 +69,7 @@ struct YoloHead {
         delta[4] = weight * options.obj_normalizer * (1.f - objectness);
       }
       write_class_delta(raw + 5, class_id, delta + 5);
-      taught = true;
+      is_positive = true;
 
       const BoxPair pair(predicted, truth);
       sums[kMatches] += 1.f;
@@ -79,7 +78,7 @@ struct YoloHead {
     }
 
     sums[kScoreSquares] += square(delta[4]);
-    if (!taught) return;
+    if (!is_positive) return;
     int rising_classes = 0;
     for (int index = 5; index < grid.values; ++index) {
       rising_classes += delta[index] > 0.f;
@@ -122,7 +121,7 @@ struct YoloHead {
 
   // The delta before matching. Returns whether `truth_thresh` made the prediction a positive.
   DK_INLINE bool background(const float* raw, Cell cell, Box predicted, float objectness,
-                            Truths truths, float* delta) const {
+                            BoxRows truths, float* delta) const {
     const Nearest nearest = nearest_truth(predicted, truths, classes());
     delta[4] = -options.obj_normalizer * objectness;
     if (nearest.iou > options.ignore_thresh && has_a_class(raw)) {

@@ -80,10 +80,10 @@ def _sums_twin(gradient: Tensor, x: Tensor, *norm: Any) -> Tensor:
 
 
 def _input_gradient_twin(gradient: Tensor, x: Tensor, *rest: Any) -> None:
-    mean, variance, scale, bias, activation, sums, share, x_gradient = rest
+    mean, variance, scale, bias, activation, sums, inverse_count, x_gradient = rest
     unit = _unit(x, mean, variance)
     inner = gradient * fused_slope(unit * scale + bias, FUSED_ACTIVATIONS[activation])
-    centred = inner - share * (sums[0] + unit * sums[1])
+    centred = inner - inverse_count * (sums[0] + unit * sums[1])
     x_gradient.copy_(centred * (scale * torch.rsqrt(variance + EPSILON)))
 
 
@@ -106,7 +106,7 @@ normalise_backward_sums = Op(
     f"normalise_backward_sums(Tensor gradient, {_NORM}) -> Tensor", two_rows, _sums_twin
 )
 normalise_backward_input = Op(
-    f"normalise_backward_input(Tensor gradient, {_NORM}, Tensor sums, float share, "
+    f"normalise_backward_input(Tensor gradient, {_NORM}, Tensor sums, float inverse_count, "
     "Tensor(a!) x_gradient) -> ()",
     lambda *_: None,
     _input_gradient_twin,

@@ -33,16 +33,16 @@ def batch_norm_activate(
     rows = as_rows(x.detach())
     if training:
         mean, variance, pixels = _batch_statistics(rows, len(x), norm, shared)
-        share = 1 / pixels
+        inverse_count = 1 / pixels
     else:
         mean, variance = norm.rolling_mean.float(), norm.rolling_variance.float()
-        share, shared = 0.0, None
+        inverse_count, shared = 0.0, None
     scale, bias = norm.scale.float(), norm.bias.float()
     kind = FUSED_ACTIVATIONS.index(activation)
     recipe = NormInputs(rows, mean, variance, scale.detach(), bias.detach(), kind)
     if not (torch.is_grad_enabled() and any(one.requires_grad for one in (x, scale, bias))):
         return from_rows(kernels.normalise_activate(*recipe), x.shape)
-    whole, pooled, *halves = _Normalise.apply(x, scale, bias, recipe, share, shared)
+    whole, pooled, *halves = _Normalise.apply(x, scale, bias, recipe, inverse_count, shared)
     pooled = pooled if can_pool(x, kind) else None
     return Deferred([Piece(recipe, whole, pooled, () if x.shape[1] % 2 else tuple(halves))])
 
@@ -86,7 +86,7 @@ def _batch_statistics(
 class _Normalise(torch.autograd.Function):
     """Returns the stand-ins of a Piece: whole, pooled, and the two halves.
 
-    `share` is 1 / the pixels behind the mean and variance, or 0 if those are constants.
+    `inverse_count` is 1 / the pixels behind the mean and variance, or 0 if those are constants.
     """
 
     @staticmethod
@@ -96,12 +96,13 @@ class _Normalise(torch.autograd.Function):
         scale: Tensor,
         bias: Tensor,
         recipe: NormInputs,
-        share: float,
+        inverse_count: float,
         shared: SharedBatch | None,
     ) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*recipe[:-1])
-        ctx.shape, ctx.activation, ctx.share, ctx.shared = x.shape, recipe.activation, share, shared
+        ctx.shape, ctx.activation = x.shape, recipe.activation
+        ctx.inverse_count, ctx.shared = inverse_count, shared
         images, channels, height, width = x.shape
         pooled = images, channels, height // 2, width // 2
         half = images, channels // 2, height, width
@@ -126,7 +127,7 @@ class _Normalise(torch.autograd.Function):
             each = [totals[:, part].contiguous() for part, *_ in parts]
         x_gradient = recipe.x.new_empty(recipe.x.shape)
         for (part, *_), (_, finish, arguments), own in zip(parts, calls, each, strict=True):
-            finish(*arguments, own, ctx.share, x_gradient[:, part])
+            finish(*arguments, own, ctx.inverse_count, x_gradient[:, part])
         return from_rows(x_gradient, ctx.shape), sums[1], sums[0], None, None, None
 
 

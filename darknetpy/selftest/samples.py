@@ -115,7 +115,7 @@ def _backward_input(source: TensorMaker) -> Iterator[Sample]:
 
 
 def _backward_ending(source: TensorMaker, x: Tensor) -> tuple[Any, ...]:
-    """The sums, the share, and the place for the input's gradient."""
+    """The sums, the inverse count, and the place for the input's gradient."""
     return source.normal(2, x.shape[1]), 0.25, _place_like(source, x, len(x))
 
 
@@ -353,7 +353,7 @@ def _conv_norm_backward(source: TensorMaker) -> Iterator[Sample]:
     swish = FUSED_ACTIVATIONS.index("swish")  # which has no kink for rounding to decide
     for index, (name, arguments) in enumerate(_conv_norm_forward(source)):
         y, mean, variance = conv_norm_cpu.conv_norm_forward.twin(*arguments)
-        gradient = source.matrix(*y.shape, index % 2, torch.float32)
+        gradient = source.matrix(len(y), len(mean), index % 2, torch.float32)
         norm = mean, variance, source.normal(len(mean)), source.normal(len(mean)), swish
         yield Sample(name, (*arguments[:-3], gradient, y, *norm, index % 3 > 0))
 

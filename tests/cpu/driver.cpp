@@ -50,8 +50,8 @@ void run_int8(const Case& c, const Geometry& g, const Epilogue& epilogue, float*
   const int8::Filters filters(*int8::kernels_for(c.filters), weights.data(),
                               {c.filters, c.channels, c.size, c.size}, scales.data(), biases.data());
   fprintf(stderr, "%s\n", filters.kernels.name);
-  const int8::Levels levels{1.f, kZero};
-  const auto convolve = [&](auto y, int8::Levels out) {
+  const int8::QuantParams levels{1.f, kZero};
+  const auto convolve = [&](auto y, int8::QuantParams out) {
     run(int8::convolution({g, filters, epilogue, levels, out, true}), x, y.data());
     send(y);
   };

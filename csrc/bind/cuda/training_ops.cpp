@@ -46,12 +46,12 @@ void pooled_backward_sums(Tensor pooled, std::optional<Tensor> gradient, Tensor 
 
 void pooled_backward_input(Tensor pooled, std::optional<Tensor> gradient, Tensor x, Tensor mean,
                            Tensor variance, Tensor scale, Tensor bias, int64_t width, Tensor sums,
-                           double share, Tensor x_gradient) {
+                           double inverse_count, Tensor x_gradient) {
   Call call(x);
   const auto job = pooled_norm(call, x, mean, variance, scale, bias, width);
   kernels::pooled_backward_input(call, job, quarter(call, job.x, pooled),
                                  gradient ? call.matrix(*gradient) : Matrix{},
-                                 call.dense(sums, {2, job.x.columns}), share,
+                                 call.dense(sums, {2, job.x.columns}), inverse_count,
                                  call.matrix(x_gradient));
 }
 

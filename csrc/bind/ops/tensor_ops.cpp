@@ -29,13 +29,13 @@ void normalise_backward_sums(Tensor gradient, Tensor x, Tensor mean, Tensor vari
 }
 
 void normalise_backward_input(Tensor gradient, Tensor x, Tensor mean, Tensor variance, Tensor scale,
-                              Tensor bias, int64_t activation, Tensor sums, double share,
+                              Tensor bias, int64_t activation, Tensor sums, double inverse_count,
                               Tensor x_gradient) {
   Call call(x);
   const Matrix in = call.matrix(x);
   const auto norm = normalisation(call, in.columns, mean, variance, scale, bias, activation);
   kernels::normalise_backward_input(call, call.matrix(gradient), in, norm,
-                                    call.dense(sums, {2, in.columns}), share,
+                                    call.dense(sums, {2, in.columns}), inverse_count,
                                     call.matrix(x_gradient));
 }
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <stdexcept>
 #include <vector>
 
 #include "kernels.h"
@@ -50,7 +51,11 @@ class Call final : public Queue {
   }
 
   void* scratch(int64_t bytes) override {
-    scratch_.push_back(torch::stable::new_empty(first_, {bytes}, ScalarType::Byte));
+    try {
+      scratch_.push_back(torch::stable::new_empty(first_, {bytes}, ScalarType::Byte));
+    } catch (const std::exception&) {  // The stable ABI loses the error's type; registry.py restores it.
+      throw std::runtime_error("out of memory for a kernel's scratch space");
+    }
     return scratch_.back().data_ptr();
   }
 

@@ -175,7 +175,7 @@ class Painter {
       : image_(source.image),
         view_(view),
         size_(size),
-        length_(int(count_blocks(view.part.width, kLanes)) * kLanes),
+        length_(int(ceil_div(view.part.width, kLanes)) * kLanes),
         hue_shift_(int(std::lrint(std::fmin(std::fmax(179 * view.colour.hue, -255.f), 255.f)))),
         saturation_(view.colour.saturation),
         exposure_(view.colour.exposure),
@@ -205,7 +205,7 @@ class Painter {
     const int64_t values = int64_t{view_.part.width} * image_.channels;
     const uint8_t* const painted = painted_.data();
     bool holds_fill = false;
-    const int ahead = int(count_blocks(kPixelsAhead, length_));
+    const int ahead = int(ceil_div(kPixelsAhead, length_));
     for (int y = 0; y < view_.part.height; ++y, out += stride) {
       const Position down = position_of_row(y);
       const uint8_t *const upper = row(down.first), *const lower = row(down.first + 1);
@@ -315,7 +315,7 @@ class Painter {
     const Shorts shift = all(hue_shift_);
     // The cached images far exceed the CPU's caches, so later rows are fetched under this work.
     const auto [upper, lower, target] = ahead_;
-    const int64_t step = count_blocks(count_, 2 * length_ / kLanes);
+    const int64_t step = ceil_div(count_, 2 * length_ / kLanes);
     int64_t done = 0;
     for (int16_t *hsv = hsv_.data(), *const end = hsv + 3 * length_; hsv < end; hsv += 3 * kLanes, ++done) {
       for (const int64_t offset : {2 * done * step, (2 * done + 1) * step}) {

@@ -44,11 +44,11 @@ int draw_cut(Draws& draws, int length) {
   return low + draws.below(high - low + 1);
 }
 
-struct Span {
+struct MosaicExtent {
   int start, length, taken_from;
 };
 
-Span mosaic_span(int cut, int length, bool after_cut, Insets insets, int source_length) {
+MosaicExtent mosaic_span(int cut, int length, bool after_cut, Insets insets, int source_length) {
   const int64_t inset = after_cut ? insets.before : insets.after;
   const int64_t padding = std::max<int64_t>(-inset * length / source_length, 0);
   if (after_cut) return {cut, length - cut, int(std::min<int64_t>(padding, cut))};
@@ -81,7 +81,7 @@ std::vector<View> draw_views(uint64_t key, int64_t index, const std::vector<Size
     Insets across = draw_insets(draws, width, zooms, pad_across, ranges);
     Insets down = draw_insets(draws, height, zooms, pad_down, ranges);
     const bool mirror = draws.coin() && ranges.flip;
-    Span x{0, size.width, 0}, y{0, size.height, 0};
+    MosaicExtent x{0, size.width, 0}, y{0, size.height, 0};
     if (sources.size() == kMosaicViews) {
       const bool right = i % 2, below = i / 2;
       if (draws.coin()) across = across.flush_with(right != mirror), down = down.flush_with(below);

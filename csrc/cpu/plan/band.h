@@ -10,7 +10,7 @@
 namespace darknetpy::plan {
 
 // The input that the band after the one for these output rows adds.
-inline Ahead rows_after(const Geometry& g, const float* in, int64_t n, Span rows) {
+inline Prefetch rows_after(const Geometry& g, const float* in, int64_t n, Span rows) {
   const int64_t first = rows.first * g.down.stride - g.down.padding + g.down.reach(rows.count);
   return {in + g.in.at(n, first), rows.count * g.down.stride * g.in.row};
 }

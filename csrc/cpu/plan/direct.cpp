@@ -17,14 +17,14 @@ class Direct final : public Step {
     // Small enough to stay in the cache for all the panels, large enough to repay reading one.
     const int64_t pixels = std::clamp<int64_t>(4096 / (g.in.channels + 16), 96, 512);
     const int64_t length = flat_ ? g.out.pixels() : g.out.height;
-    blocks_ = even_blocks(length, flat_ ? pixels : count_blocks(pixels, g.out.width));
+    blocks_ = even_blocks(length, flat_ ? pixels : ceil_div(pixels, g.out.width));
     groups_ = filters.floats() <= 8192 && blocks_ > 1 ? 1 : filters.panels();
     if (flat_) {
       offsets_ = evenly_spaced(g.in.channels);
-      if (g.normalise) scratch.local = count_blocks(length, blocks_) * g.in.channels;
+      if (g.normalise) scratch.local = ceil_div(length, blocks_) * g.in.channels;
       return;
     }
-    band_ = Band(g, count_blocks(length, blocks_));
+    band_ = Band(g, ceil_div(length, blocks_));
     scratch.local = band_.layout.image;
     for (int c = 0; c < g.in.channels; ++c) {
       for (int y = 0; y < g.down.size; ++y) {
@@ -36,7 +36,7 @@ class Direct final : public Step {
   }
 
   void run(Team& team, const Operands& operands) const override {
-    team.share(g_.out.images * blocks_ * groups_, [&](int64_t task, Worker& worker) {
+    team.parallel_for(g_.out.images * blocks_ * groups_, [&](int64_t task, Worker& worker) {
       const int64_t block = task / groups_, n = block / blocks_;
       const Span span(flat_ ? g_.out.pixels() : g_.out.height, blocks_, block % blocks_);
       const Run source{operands.in + g_.in.at(n, 0, flat_ ? span.first : 0), g_.in.pixel};
@@ -47,7 +47,7 @@ class Direct final : public Step {
       }
       const Span panels(filters_.panels(), groups_, task % groups_);
       for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
-        const Ahead next = ahead(operands.in, n, span, panel);
+        const Prefetch next = ahead(operands.in, n, span, panel);
         if (flat_) {
           const Run in = g_.normalise ? Run{worker.local, g_.in.channels} : source;
           convolve(in, operands, {n, 0, span.first}, span.count, panel, next);
@@ -65,17 +65,17 @@ class Direct final : public Step {
 
  private:
   // What is likelier to come from memory: the next panel, or else the next block's input.
-  Ahead ahead(const float* in, int64_t n, Span span, int64_t panel) const {
+  Prefetch ahead(const float* in, int64_t n, Span span, int64_t panel) const {
     if (filters_.floats() > g_.in.pixels() * g_.in.channels / (g_.out.images > 1 ? 1 : 4)) {
       return {filters_.panel((panel + 1) % filters_.panels()), filters_.panel_floats()};
     }
-    const Ahead pixels = flat_ ? Ahead{in + g_.in.at(n, 0, span.end()), span.count * g_.in.pixel}
+    const Prefetch pixels = flat_ ? Prefetch{in + g_.in.at(n, 0, span.end()), span.count * g_.in.pixel}
                                : rows_after(g_, in, n, span);
     return pixels.part(panel, filters_.panels());
   }
 
   void convolve(Run in, const Operands& operands, std::array<int64_t, 3> start, int64_t pixels,
-                int64_t panel, Ahead next) const {
+                int64_t panel, Prefetch next) const {
     const auto [n, y, x] = start;
     const Kernels& kernels = filters_.kernels;
     const int64_t c = panel * kernels.panel;
@@ -104,7 +104,7 @@ std::unique_ptr<Step> direct_convolution(const Geometry& g, const Filters& filte
 
 std::unique_ptr<Step> convolution(const Geometry& g, const Filters& filters,
                                   const Epilogue& epilogue) {
-  const Tiling* tiling = best_tiling(g, filters.kernels);
+  const WinogradVariant* tiling = best_tiling(g, filters.kernels);
   return tiling ? winograd_convolution(g, filters, epilogue, *tiling)
                 : direct_convolution(g, filters, epilogue);
 }

@@ -25,7 +25,7 @@ Filters::Filters(const WeightView& view, const float* biases, Buffer spare)
       bias(panels() * kernels.panel) {
   std::fill_n(bias.data(), bias.size(), 0.f);
   if (biases) std::copy_n(biases, count, bias.data());
-  const int64_t block = count_blocks(16384, panel_floats());
+  const int64_t block = ceil_div(16384, panel_floats());
   cpu::for_each_block(panels(), block, [&](int64_t, int64_t first, int64_t end) {
     for (int64_t index = first; index < end; ++index) {
       float* to = weights.data() + index * panel_floats();

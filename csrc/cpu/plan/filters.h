@@ -23,7 +23,7 @@ struct Filters {
   Filters(const WeightView&, const float* biases, Buffer spare = {});
 
   int64_t depth() const { return int64_t{channels} * height * width; }
-  int64_t panels() const { return count_blocks(count, kernels.panel); }
+  int64_t panels() const { return ceil_div(count, kernels.panel); }
   int64_t panel_floats() const { return depth() * kernels.panel; }
   int64_t floats() const { return panels() * panel_floats(); }
   const float* panel(int64_t index) const { return weights.data() + index * panel_floats(); }

@@ -10,11 +10,11 @@
 namespace darknetpy::plan {
 
 // Memory that the next piece of work will read, to be fetched while this one computes.
-struct Ahead {
+struct Prefetch {
   const float* data = nullptr;
   int64_t floats = 0;
 
-  Ahead part(int64_t index, int64_t parts) const {
+  Prefetch part(int64_t index, int64_t parts) const {
     const int64_t each = floats / parts;
     return {data + index * each, each};
   }
@@ -34,7 +34,7 @@ struct Product {
   const float* start = nullptr;  // zeros if null; a bias has the stride 0
   int64_t start_stride = 0;
   float slope = 1.f;  // multiplies the negative results
-  Ahead ahead = {};
+  Prefetch ahead = {};
 };
 
 // Some channels of a run of pixels.
@@ -64,7 +64,7 @@ struct DepthwiseRow {
 
 // A Winograd algorithm for 3x3 filters. In the transformed domain a tile has `positions` values,
 // kept `spacing` floats apart.
-struct Tiling {
+struct WinogradVariant {
   int stride, outputs, inputs, positions;  // `outputs` and `inputs` are a tile's sides
   void (*expand_input)(const Patch&, int channels, float* to, int64_t spacing);
   void (*expand_filters)(const float* panel, int depth, float* to, int64_t spacing);
@@ -83,7 +83,7 @@ struct Kernels {
   void (*activate_add)(Activation, Run in, Run addend, int64_t pixels, int channels, Run out);
   void (*maximum)(const Patch&, int channels, float* out);
   void (*depthwise[2][2])(const DepthwiseRow&);  // by size (3, 5) and stride (1, 2)
-  const Tiling* tilings;
+  const WinogradVariant* tilings;
   int tiling_count;
 };
 

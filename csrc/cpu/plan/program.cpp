@@ -44,7 +44,7 @@ void Program::run(const std::vector<float*>& tensors, int64_t images, int thread
   std::vector<Buffer> arenas(alone ? threads : 1);
   for (Buffer& arena : arenas) arena = take_arena();
   Team team(scratch_, alone > 0);
-  team.share(alone, [&](int64_t image, Worker& worker) {
+  team.parallel_for(alone, [&](int64_t image, Worker& worker) {
     Team one(worker);
     run_image(one, tensors, image, arenas[worker.rank].data(), nullptr);
   });

@@ -13,9 +13,7 @@
 
 namespace darknetpy::plan {
 
-using cpu::count_blocks;
-
-inline int64_t round_up(int64_t count, int64_t unit) { return count_blocks(count, unit) * unit; }
+inline int64_t round_up(int64_t count, int64_t unit) { return ceil_div(count, unit) * unit; }
 
 // The part `index` of `count` things that are cut into `parts` nearly equal ones.
 struct Span {
@@ -28,7 +26,7 @@ struct Span {
 
 // How many blocks of at most `largest` to cut `count` things into, so that two threads get as many.
 inline int64_t even_blocks(int64_t count, int64_t largest) {
-  const int64_t blocks = count_blocks(count, largest);
+  const int64_t blocks = ceil_div(count, largest);
   return blocks > 1 ? std::min(count, round_up(blocks, 2)) : 1;
 }
 
@@ -116,8 +114,8 @@ class ByRows final : public Step {
   void run(Team& team, const Operands& operands) const override {
     const int64_t rows = int64_t{out_.images} * out_.height;
     const int64_t blocks =
-        even_blocks(rows, count_blocks(8192, int64_t{out_.width} * out_.channels));
-    team.share(blocks, [&](int64_t block, Worker&) {
+        even_blocks(rows, ceil_div(8192, int64_t{out_.width} * out_.channels));
+    team.parallel_for(blocks, [&](int64_t block, Worker&) {
       const Span span(rows, blocks, block);
       for (int64_t row = span.first; row < span.end(); ++row) {
         body_(operands, row / out_.height, int(row % out_.height));

@@ -11,10 +11,10 @@ std::unique_ptr<Step> convolution(const Geometry&, const Filters&, const Epilogu
 
 std::unique_ptr<Step> direct_convolution(const Geometry&, const Filters&, const Epilogue&);
 std::unique_ptr<Step> winograd_convolution(const Geometry&, const Filters&, const Epilogue&,
-                                           const Tiling&);
+                                           const WinogradVariant&);
 
 // The Winograd algorithm that does least work here, or null if the direct one does less.
-const Tiling* best_tiling(const Geometry&, const Kernels&);
+const WinogradVariant* best_tiling(const Geometry&, const Kernels&);
 
 // Square filters of size 3 or 5, one a channel, with a stride of 1 or 2.
 std::unique_ptr<Step> depthwise_convolution(const Geometry&, const Filters&, const Epilogue&);

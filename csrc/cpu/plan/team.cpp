@@ -1,6 +1,7 @@
 #include "cpu/plan/team.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <new>
 
@@ -17,7 +18,8 @@ constexpr std::align_val_t kCacheLine{64};
 }  // namespace
 
 Buffer::Buffer(int64_t floats) : size_(floats) {
-  const int64_t bytes = (floats * int64_t{sizeof(float)} + 4095) / 4096 * 4096;
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t bytes = ceil_div(floats * int64_t{sizeof(float)}, page) * page;
   if (bytes < kHugePage) {
     data_ = {static_cast<float*>(operator new(bytes, kCacheLine)), Release{bytes}};
     return;
@@ -49,9 +51,13 @@ FlushDenormals::FlushDenormals() {}
 FlushDenormals::~FlushDenormals() {}
 #endif
 
+KeptMemory& kept_memory() {
+  thread_local KeptMemory kept;
+  return kept;
+}
+
 Team::Team(Scratch scratch, bool divisible) {
-  // Kept between calls, since fresh pages cost more than a small layer does.
-  thread_local Buffer kept;
+  Buffer& kept = kept_memory().scratch;
   const auto whole_pages = [](int64_t floats) { return (floats + 1023) / 1024 * 1024; };
   const int threads = cpu::thread_count();
   const int64_t local = whole_pages(scratch.local), common = whole_pages(scratch.shared);

@@ -16,7 +16,7 @@ class Buffer {
   Buffer() = default;
   explicit Buffer(int64_t floats);
   float* data() const { return data_.get(); }
-  int64_t size() const { return size_; }
+  int64_t size() const { return data_ ? size_ : 0; }
 
  private:
   struct Release {
@@ -26,6 +26,14 @@ class Buffer {
   std::unique_ptr<float, Release> data_;
   int64_t size_ = 0;
 };
+
+// Memory that the calling thread keeps between calls, since fresh pages cost more than a small
+// layer does.
+struct KeptMemory {
+  Buffer scratch;
+  std::vector<Buffer> filters;
+};
+KeptMemory& kept_memory();
 
 // In floats.
 struct Scratch {
@@ -50,7 +58,7 @@ class FlushDenormals {
 struct alignas(128) Worker {
   int rank;
   float *local, *shared;  // its scratch memory; `shared` is for when it runs a whole step alone
-  int64_t held;  // for a step to note what it left in `local`; -1 at the start of each `share`
+  int64_t held;  // for a step to note what it left in `local`; -1 at the start of each `parallel_for`
 };
 
 // The calling thread's threads (see cpu/threads.h), with scratch memory. It makes one at a time.
@@ -62,7 +70,7 @@ class Team {
 
   // Calls body(task, worker) for each task, and returns when all are done.
   template <class Body>
-  void share(int64_t tasks, const Body& body) {
+  void parallel_for(int64_t tasks, const Body& body) {
     for (Worker& worker : workers_) {
       if (worker.held != -1) worker.held = -1;  // a needless write would move its cache line
     }
@@ -71,10 +79,10 @@ class Team {
       for (int64_t task = 0; task < tasks; ++task) body(task, workers_[0]);
       return;
     }
-    cpu::share(tasks, [&](int64_t task, int rank) {
+    cpu::parallel_for(tasks, [&](int64_t task, int rank) {
       const FlushDenormals flushing;
       body(task, workers_[rank]);
-    });
+    }, int(workers_.size()));
   }
 
   float* shared;

@@ -15,11 +15,11 @@ class Tiles {
     int n, y, x;  // in the output
   };
 
-  Tiles(const Geometry& g, const Tiling& tiling)
+  Tiles(const Geometry& g, const WinogradVariant& tiling)
       : g_(g),
         tiling_(tiling),
-        down_(count_blocks(g.out.height, tiling.outputs)),
-        across_(count_blocks(g.out.width, tiling.outputs)) {}
+        down_(ceil_div(g.out.height, tiling.outputs)),
+        across_(ceil_div(g.out.width, tiling.outputs)) {}
 
   int64_t count() const { return int64_t{g_.out.images} * down_ * across_; }
 
@@ -48,7 +48,7 @@ class Tiles {
 
  private:
   const Geometry g_;
-  const Tiling& tiling_;
+  const WinogradVariant& tiling_;
   const int down_, across_;
 };
 

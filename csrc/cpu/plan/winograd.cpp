@@ -12,14 +12,14 @@ constexpr int kBlockTiles = 18;         // whole register tiles on either instru
 constexpr int kWholeWeights = 1 << 20;  // the most that are transformed at once
 
 // Blocks whose sums for one panel fit the second-level cache.
-int64_t large_blocks(const Geometry& g, const Tiling& tiling) {
+int64_t large_blocks(const Geometry& g, const WinogradVariant& tiling) {
   return even_blocks(Tiles(g, tiling).count(), 3400 / tiling.positions);
 }
 
 class Winograd : public Step {
  protected:
   Winograd(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
-           const Tiling& tiling)
+           const WinogradVariant& tiling)
       : g_(g),
         filters_(filters),
         kernels_(filters.kernels),
@@ -50,7 +50,7 @@ class Winograd : public Step {
   const Filters& filters_;
   const Kernels& kernels_;
   const Epilogue epilogue_;
-  const Tiling& tiling_;
+  const WinogradVariant& tiling_;
   const Tiles tiles_;
   const std::vector<int32_t> offsets_;
   int64_t blocks_, tile_spacing_, filter_spacing_, sum_spacing_;
@@ -59,11 +59,11 @@ class Winograd : public Step {
 // For large images: a task is a block of tiles.
 class ByTiles final : public Winograd {
  public:
-  ByTiles(const Geometry& g, const Filters& filters, const Epilogue& epilogue, const Tiling& tiling)
+  ByTiles(const Geometry& g, const Filters& filters, const Epilogue& epilogue, const WinogradVariant& tiling)
       : Winograd(g, filters, epilogue, tiling) {
     method = "winograd, by tiles";
     blocks_ = even_blocks(tiles_.count(), kBlockTiles);
-    const int64_t block = count_blocks(tiles_.count(), blocks_);
+    const int64_t block = ceil_div(tiles_.count(), blocks_);
     tile_spacing_ = spacing_for(block * g.in.channels);
     filter_spacing_ = spacing_for(g.in.channels * kernels_.panel);
     sum_spacing_ = spacing_for(block * kernels_.panel);
@@ -73,7 +73,7 @@ class ByTiles final : public Winograd {
 
   void run(Team& team, const Operands& operands) const override {
     const int channels = g_.in.channels, positions = tiling_.positions, width = kernels_.panel;
-    team.share(blocks_, [&](int64_t block, Worker& worker) {
+    team.parallel_for(blocks_, [&](int64_t block, Worker& worker) {
       float *inputs = worker.local, *sums = inputs + positions * tile_spacing_;
       float* all_filters = sums + positions * sum_spacing_;
       const bool has_filters = worker.held >= 0;
@@ -90,7 +90,7 @@ class ByTiles final : public Winograd {
           kernels_.multiply({span.count, channels, filters_.columns(panel),
                              inputs + p * tile_spacing_, channels, offsets_.data(), expanded,
                              sums + p * sum_spacing_, width, nullptr, 0, 1.f,
-                             Ahead{expanded + filter_spacing_, filter_spacing_}});
+                             Prefetch{expanded + filter_spacing_, filter_spacing_}});
         }
         write(span, panel, sums, operands);
       }
@@ -104,13 +104,13 @@ class ByTiles final : public Winograd {
 class ByFilters final : public Winograd {
  public:
   ByFilters(const Geometry& g, const Filters& filters, const Epilogue& epilogue,
-            const Tiling& tiling)
+            const WinogradVariant& tiling)
       : Winograd(g, filters, epilogue, tiling) {
     method = "winograd, by filters";
     blocks_ = large_blocks(g, tiling);
-    const int64_t block = count_blocks(tiles_.count(), blocks_);
+    const int64_t block = ceil_div(tiles_.count(), blocks_);
     chunk_ = block > 16 ? 64 : 32;  // each chunk reloads the sums, which few tiles can afford
-    chunks_ = count_blocks(g.in.channels, chunk_);
+    chunks_ = ceil_div(g.in.channels, chunk_);
     tile_spacing_ = spacing_for(block * chunk_);
     filter_spacing_ = spacing_for(chunk_ * kernels_.panel);
     sum_spacing_ = spacing_for(block * kernels_.panel);
@@ -119,7 +119,7 @@ class ByFilters final : public Winograd {
 
   void run(Team& team, const Operands& operands) const override {
     const int positions = tiling_.positions, width = kernels_.panel;
-    team.share(blocks_ * filters_.panels(), [&](int64_t task, Worker& worker) {
+    team.parallel_for(blocks_ * filters_.panels(), [&](int64_t task, Worker& worker) {
       float *expanded = worker.local, *sums = expanded + positions * filter_spacing_;
       const int64_t block = task / filters_.panels(), panel = task % filters_.panels();
       const Span span(tiles_.count(), blocks_, block);
@@ -135,7 +135,7 @@ class ByFilters final : public Winograd {
         }
         tiling_.expand_filters(weights, depth, expanded, filter_spacing_);
         weights += depth * 9 * width;
-        const Ahead next{weights, std::min<int64_t>(chunk_ * 9 * width, end - weights)};
+        const Prefetch next{weights, std::min<int64_t>(chunk_ * 9 * width, end - weights)};
         for (int p = 0; p < positions; ++p, inputs += tile_spacing_) {
           float* sum = sums + p * sum_spacing_;
           kernels_.multiply({span.count, depth, filters_.columns(panel), inputs, chunk_,
@@ -154,13 +154,13 @@ class ByFilters final : public Winograd {
   int64_t chunks_;
 };
 
-bool goes_by_tiles(const Geometry& g, const Tiling& tiling) {
+bool goes_by_tiles(const Geometry& g, const WinogradVariant& tiling) {
   const int64_t expanded = int64_t{tiling.positions} * g.in.channels * g.out.channels;
   return expanded <= kWholeWeights && Tiles(g, tiling).count() > g.out.channels;
 }
 
 // In multiplications. The transforms wait on the cache, so wider vectors make them dearer.
-double cost(const Geometry& g, const Tiling& tiling, int lanes) {
+double cost(const Geometry& g, const WinogradVariant& tiling, int lanes) {
   const double in = g.in.channels, out = g.out.channels, tiles = Tiles(g, tiling).count();
   const double passes = goes_by_tiles(g, tiling) ? 1 : large_blocks(g, tiling);
   const double transforms = lanes * (0.75 * tiles * (in + out) + 0.55 * passes * in * out);
@@ -170,12 +170,12 @@ double cost(const Geometry& g, const Tiling& tiling, int lanes) {
 }  // namespace
 
 std::unique_ptr<Step> winograd_convolution(const Geometry& g, const Filters& filters,
-                                           const Epilogue& epilogue, const Tiling& tiling) {
+                                           const Epilogue& epilogue, const WinogradVariant& tiling) {
   if (goes_by_tiles(g, tiling)) return std::make_unique<ByTiles>(g, filters, epilogue, tiling);
   return std::make_unique<ByFilters>(g, filters, epilogue, tiling);
 }
 
-const Tiling* best_tiling(const Geometry& g, const Kernels& kernels) {
+const WinogradVariant* best_tiling(const Geometry& g, const Kernels& kernels) {
   const int narrower = std::min(g.in.channels, g.out.channels);
   if (g.in.channel != 1 || g.in.channels % kernels.lanes || g.out.channels % kernels.lanes ||
       narrower < 16) {
@@ -183,9 +183,9 @@ const Tiling* best_tiling(const Geometry& g, const Kernels& kernels) {
   }
   const double direct = 9.0 * g.in.channels * g.out.channels * g.out.images * g.out.pixels();
   double least = 0.92 * direct;  // a small gain on paper is none
-  const Tiling* best = nullptr;
+  const WinogradVariant* best = nullptr;
   for (int i = 0; i < kernels.tiling_count; ++i) {
-    const Tiling& tiling = kernels.tilings[i];
+    const WinogradVariant& tiling = kernels.tilings[i];
     if (!g.down.is(3, tiling.stride) || !g.across.is(3, tiling.stride)) continue;
     // Tiles of 4 round about as a direct sum does, and larger ones several times as much.
     if (tiling.outputs > 4 && std::max(g.in.channels, g.out.channels) < 64) continue;

@@ -49,8 +49,8 @@ def _sums_twin(*arguments: Any) -> Tensor:
 
 
 def _input_gradient_twin(*arguments: Any) -> None:
-    *inputs, sums, share, x_gradient = arguments
-    normalise_backward_input.twin(*_unpooled(*inputs), sums, share, x_gradient)
+    *inputs, sums, inverse_count, x_gradient = arguments
+    normalise_backward_input.twin(*_unpooled(*inputs), sums, inverse_count, x_gradient)
 
 
 _INPUTS = f"{NORM_ARGUMENTS}, int width"
@@ -64,7 +64,7 @@ pooled_backward_sums = Op(
     f"pooled_backward_sums({_GRADIENTS}, {_INPUTS}) -> Tensor", two_rows, _sums_twin, ("cuda",)
 )
 pooled_backward_input = Op(
-    f"pooled_backward_input({_GRADIENTS}, {_INPUTS}, Tensor sums, float share, "
+    f"pooled_backward_input({_GRADIENTS}, {_INPUTS}, Tensor sums, float inverse_count, "
     "Tensor(a!) x_gradient) -> ()",
     lambda *_: None,
     _input_gradient_twin,

@@ -53,7 +53,8 @@ class Toolkit:
             sources=("cuda/*.cu", "bind/ops/tensor_ops.cpp", "bind/cuda/*.cpp"),
             headers=("*.h", "math/*.h", "bind/ops/tensors.h", "cuda/*.h", "cuda/*.cuh"),
             host_flags=(*HOST_FLAGS, "-DUSE_CUDA"),
-            link_flags=("-L.",),
+            # The CPU's library has kernels of the same names, which must never stand in for these.
+            link_flags=("-L.", "-Wl,-Bsymbolic-functions"),
             cuda_flags=(*NVCC_FLAGS, *self.targets(cards)),
             environment={"CUDA_HOME": str(self.home), "PYTORCH_NVCC": shlex.quote(self.nvcc)},
             links=links,

@@ -15,7 +15,7 @@ _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # The two -fno flags let loops with comparisons vectorise. Unlike fast-math they change no result.
 _OPTIMISE = ("-O3", "-fno-math-errno", "-fno-trapping-math")
 HOST_FLAGS = (*_OPTIMISE, "-fvisibility=hidden", _STABLE_ABI)
-# Apple's compiler has no OpenMP runtime, so there the kernels use one thread.
+# Apple's compiler has no OpenMP runtime, so there training uses the threads of cpu/threads.h.
 _OPENMP = "-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"
 
 

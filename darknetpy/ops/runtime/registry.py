@@ -62,7 +62,13 @@ class Op:
         if arguments[0].is_cpu:
             native.load_cpu_ops()
         results = self.allocate(*arguments)
-        self._kernel(*arguments, *([results] if isinstance(results, Tensor) else results or ()))
+        outputs = [results] if isinstance(results, Tensor) else results or ()
+        try:
+            self._kernel(*arguments, *outputs)
+        except RuntimeError as error:
+            if "out of memory" in str(error):  # which callers may recover from
+                raise torch.OutOfMemoryError(str(error)) from None
+            raise
         return results
 
     def _fake(self, *arguments: Any) -> Any:

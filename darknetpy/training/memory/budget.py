@@ -13,6 +13,7 @@ import psutil
 import torch
 
 from darknetpy.machine import free_memory
+from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import GPU_LOCK
 
 # A probe must leave this much of the room unused, for fragmentation and decoded images.
@@ -88,7 +89,10 @@ def release_cached(device: torch.device) -> None:
     if device.type == "cuda":
         with GPU_LOCK, torch.cuda.device(device):
             torch.cuda.empty_cache()
-    elif trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        return
+    if library := native.library():
+        library.release_kept_memory()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 

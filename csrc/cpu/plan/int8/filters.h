@@ -30,7 +30,7 @@ struct Filters {
   Filters(const Kernels&, const int8_t* weights, std::array<int, 4> shape, const float* scales,
           const float* biases);
 
-  int64_t panels() const { return count_blocks(count, kernels.panel); }
+  int64_t panels() const { return ceil_div(count, kernels.panel); }
   int64_t panel_bytes() const { return int64_t(quads.size()) * kernels.panel * 4; }
   int8_t* panel(int64_t index) const {
     return reinterpret_cast<int8_t*>(weights.data()) + index * panel_bytes();
@@ -40,7 +40,7 @@ struct Filters {
   }
 };
 
-inline Ahead bytes_ahead(const void* data, int64_t bytes) {
+inline Prefetch bytes_ahead(const void* data, int64_t bytes) {
   return {static_cast<const float*>(data), bytes / 4};
 }
 

@@ -20,16 +20,16 @@ class Direct final : public Step {
     method = flat_ ? "int8 product" : "int8 direct";
     const int64_t length = flat_ ? g.out.pixels() : g.out.height;
     const int64_t pixels = std::clamp<int64_t>(16384 / g.in.channels, 48, 384);
-    blocks_ = even_blocks(length, flat_ ? pixels : count_blocks(pixels, g.out.width));
+    blocks_ = even_blocks(length, flat_ ? pixels : ceil_div(pixels, g.out.width));
     groups_ = filters.panels() * filters.panel_bytes() <= 32768 && blocks_ > 2 ? 1 : filters.panels();
 
-    const int block = int(count_blocks(length, blocks_));
+    const int block = int(ceil_div(length, blocks_));
     band_ = {1, flat_ ? 1 : g.down.reach(block), flat_ ? block : g.across.reach(g.out.width)};
     band_.pixel = !c.reads_floats ? g.in.pixel : g.in.channel == 1 ? g.in.channels : 4;
     band_.row = band_.width * band_.pixel;
     band_.image = band_.height * band_.row + 64;  // quads and vectors reach past the last pixel
     if (band_.image > INT32_MAX) throw std::length_error("a convolution's rows are too long");
-    scratch.local = kRunPixels * filters.kernels.panel + count_blocks(band_.image, 4);
+    scratch.local = kRunPixels * filters.kernels.panel + ceil_div(band_.image, 4);
     for (const auto [tap, channel] : filters.quads) {
       const int y = tap / filters.width * g.down.dilation, x = tap % filters.width * g.across.dilation;
       offsets_.push_back(int32_t(band_.at(0, y, x) + (channel < g.in.channels ? channel : 0)));
@@ -38,7 +38,7 @@ class Direct final : public Step {
 
   void run(Team& team, const Operands& operands) const override {
     const Geometry& g = c_.g;
-    team.share(g.out.images * blocks_ * groups_, [&](int64_t task, Worker& worker) {
+    team.parallel_for(g.out.images * blocks_ * groups_, [&](int64_t task, Worker& worker) {
       const int64_t block = task / groups_, n = block / blocks_;
       const Span span(flat_ ? g.out.pixels() : g.out.height, blocks_, block % blocks_);
       int32_t* sums = reinterpret_cast<int32_t*>(worker.local);
@@ -52,7 +52,7 @@ class Direct final : public Step {
       }
       const Span panels(c_.filters.panels(), groups_, task % groups_);
       for (int64_t panel = panels.first; panel < panels.end(); ++panel) {
-        const Ahead next = ahead(operands.in, n, span, panel);
+        const Prefetch next = ahead(operands.in, n, span, panel);
         if (flat_) {
           convolve({band, band_.pixel}, sums, operands, {n, 0, span.first}, span.count, panel, next);
           continue;
@@ -98,7 +98,7 @@ class Direct final : public Step {
   }
 
   // What is likelier to come from memory: the next panel, or else the next block's input.
-  Ahead ahead(float* in, int64_t n, Span span, int64_t panel) const {
+  Prefetch ahead(float* in, int64_t n, Span span, int64_t panel) const {
     const Geometry& g = c_.g;
     const Filters& filters = c_.filters;
     if (groups_ > 1) {
@@ -111,9 +111,9 @@ class Direct final : public Step {
   }
 
   void convolve(ByteRun in, int32_t* sums, const Operands& operands, std::array<int64_t, 3> start,
-                int64_t pixels, int64_t panel, Ahead next) const {
+                int64_t pixels, int64_t panel, Prefetch next) const {
     const auto [n, y, x] = start;
-    const int64_t runs = count_blocks(pixels, kRunPixels);
+    const int64_t runs = ceil_div(pixels, kRunPixels);
     for (int64_t index = 0; index < runs; ++index) {
       const Span run(pixels, runs, index);
       c_.filters.kernels.multiply_bytes({int(run.count), int(offsets_.size()),

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kChunk = 64;  // channels whose filters are transformed at once
 constexpr int kBlockTiles = 54;
-constexpr Tiling kTiling{1, kTileOutputs, kTileInputs, kPositions};
+constexpr WinogradVariant kTiling{1, kTileOutputs, kTileInputs, kPositions};
 
 // A task is one panel of filters on a block of tiles.
 class Winograd final : public Step {
@@ -18,24 +18,24 @@ class Winograd final : public Step {
     method = "int8 winograd";
     const int width = c.filters.kernels.panel;
     blocks_ = even_blocks(tiles_.count(), kBlockTiles);
-    const int64_t block = count_blocks(tiles_.count(), blocks_);
+    const int64_t block = ceil_div(tiles_.count(), blocks_);
     chunk_ = std::min(kChunk, in_.channels);
     tile_spacing_ = spacing_for(block * chunk_ / 2);
     filter_spacing_ = spacing_for(chunk_ / 2 * width);
     sum_spacing_ = spacing_for(block * width);
     output_row_ = spacing_for(block * kTileOutputs * width);
     scratch.local = kTileInputs * filter_spacing_ + kTileOutputs * output_row_ +
-                    kPositions * (sum_spacing_ + tile_spacing_ * count_blocks(in_.channels, chunk_));
+                    kPositions * (sum_spacing_ + tile_spacing_ * ceil_div(in_.channels, chunk_));
     if (c.reads_floats) {
       in_.pixel = in_.channels, in_.row = in_.width * in_.pixel, in_.image = in_.height * in_.row;
-      scratch.shared = count_blocks(in_.images * in_.image, 4);
+      scratch.shared = ceil_div(in_.images * in_.image, 4);
     }
   }
 
   void run(Team& team, const Operands& operands) const override {
     const uint8_t* in = c_.reads_floats ? quantised(team, operands.in) : as_bytes(operands.in);
     const int64_t panels = c_.filters.panels();
-    team.share(blocks_ * panels, [&](int64_t task, Worker& worker) {
+    team.parallel_for(blocks_ * panels, [&](int64_t task, Worker& worker) {
       const Span span(tiles_.count(), blocks_, task / panels);
       int32_t* filters = reinterpret_cast<int32_t*>(worker.local);
       int32_t* outputs = filters + kTileInputs * filter_spacing_;
@@ -51,7 +51,7 @@ class Winograd final : public Step {
  private:
   const uint8_t* quantised(Team& team, float* in) const {
     const Layout& from = c_.g.in;
-    team.share(int64_t{in_.images} * in_.height, [&](int64_t row, Worker&) {
+    team.parallel_for(int64_t{in_.images} * in_.height, [&](int64_t row, Worker&) {
       c_.filters.kernels.quantise({in + from.at(row / in_.height, row % in_.height), from.pixel},
                                   in_.width, in_.channels, c_.in,
                                   {as_bytes(team.shared) + row * in_.row, in_.pixel});
@@ -87,7 +87,7 @@ class Winograd final : public Step {
     for (int first = 0; first < in_.channels; first += chunk_) {
       const int channels = std::min(chunk_, in_.channels - first);
       const int8_t* after = weights + channels * 9 * kernels.panel;
-      const Ahead next = bytes_ahead(after, std::min<int64_t>(chunk_ * 9 * kernels.panel, end - after));
+      const Prefetch next = bytes_ahead(after, std::min<int64_t>(chunk_ * 9 * kernels.panel, end - after));
       for (int p = 0; p < kPositions; ++p, inputs += tile_spacing_) {
         const int row = p / kTileInputs, column = p % kTileInputs;
         if (!column) kernels.expand_filters[row](weights, channels, filters, filter_spacing_);

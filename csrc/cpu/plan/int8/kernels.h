@@ -7,7 +7,7 @@
 namespace darknetpy::plan::int8 {
 
 // A byte q stands for (q - zero) * scale.
-struct Levels {
+struct QuantParams {
   float scale = 0.f;  // 0 where the values are floats
   int zero = 0;
 
@@ -29,7 +29,7 @@ struct Product {
   const void* b;           // (depth, panel, 4 bytes)
   int32_t* sums;           // (rows, panel)
   bool adds;               // to what `sums` holds
-  Ahead ahead;
+  Prefetch ahead;
 };
 
 // leak(sum * scale + bias) for each filter of a panel.
@@ -53,9 +53,9 @@ struct Kernels {
   void (*to_floats)(const int32_t* sums, int64_t pixels, int columns, const Scaling&, Run out);
   void (*to_bytes)(const int32_t* sums, int64_t pixels, int columns, const Scaling&, int zero,
                    ByteRun out);
-  void (*quantise)(Run in, int64_t pixels, int channels, Levels, ByteRun out);
+  void (*quantise)(Run in, int64_t pixels, int channels, QuantParams, ByteRun out);
   // From up to four planes to pixels of four bytes. It may write a vector past the last.
-  void (*quantise_planes)(const float* in, int64_t plane, int pixels, int channels, Levels,
+  void (*quantise_planes)(const float* in, int64_t plane, int pixels, int channels, QuantParams,
                           uint8_t* out);
 
   // These take whole panels of channels. Positions are `spacing` groups of four bytes apart.

@@ -9,7 +9,7 @@ struct Convolution {
   Geometry g;
   const Filters& filters;
   Epilogue epilogue;  // whose residual is floats
-  Levels in, out;     // `out` is empty for a result in floats
+  QuantParams in, out;     // `out` is empty for a result in floats
   bool reads_floats;  // and rounds them to `in` itself; up to four channels may then be planar
 };
 

@@ -1,5 +1,5 @@
 // The kernels of one instruction set. Its file includes this inside its own namespace, after
-// defining Vector and the operations on it; hence no header of this folder has an include guard.
+// defining Vector and the operations on it; hence the headers below have no include guards.
 
 constexpr int kPanel = 2 * kLanes;
 alignas(64) constexpr float kZeros[kPanel] = {};
@@ -13,7 +13,7 @@ DK_INLINE Vector leak(Vector value, Vector slope) { return larger(value * slope,
 #include "cpu/plan/simd/pixels.h"
 #include "cpu/plan/simd/transforms.h"
 
-constexpr Tiling kTilings[] = {tiling<kFourOutputs>(), tiling<kFiveOutputs>(),
+constexpr WinogradVariant kTilings[] = {tiling<kFourOutputs>(), tiling<kFiveOutputs>(),
                                tiling<kSixOutputs>(), tiling<kFourStrided>()};
 
 constexpr Kernels kKernels = {

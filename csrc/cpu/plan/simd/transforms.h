@@ -160,7 +160,7 @@ void reduce_filters(const float* from, int64_t spacing, int depth, float* panel)
 }
 
 template <const Matrices& M>
-constexpr Tiling tiling() {
+constexpr WinogradVariant tiling() {
   return {M.stride,
           M.output.columns,
           M.input.columns,

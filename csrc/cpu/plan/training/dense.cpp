@@ -31,11 +31,7 @@ class Convolutions {
   }
 
  private:
-  // Kept between calls, since fresh pages would cost more than the packing does.
-  static std::vector<Buffer>& spares() {
-    thread_local std::vector<Buffer> kept;
-    return kept;
-  }
+  static std::vector<Buffer>& spares() { return kept_memory().filters; }
 
   std::deque<Filters> filters_;
   std::vector<std::pair<std::unique_ptr<Step>, float*>> steps_;
@@ -50,8 +46,8 @@ struct Phase {
 
   Phase(Axis forward, int length, int first) {
     const int stride = forward.stride, first_tap = (first + forward.padding) % stride;
-    const int taps = count_blocks(forward.size - first_tap, stride);
-    inputs = count_blocks(length - first, stride);
+    const int taps = ceil_div(forward.size - first_tap, stride);
+    inputs = ceil_div(length - first, stride);
     last_tap = first_tap + (taps - 1) * stride;
     axis = {taps, 1, (taps - 1) * forward.dilation - (first + forward.padding) / stride,
             forward.dilation};

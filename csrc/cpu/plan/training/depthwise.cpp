@@ -18,10 +18,10 @@ Vector& vector_at(float* data) { return *reinterpret_cast<Vector*>(data); }
 const Vector& vector_at(const float* data) { return *reinterpret_cast<const Vector*>(data); }
 
 // A rectangle of one image, which may reach outside it, with channels padded to whole vectors.
-struct Band {
+struct PaddedRows {
   int64_t rows, columns, pixel;
 
-  Band(int64_t its_rows, int64_t its_columns, int channels)
+  PaddedRows(int64_t its_rows, int64_t its_columns, int channels)
       : rows(its_rows), columns(its_columns), pixel(round_up(channels, kLanes)) {}
   int64_t at(int64_t y, int64_t x) const { return (y * columns + x) * pixel; }
   int64_t floats() const { return at(rows, 0); }
@@ -58,17 +58,17 @@ struct Cut {
 
   Cut(int64_t its_height, int64_t row_floats)
       : height(its_height),
-        bands(count_blocks(height, std::max<int64_t>(kBandFloats / row_floats, kFewestRows))),
-        rows(count_blocks(height, bands)) {}
+        bands(ceil_div(height, std::max<int64_t>(kBandFloats / row_floats, kFewestRows))),
+        rows(ceil_div(height, bands)) {}
   Span rows_of(int64_t task) const { return Span(height, bands, task % bands); }
 };
 
 // Some taps of the filters: where each lies in a band, and its weight for each channel.
-struct Taps {
+struct FilterTaps {
   std::vector<int64_t> offsets;
   std::vector<float> weights;
 
-  void add(const WeightView& view, int y, int x, const Band& band, int64_t offset) {
+  void add(const WeightView& view, int y, int x, const PaddedRows& band, int64_t offset) {
     offsets.push_back(offset);
     weights.resize(weights.size() + band.pixel);
     float* const own = &weights[weights.size() - band.pixel];
@@ -78,12 +78,12 @@ struct Taps {
 
 // Pixels that a task makes, row by row: where each one's window starts in the band, and where it
 // goes. As a list, they fill whole blocks at any width.
-struct Pixels {
+struct PixelOffsets {
   int64_t width;
   std::vector<int64_t> windows, places;
 
   // In the band the windows are `down` and `across` pixels apart.
-  Pixels(const Band& band, int down, int across, int64_t rows, const Layout& to) : width(to.width) {
+  PixelOffsets(const PaddedRows& band, int down, int across, int64_t rows, const Layout& to) : width(to.width) {
     windows.reserve(rows * width), places.reserve(rows * width);
     for (int64_t y = 0; y < rows; ++y) {
       for (int64_t x = 0; x < width; ++x) {
@@ -94,7 +94,7 @@ struct Pixels {
 };
 
 // Makes the first `rows` of the pixels, each of `bias` and the taps of its window.
-void correlate(const float* in, const Taps& taps, const float* bias, const Pixels& pixels, int64_t rows,
+void correlate(const float* in, const FilterTaps& taps, const float* bias, const PixelOffsets& pixels, int64_t rows,
                int64_t channels, float* out) {
   const int64_t *const offsets = taps.offsets.data(), count = taps.offsets.size();
   const int64_t *const windows = pixels.windows.data(), *const places = pixels.places.data();
@@ -152,17 +152,17 @@ std::pair<int, int> distances(Axis axis) {
 
 void convolve(const Geometry& g, const float* in, const WeightView& weights, const float* bias, float* out) {
   const Cut cut(g.out.height, int64_t{g.in.width} * g.in.channels * g.down.stride);
-  const Band band(g.down.reach(cut.rows), g.across.reach(g.out.width), g.in.channels);
-  Taps taps;
+  const PaddedRows band(g.down.reach(cut.rows), g.across.reach(g.out.width), g.in.channels);
+  FilterTaps taps;
   for (int y = 0; y < g.down.size; ++y) {
     for (int x = 0; x < g.across.size; ++x) {
       taps.add(weights, y, x, band, band.at(y * g.down.dilation, x * g.across.dilation));
     }
   }
-  const Pixels pixels(band, g.down.stride, g.across.stride, cut.rows, g.out);
+  const PixelOffsets pixels(band, g.down.stride, g.across.stride, cut.rows, g.out);
   std::vector<float> biases(band.pixel);
   if (bias) std::copy_n(bias, g.out.channels, biases.begin());
-  Team(Scratch{band.floats()}).share(g.out.images * cut.bands, [&](int64_t task, Worker& worker) {
+  Team(Scratch{band.floats()}).parallel_for(g.out.images * cut.bands, [&](int64_t task, Worker& worker) {
     const int64_t n = task / cut.bands;
     const Span rows = cut.rows_of(task);
     band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local,
@@ -175,11 +175,11 @@ void convolve(const Geometry& g, const float* in, const WeightView& weights, con
 void input_gradient(const Geometry& g, const float* out_gradient, const WeightView& weights,
                     float* in_gradient) {
   const int down = g.down.stride, across = g.across.stride;
-  const Cut cut(count_blocks(g.in.height, down), int64_t{g.in.width} * g.in.channels * down);
+  const Cut cut(ceil_div(g.in.height, down), int64_t{g.in.width} * g.in.channels * down);
   const std::pair<int, int> above = distances(g.down), beside = distances(g.across);
-  const Band band(cut.rows + above.second - above.first,
-                  count_blocks(g.in.width, across) + beside.second - beside.first, g.in.channels);
-  std::vector<Taps> phases(down * across);
+  const PaddedRows band(cut.rows + above.second - above.first,
+                  ceil_div(g.in.width, across) + beside.second - beside.first, g.in.channels);
+  std::vector<FilterTaps> phases(down * across);
   for (int phase = 0; phase < down * across; ++phase) {
     for (const auto& [y, lower] : taps_of_phase(g.down, phase / across)) {
       for (const auto& [x, further] : taps_of_phase(g.across, phase % across)) {
@@ -187,21 +187,21 @@ void input_gradient(const Geometry& g, const float* out_gradient, const WeightVi
       }
     }
   }
-  std::vector<Pixels> pixels;  // for each phase across
+  std::vector<PixelOffsets> pixels;  // for each phase across
   for (int x = 0; x < std::min(across, g.in.width); ++x) {
     Layout to = g.in;
-    to.width = count_blocks(g.in.width - x, across), to.row *= down, to.pixel *= across;
+    to.width = ceil_div(g.in.width - x, across), to.row *= down, to.pixel *= across;
     pixels.emplace_back(band, 1, 1, cut.rows, to);
   }
   const std::vector<float> zeros(band.pixel);
-  Team(Scratch{band.floats()}).share(g.in.images * cut.bands, [&](int64_t task, Worker& worker) {
+  Team(Scratch{band.floats()}).parallel_for(g.in.images * cut.bands, [&](int64_t task, Worker& worker) {
     const int64_t n = task / cut.bands;
     const Span rows = cut.rows_of(task);
     band.fill(g.out, out_gradient, n, rows.first + above.first, beside.first, worker.local);
     for (int phase = 0; phase < down * across; ++phase) {
       const int y = rows.first * down + phase / across, x = phase % across;
       if (y >= g.in.height || x >= g.in.width) continue;
-      const int64_t own_rows = std::min(rows.count, count_blocks(g.in.height - y, down));
+      const int64_t own_rows = std::min(rows.count, ceil_div(g.in.height - y, down));
       correlate(worker.local, phases[phase], zeros.data(), pixels[x], own_rows, g.in.channels,
                 in_gradient + g.in.at(n, y, x));
     }
@@ -211,8 +211,8 @@ void input_gradient(const Geometry& g, const float* out_gradient, const WeightVi
 void weight_gradient(const Geometry& g, const float* in, const float* out_gradient,
                      const WeightView& gradient) {
   const Cut cut(g.out.height, int64_t{g.in.width} * g.in.channels * g.down.stride);
-  const Band band(g.down.reach(cut.rows), g.across.reach(g.out.width), g.in.channels);
-  const Band outputs(cut.rows, g.out.width, g.out.channels);
+  const PaddedRows band(g.down.reach(cut.rows), g.across.reach(g.out.width), g.in.channels);
+  const PaddedRows outputs(cut.rows, g.out.width, g.out.channels);
   const int taps = g.down.size * g.across.size;
   std::vector<int64_t> offsets(round_up(taps, kTaps));  // the spare ones' sums are not used
   for (int tap = 0; tap < taps; ++tap) {
@@ -221,7 +221,7 @@ void weight_gradient(const Geometry& g, const float* in, const float* out_gradie
   const int64_t tasks = g.out.images * cut.bands, groups = std::min<int64_t>(tasks, kMostGroups);
   const int64_t pixel = band.pixel, each = round_up(offsets.size() * pixel, 32);
   Team team(Scratch{band.floats() + outputs.floats(), groups * each});
-  team.share(groups, [&](int64_t group, Worker& worker) {
+  team.parallel_for(groups, [&](int64_t group, Worker& worker) {
     float *const totals = team.shared + group * each, *const incoming = worker.local + band.floats();
     std::fill_n(totals, each, 0.f);
     const Span own(tasks, groups, group);

@@ -33,8 +33,8 @@ class DirectSums : Problem {
 
   explicit DirectSums(const Problem& problem)
       : Problem(problem),
-        per_image_(count_blocks(g.out.height, count_blocks(kBlockPixels, g.out.width))),
-        rows_(count_blocks(g.out.height, per_image_)),
+        per_image_(ceil_div(g.out.height, ceil_div(kBlockPixels, g.out.width))),
+        rows_(ceil_div(g.out.height, per_image_)),
         band_(g, rows_) {
     for (int y = 0; y < rows_; ++y) {
       for (int x = 0; x < g.out.width; ++x) {
@@ -61,9 +61,9 @@ class DirectSums : Problem {
       for (int tap = 0; tap < taps; ++tap) {
         // The products fetch the next block's output gradient and input, in turns.
         const int64_t turn = (panel - panels.first) * taps + tap, turns = panels.count * taps;
-        const Ahead gradient{out_gradient + g.out.at(n, rows.end()), rows.count * g.out.row};
-        const Ahead next = turn % 2 ? rows_after(g, in, n, rows).part(turn / 2, turns / 2)
-                                    : gradient.part(turn / 2, count_blocks(turns, 2));
+        const Prefetch gradient{out_gradient + g.out.at(n, rows.end()), rows.count * g.out.row};
+        const Prefetch next = turn % 2 ? rows_after(g, in, n, rows).part(turn / 2, turns / 2)
+                                    : gradient.part(turn / 2, ceil_div(turns, 2));
         float* sum = sums + tap * width;
         kernels.multiply({g.in.channels, pixels, columns(panel),
                           band + band_.tap(g, tap / g.across.size, tap % g.across.size),
@@ -85,10 +85,10 @@ class WinogradSums : Problem {
  public:
   int64_t blocks, local;
 
-  WinogradSums(const Problem& problem, const Tiling& tiling)
+  WinogradSums(const Problem& problem, const WinogradVariant& tiling)
       : Problem(problem), tiling_(tiling), tiles_(g, tiling) {
     blocks = even_blocks(tiles_.count(), kBlockTiles);
-    const int64_t block = count_blocks(tiles_.count(), blocks);
+    const int64_t block = ceil_div(tiles_.count(), blocks);
     offsets_ = evenly_spaced(block, kChunk);
     input_spacing_ = spacing_for(block * kChunk);
     output_spacing_ = spacing_for(block * kernels.panel);
@@ -141,7 +141,7 @@ class WinogradSums : Problem {
  private:
   static constexpr int kChunk = 32;  // of the input's channels
 
-  const Tiling& tiling_;
+  const WinogradVariant& tiling_;
   const Tiles tiles_;
   std::vector<int32_t> offsets_;
   int64_t input_spacing_, output_spacing_, product_spacing_;
@@ -150,15 +150,15 @@ class WinogradSums : Problem {
 template <class Sums>
 void add_up(const Problem& problem, const Sums& method, const WeightView& gradient) {
   const int width = problem.kernels.panel;
-  const int64_t panels = count_blocks(gradient.filters, width), each = problem.panel_floats();
-  const int64_t sets = count_blocks(gradient.filters, kSetFilters);
+  const int64_t panels = ceil_div(gradient.filters, width), each = problem.panel_floats();
+  const int64_t sets = ceil_div(gradient.filters, kSetFilters);
   int64_t groups = 1;
   while (2 * groups <= method.blocks && 2 * groups * sets <= kTasks &&
          (groups * sets < 2 || 2 * groups * panels * each <= kSumFloats)) {
     groups *= 2;
   }
   Team team(Scratch{method.local, groups * panels * each});
-  team.share(groups * sets, [&](int64_t task, Worker& worker) {
+  team.parallel_for(groups * sets, [&](int64_t task, Worker& worker) {
     const Span own(panels, sets, task % sets), blocks(method.blocks, groups, task / sets);
     float* sums = team.shared + (task / sets * panels + own.first) * each;
     std::fill_n(sums, own.count * each, 0.f);
@@ -166,7 +166,7 @@ void add_up(const Problem& problem, const Sums& method, const WeightView& gradie
       method.add(block, own, worker.local, sums);
     }
   });
-  team.share(panels, [&](int64_t panel, Worker&) {
+  team.parallel_for(panels, [&](int64_t panel, Worker&) {
     float* total = team.shared + panel * each;
     for (int64_t group = 1; group < groups; ++group) {
       for (int64_t i = 0; i < each; ++i) total[i] += total[group * panels * each + i];
@@ -181,7 +181,7 @@ void add_up(const Problem& problem, const Sums& method, const WeightView& gradie
 void weight_gradient(const Geometry& g, float* in, float* out_gradient,
                      const WeightView& gradient) {
   const Problem problem{g, kernels_for(g.out.channels), in, out_gradient};
-  if (const Tiling* tiling = best_tiling(g, problem.kernels)) {
+  if (const WinogradVariant* tiling = best_tiling(g, problem.kernels)) {
     add_up(problem, WinogradSums(problem, *tiling), gradient);
   } else {
     add_up(problem, DirectSums(problem), gradient);

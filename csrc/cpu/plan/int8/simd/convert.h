@@ -38,7 +38,7 @@ void to_bytes(const int32_t* sums, int64_t pixels, int columns, const Scaling& s
   columns == kPanel ? convert(std::integral_constant<int, kPanel>{}) : convert(columns);
 }
 
-void quantise(Run in, int64_t pixels, int channels, Levels levels, ByteRun out) {
+void quantise(Run in, int64_t pixels, int channels, QuantParams levels, ByteRun out) {
   int64_t length = channels;
   if (in.stride == channels && out.stride == channels) length *= pixels, pixels = 1;
   const Vector factor = broadcast(1.f / levels.scale);
@@ -56,7 +56,7 @@ void quantise(Run in, int64_t pixels, int channels, Levels levels, ByteRun out) 
   }
 }
 
-void quantise_planes(const float* in, int64_t plane, int pixels, int channels, Levels levels,
+void quantise_planes(const float* in, int64_t plane, int pixels, int channels, QuantParams levels,
                      uint8_t* out) {
   const Vector factor = broadcast(1.f / levels.scale);
   const Vector lowest = broadcast(-levels.zero), highest = broadcast(255 - levels.zero);

@@ -5,7 +5,7 @@ DK_INLINE Ints broadcast_four(const uint8_t* from) {
 }
 
 // Keeps the compiler from reordering a tile's sums, which it would then have to spill.
-DK_INLINE void settle([[maybe_unused]] Ints (&sums)[2]) {
+DK_INLINE void pin_registers([[maybe_unused]] Ints (&sums)[2]) {
 #ifndef DK_EMULATED_VECTORS
   asm("" : "+v"(sums[0]), "+v"(sums[1]));
 #endif
@@ -46,7 +46,7 @@ void multiply_tiles(const Product& p, int first_row, int tiles, const char*& ahe
           const Ints pair = broadcast_four(a[i] + 4 * k);
           DK_UNROLL for (int j = 0; j < 2; ++j) sums[i][j] = dot_words(sums[i][j], pair, filters[j]);
         }
-        settle(sums[i]);
+        pin_registers(sums[i]);
       }
     } while ((k += Bytes ? 2 : 1) != depth);
     DK_UNROLL for (int i = 0; i < Rows; ++i) {
