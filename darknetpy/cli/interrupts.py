@@ -4,24 +4,13 @@ from __future__ import annotations
 
 import math
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-# From terminals, `timeout`, Docker, systemd and batch schedulers. Windows has few of them.
-_NAMES = "SIGINT SIGTERM SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGALRM SIGXCPU SIGBREAK"
-STOP_SIGNALS = tuple(getattr(signal, name) for name in _NAMES.split() if hasattr(signal, name))
+from darknetpy.signals import STOP_SIGNALS, Interrupted, handling
+
 _ECHO = 1.0  # seconds in which a further signal means nothing new, as `timeout` sends two
-
-
-class Stopped(KeyboardInterrupt):
-    """A signal ended the command."""
-
-    def __init__(self, number: int) -> None:
-        name = signal.Signals(number).name
-        super().__init__("Interrupted." if number == signal.SIGINT else f"Stopped by {name}.")
-        self.exit_status = 128 + number
 
 
 class _SignalHandler:
@@ -38,7 +27,8 @@ class _SignalHandler:
     def deliver(self) -> None:
         if self.pending and not self.holds:
             number, self.pending = self.pending, None
-            raise Stopped(number)
+            name = signal.Signals(number).name
+            raise Interrupted("Interrupted." if name == "SIGINT" else f"Stopped by {name}.", number)
 
     @contextmanager
     def holding(self, holds: bool) -> Iterator[None]:
@@ -54,18 +44,11 @@ class _SignalHandler:
 _handler = _SignalHandler()
 
 
-@contextmanager
-def raising() -> Iterator[None]:
-    """Raise `Stopped` in the block on a signal. One that is ignored, as by nohup, stays so."""
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+def raising() -> AbstractContextManager[None]:
+    """Raise `Interrupted` in the block on a signal. One that is ignored, as by nohup, stays so."""
     usual = signal.SIG_DFL, signal.default_int_handler
     _handler.pending, _handler.heard_at = None, -math.inf
-    before = {n: signal.signal(n, _handler) for n in numbers if signal.getsignal(n) in usual}
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
+    return handling([n for n in STOP_SIGNALS if signal.getsignal(n) in usual], _handler)
 
 
 def held() -> AbstractContextManager[None]:

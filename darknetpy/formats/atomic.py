@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import secrets
@@ -16,6 +17,12 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.files import IMAGE_START, StrPath
 
 _TEMPORARY = re.compile(r"\.(.*)\.tmp([0-9]{1,9})-[0-9a-f]{8}", re.DOTALL)
+
+
+def numbering(separator: str = "") -> Iterator[str]:
+    """Yield the endings to try in turn while a name is taken: none, and then the numbers from 2."""
+    yield ""
+    yield from (f"{separator}{number}" for number in itertools.count(2))
 
 
 def make_folder(path: StrPath, remedy: str = "Name another folder.") -> Path:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import numbering
 from darknetpy.formats.files import StrPath
 
 
@@ -40,7 +41,7 @@ class GrowingFile:
         self._name, self._target = name, Path(os.path.realpath(name))
         self.has_results = False  # set by the writer; without any, the file is removed
         self.failed = False
-        endings = (f".unfinished{number if number > 1 else ''}" for number in itertools.count(1))
+        endings = (f".unfinished{number}" for number in numbering())
         for ending in itertools.chain([""], endings):
             self.path = self._target.parent / f"{self._target.stem}{ending}{self._target.suffix}"
             with self.writing(), suppress(FileExistsError):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from darknetpy.errors import DarknetError, located
-from darknetpy.formats.atomic import atomic_write, make_folder
+from darknetpy.formats.atomic import atomic_write, make_folder, numbering
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import label_path
 
@@ -38,7 +37,7 @@ def save_labels(image: StrPath, found: Found) -> None:
 
 def _back_up(path: Path, content: bytes) -> str:
     """Write a copy and return its name. None is replaced: it may be the only one a person made."""
-    copies = (Path(f"{path}.bak{number if number > 1 else ''}") for number in itertools.count(1))
+    copies = (Path(f"{path}.bak{number}") for number in numbering())
     copy = next(one for one in copies if not one.exists() or one.read_bytes() == content)
     with atomic_write(copy) as file:
         file.write(content)

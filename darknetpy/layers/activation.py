@@ -10,10 +10,10 @@ from darknetpy.formats.cfg import Section
 from darknetpy.formats.printable import excerpt
 from darknetpy.layers.base import (
     ACTIVATIONS,
-    PLAIN_ACTIVATIONS,
     Layer,
     Place,
 )
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +54,7 @@ class Activation(Layer):
 
     @property
     def is_plain(self) -> bool:
-        return self.activation in PLAIN_ACTIVATIONS
+        return self.activation in FUSED_ACTIVATIONS
 
     def describe(self) -> str:
         return f"Activation Layer: {self.shape.values} inputs"

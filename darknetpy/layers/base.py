@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from darknetpy.formats.cfg import Section
 from darknetpy.layers.shape import Shape as Shape
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,9 +20,8 @@ if TYPE_CHECKING:
 
 INPUT = -1  # the source of the first layer
 
-PLAIN_ACTIVATIONS = ("linear", "leaky", "relu", "relu6", "logistic", "mish", "swish")
 ACTIVATIONS = (
-    *PLAIN_ACTIVATIONS, "elu", "gelu", "hard_mish", "hardtan", "lhtan", "loggy", "plse", "ramp",
+    *FUSED_ACTIVATIONS, "elu", "gelu", "hard_mish", "hardtan", "lhtan", "loggy", "plse", "ramp",
     "relie", "revleaky", "selu", "stair", "tanh", "normalize_channels",
     "normalize_channels_softmax", "normalize_channels_softmax_maxval",
 )  # fmt: skip

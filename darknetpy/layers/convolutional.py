@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from darknetpy.formats import limits
 from darknetpy.layers.base import (
     ACTIVATIONS,
-    PLAIN_ACTIVATIONS,
     Array,
     Place,
     Shape,
@@ -17,6 +16,7 @@ from darknetpy.layers.base import (
     weight_array,
 )
 from darknetpy.layers.window import Windowed
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -87,7 +87,7 @@ class Convolutional(Windowed):
     @property
     def is_plain(self) -> bool:
         rare = self.antialiasing or self.binary or self.flipped or self.coordconv
-        return not rare and self.share_index is None and self.activation in PLAIN_ACTIVATIONS
+        return not rare and self.share_index is None and self.activation in FUSED_ACTIVATIONS
 
     @property
     def lender(self) -> int | None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from darknetpy.layers.base import (
     ACTIVATIONS,
-    PLAIN_ACTIVATIONS,
     Layer,
     Place,
     Shape,
 )
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,7 +40,7 @@ class Gate(Layer):
 
     @property
     def is_plain(self) -> bool:
-        return self.activation in PLAIN_ACTIVATIONS
+        return self.activation in FUSED_ACTIVATIONS
 
     def output_shape(self) -> Shape:
         gate, shape = self.inputs

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from darknetpy.layers.base import (
     ACTIVATIONS,
-    PLAIN_ACTIVATIONS,
     Array,
     Layer,
     Place,
     Shape,
 )
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -52,7 +52,7 @@ class Shortcut(Layer):
     @property
     def is_plain(self) -> bool:
         same_size = all(shape[1:] == self.shape[1:] for shape in self.inputs)
-        return same_size and not self.weights_type and self.activation in PLAIN_ACTIVATIONS
+        return same_size and not self.weights_type and self.activation in FUSED_ACTIVATIONS
 
     def output_shape(self) -> Shape:
         first = self.inputs[0]

@@ -36,16 +36,21 @@ def open_model(
     if weights is None and not untrained_ok:
         raise DarknetError("no weights are given: name a trained model's .weights file")
     spec, stored = read_files(cfg, weights, overrides)
-    arrays = split_weights(spec, stored, partial=False) if stored else []
+    model = model_of(spec, stored)
     in_int8 = precision == "int8"
     chosen = settle_device("cpu" if in_int8 and device is None else device, announce)
-    if stored and list(map(len, arrays)) == [len(layer.arrays()) for layer in spec.layers]:
-        model = Model(spec, tuple(arrays), stored.seen, chosen, precision, stored.path)
-    else:
-        from darknetpy.model.network import Network
-
-        model = replace(Network(spec, stored).snapshot(), device=chosen, precision=precision)
+    model = replace(model, device=chosen, precision=precision)
     return with_calibration(model) if in_int8 and chosen.type == "cpu" else model
+
+
+def model_of(spec: NetworkSpec, stored: Weights | None) -> Model:
+    """A float32 model on the CPU. Arrays that the file does not give are initialised."""
+    arrays = split_weights(spec, stored, partial=False) if stored else []
+    if stored and list(map(len, arrays)) == [len(layer.arrays()) for layer in spec.layers]:
+        return Model(spec, tuple(arrays), stored.seen, weights_path=stored.path)
+    from darknetpy.model.network import Network
+
+    return Network(spec, stored).snapshot()
 
 
 def read_files(

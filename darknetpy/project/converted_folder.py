@@ -7,7 +7,6 @@ The names here come from the images' own files, never from what an annotation sa
 from __future__ import annotations
 
 import hashlib
-import itertools
 import os
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
+from darknetpy.formats.atomic import numbering
 from darknetpy.formats.labels import DARKNET_SUFFIXES, darknet_finds
 from darknetpy.formats.printable import counted
 from darknetpy.project import notes
@@ -38,8 +38,8 @@ def write_converted(images: Sequence[LabelledImage], project: Path) -> dict[Path
             os.fsencode(f"{name}\0{source}\0") + image.facts.digest + image.boxes.tobytes()
         )
     mark = f"{_VERSION} {digest.hexdigest()}\n".encode()
-    others = (project / f"converted-{number}" for number in itertools.count(2))
-    for folder in itertools.chain([project / "converted"], others):
+    for number in numbering("-"):
+        folder = project / f"converted{number}"
         if not os.path.lexists(folder):
             _fill(folder, linked, names, mark)
             break

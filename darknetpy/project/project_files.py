@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknetpy.formats.atomic import atomic_write, make_folder
+from darknetpy.formats.atomic import atomic_write, make_folder, numbering
 from darknetpy.project.converted_folder import write_converted
 from darknetpy.project.new_project import Project
 from darknetpy.project.reading.manifests import OWN_MARK, own_files_in
@@ -27,8 +26,8 @@ def write_project(project: Project, folder: Path) -> tuple[Path, Path]:
         """Use a file that is there already if it is the same, and else write a sibling."""
         content = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
         wanted = folder / name
-        others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
-        for path in itertools.chain([wanted], others):
+        for number in numbering("-"):
+            path = wanted.with_stem(wanted.stem + number)
             if path.is_file() and path.read_bytes() == content:
                 break
             if not os.path.lexists(path) and path not in labels:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import filecmp
-import itertools
 import logging
 import os
 import re
@@ -15,7 +14,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.atomic import atomic_write, make_folder, remove_leftovers
+from darknetpy.formats.atomic import atomic_write, make_folder, numbering, remove_leftovers
 from darknetpy.formats.training_state import read_record
 from darknetpy.formats.weights import read_seen
 from darknetpy.locks import file_lock
@@ -140,8 +139,7 @@ class Backup:
         """Return a free name, with the time at which the files in `holder` were last written."""
         times = [path.stat().st_mtime for path in holder.iterdir() if path.suffix == ".weights"]
         stamp = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(max(times, default=None)))
-        suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
-        paths = (self.folder / f"{self.name}_{stamp}{suffix}" for suffix in suffixes)
+        paths = (self.folder / f"{self.name}_{stamp}{number}" for number in numbering("_"))
         return next(path for path in paths if not os.path.lexists(path))
 
     def _cannot_keep(self, error: OSError) -> DarknetError:

@@ -15,6 +15,7 @@ from servers import Background, network_camera
 from darknetpy.cli import interrupts
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
+from darknetpy.signals import Interrupted
 from project import wait_until
 
 OUTPUTS = "-out_filename out.mp4 -json_file_output r.json"
@@ -122,7 +123,7 @@ def test_a_result_that_counts_only_whole_is_not_replaced_by_a_part(spots, scene)
 
 def test_a_signal_waits_for_the_end_of_a_held_block():
     done = []
-    with pytest.raises(interrupts.Stopped), interrupts.raising(), interrupts.held():
+    with pytest.raises(Interrupted), interrupts.raising(), interrupts.held():
         signal.raise_signal(signal.SIGTERM)
         done.append("closing")
     assert done == ["closing"]

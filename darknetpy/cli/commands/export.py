@@ -9,14 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.cli.networks import read_cfg_argument
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.errors import DarknetError
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
-from darknetpy.formats.weights import read_weights
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.model.calibrated import with_calibration
+from darknetpy.model.loading import read_files
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.optional import require
 
@@ -42,8 +41,9 @@ def export(arguments: Arguments) -> None:
     if _suppresses(arguments) and (_wants_yolov8(arguments) or not to_onnx):
         kind = "-layout yolov8" if to_onnx else "an export to ncnn"
         raise UsageError(f"{kind} leaves NMS to its reader: leave out -nms and its thresholds")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # which is read on import
     require("export", "onnx", "onnxruntime" if to_onnx else "ncnn")
-    spec, weights = read_cfg_argument(arguments), read_weights(arguments["weights"])
+    spec, weights = read_files(arguments["cfg"], arguments["weights"], arguments.overrides)
     if _wants_yolov8(arguments) and not spec.heads:
         raise DarknetError("-layout yolov8 is for detectors, and this is a classifier", spec.path)
     if _suppresses(arguments) and spec.last_head.nms_exponent != PLAIN_NMS:

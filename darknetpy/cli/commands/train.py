@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 import re
 
-from darknetpy.cli.interrupts import STOP_SIGNALS
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.errors import DarknetError
 from darknetpy.serving.chart import chart_stream
+from darknetpy.signals import STOP_SIGNALS
 from darknetpy.training.launcher.launch import launch
 from darknetpy.training.options import CHECKS, TrainOptions
 from darknetpy.training.sinks.opening import open_sinks

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import os
 import shutil
@@ -13,7 +12,7 @@ from uuid import uuid4
 from darknetpy.cli.image_inputs import ImageInputs
 from darknetpy.cli.output.destinations import same_file
 from darknetpy.data.media.images import Pixels, write_image
-from darknetpy.formats.atomic import atomic_write, make_folder
+from darknetpy.formats.atomic import atomic_write, make_folder, numbering
 from darknetpy.formats.printable import printable
 
 logger = logging.getLogger(__name__)
@@ -50,10 +49,10 @@ class PictureWriter:
             below = Path(image).parent.relative_to(self.source) if self.source else ""
             wanted = self.folder / below / f"{Path(image).stem}_{wanted}"
             make_folder(wanted.parent)
-        others = (wanted.with_stem(f"{wanted.stem}_{number}") for number in itertools.count(2))
+        paths = (wanted.with_stem(wanted.stem + number) for number in numbering("_"))
         path = next(
             one
-            for one in itertools.chain([wanted], others)
+            for one in paths
             if os.path.realpath(one) not in self._taken and not same_file(one, image)
         )
         real = os.path.realpath(path)

@@ -16,9 +16,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
-from typing import Any
 
 from darknetpy.errors import DarknetError
+from darknetpy.signals import Interrupted, handling
 from darknetpy.training.events import (
     Beat,
     DevicesChosen,
@@ -43,14 +43,6 @@ _TICK = 0.1  # seconds
 _GRACE = 4.0  # seconds for the ranks to say their last words
 _SAVE_GRACE = 20.0  # seconds for the leader to save after a fault
 _SAME_SIGNAL = 0.05  # seconds within which a signal is an echo, as `timeout` sends one
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal ended the run."""
-
-    def __init__(self, message: str, number: int) -> None:
-        super().__init__(message)
-        self.exit_status = 128 + number
 
 
 def launch(
@@ -78,7 +70,10 @@ def launch(
             folder = tempfile.TemporaryDirectory(prefix="darknetpy-", ignore_cleanup_errors=True)
             ranks = local_ranks(options.gpus, os.path.join(stack.enter_context(folder), "store"))
         supervisor = _Supervisor(sinks, callback, options.stall_timeout, ranks[0].rank == 0)
-        stack.enter_context(_handling_signals(supervisor.on_signal, signals))
+        stops = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *signals}
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
+            stops.remove(signal.SIGHUP)
+        stack.enter_context(handling(stops, supervisor.on_signal))
         for info in ranks:
             supervisor.children.append(child := Child(options, asdict(info)))
             stack.callback(child.end)
@@ -105,24 +100,6 @@ def warnings_left_to_ranks() -> Iterator[None]:
     finally:
         for one in loggers:
             one.removeFilter(passes)
-
-
-@contextmanager
-def _handling_signals(
-    handler: Callable[[int, Any], None], further: Sequence[int]
-) -> Iterator[None]:
-    wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *further}
-    numbers = wanted if threading.current_thread() is threading.main_thread() else ()
-    before = {
-        number: signal.signal(number, handler)
-        for number in numbers
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # nohup
-    }
-    try:
-        yield
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
 
 
 class _Supervisor:
