@@ -15,8 +15,11 @@ DK_INLINE void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
 DK_INLINE void store(float* to, Vector value, int count) {
   // Masked stores are very slow on AMD's cores.
   if (count >= kLanes) return store(to, value);
-  if (count == 4) return _mm_storeu_ps(to, _mm256_castps256_ps128(value));
-  _mm256_maskstore_ps(to, first_lanes(count), value);
+  if (count <= 0) return;
+  __m128 part = _mm256_castps256_ps128(value);
+  if (count & 4) _mm_storeu_ps(to, part), part = _mm256_extractf128_ps(value, 1), to += 4;
+  if (count & 2) _mm_storel_pi(reinterpret_cast<__m64*>(to), part), part = _mm_movehl_ps(part, part), to += 2;
+  if (count & 1) _mm_store_ss(to, part);
 }
 DK_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
 DK_INLINE Vector larger(Vector a, Vector b) { return _mm256_max_ps(a, b); }
