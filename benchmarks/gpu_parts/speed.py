@@ -20,10 +20,10 @@ from benchmarks.harness.turns import time_calls
 from benchmarks.peers.plain_torch import plain_forward
 from darknetpy.model.network import Network
 from darknetpy.ops import batch_norm as ops
-from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.cuda import pooled_norm
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 from darknetpy.training.step.precision import Precision
 
 SPEED, MEMORY, SPEED_WITHOUT_KERNELS, BANDWIDTH = 1.5, 0.65, 0.95, 0.7

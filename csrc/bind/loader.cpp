@@ -85,7 +85,7 @@ void bind_loader(py::module_& module) {
   using namespace py::literals;
   module.def("make_samples", &make_samples, "settings"_a, "cached"_a, "read"_a, "indices"_a,
              "images"_a.noconvert(), "truths"_a.noconvert());
-  py::class_<SampleQueue>(module, "SampleQueue")
+  py::class_<SampleQueue>(module, "SampleQueue", py::module_local())
       .def(py::init<const Settings&, py::list, py::function, Rereader::Parts>())
       .def("submit", &SampleQueue::submit, "indices"_a, "images"_a.noconvert(), "truths"_a.noconvert(), "threads"_a)
       .def("wait", &SampleQueue::wait)

@@ -55,7 +55,7 @@ std::shared_ptr<int8::Filters> pack_int8(py::array_t<int8_t, py::array::c_style>
                                          scales.data(), biases.data());
 }
 
-int8::QuantParams levels_of(QuantParams levels) {
+int8::QuantParams checked(QuantParams levels) {
   const auto [scale, zero] = levels;
   require(scale > 0 && std::isnormal(scale) && zero >= 0 && zero <= 255,
           "a scale or a zero point is out of range");
@@ -119,8 +119,8 @@ class CheckedProgram {
                 filters->height == g.down.size && filters->width == g.across.size &&
                 (!residual || same_shape(epilogue.residual, g.out)),
             "the filters or the residual do not suit the convolution");
-    append(int8::convolution({g, *filters, epilogue, levels_of(in_levels),
-                              out_levels ? levels_of(*out_levels) : int8::QuantParams{}, reads_floats}),
+    append(int8::convolution({g, *filters, epilogue, checked(in_levels),
+                              out_levels ? checked(*out_levels) : int8::QuantParams{}, reads_floats}),
            in, out, residual, in_unit, out_unit);
     filters_.push_back(filters);
   }

@@ -1,5 +1,5 @@
-// Reads again the JPEG files that have passed their checks but are not cached. In Python those few
-// lines hold the interpreter lock for 3% of a decoding, which leaves the interpreter's code cold.
+// Reads again the JPEG files that have passed their checks but are not cached. It is native because
+// the same few lines of Python would hold the interpreter lock for 3% of the loader's time.
 // The twins are in darknetpy/data/prefetch.py and augment/sources.py. It is a part of loader.cpp.
 #pragma once
 

@@ -152,15 +152,23 @@ class SampleQueue {
     return threads - std::exchange(workers_, threads);
   }
 
-  // Waits for the oldest batch. Signal handlers run meanwhile, and may raise.
+  // Waits for the oldest batch. Signal handlers run meanwhile, and may raise. A batch that failed
+  // closes the queue, and stays in it, since threads may still be writing its other samples.
   void wait() {
-    require(!pending_.empty(), "nothing was submitted");
+    require(!pending_.empty() && !closed_, "nothing was submitted, or the queue is closed");
     while (!oldest_is_done()) {
       if (PyErr_CheckSignals()) throw py::error_already_set();
     }
-    const std::lock_guard lock(mutex_);
-    if (pending_.front().failure) std::rethrow_exception(pending_.front().failure);
+    std::unique_lock lock(mutex_);
+    if (const std::exception_ptr failure = std::exchange(pending_.front().failure, nullptr)) {
+      closed_ = true;
+      submitted_.notify_all();
+      lock.unlock();
+      std::rethrow_exception(failure);
+    }
+    const Pending done = std::move(pending_.front());
     pending_.pop_front();
+    lock.unlock();  // before the arrays are freed, which may run Python code
   }
 
   // Makes samples until the queue is closed, or has been idle so long that it may be forgotten.
@@ -179,9 +187,13 @@ class SampleQueue {
         failure = std::current_exception();
       }
       lock.lock();
-      if (!next->failure) std::swap(next->failure, failure);
+      if (!next->failure && !closed_) std::swap(next->failure, failure);
       if (++next->made == next->batch.indices.size() || next->failure) finished_.notify_all();
-      if (failure) lock.unlock(), failure = nullptr, lock.lock();  // freeing it takes the interpreter lock
+      if (failure) {  // Nobody will see this one. Freeing it takes the interpreter lock.
+        lock.unlock();
+        failure = nullptr;
+        lock.lock();
+      }
     }
     --workers_;
   }

@@ -230,16 +230,18 @@ int thread_count() {
 namespace {
 
 void run_together(const Job& job, int threads) {
-  if (own_pool) return own_pool->run(job);
+  if (own_pool && own_pool->size() == threads) return own_pool->run(job);
 #ifdef _OPENMP
-  std::vector<TaskRange> ranges(threads);
-  for (int rank = 0; rank < threads; ++rank) ranges[rank].assign(job.tasks, rank, threads);
+  if (!own_pool) {
+    std::vector<TaskRange> ranges(threads);
+    for (int rank = 0; rank < threads; ++rank) ranges[rank].assign(job.tasks, rank, threads);
 #pragma omp parallel num_threads(threads)
-  drain(ranges, job, omp_get_thread_num());
-#else
+    drain(ranges, job, omp_get_thread_num());
+    return;
+  }
+#endif
   const OwnThreads own(threads);
   own_pool->run(job);
-#endif
 }
 
 }  // namespace

@@ -65,7 +65,7 @@ def _asks_for_help(words: list[str]) -> bool:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would complain of it again as it exits, and replace the exit status."""
+    """Discard output that cannot be flushed, or Python would fail on it again as it exits."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

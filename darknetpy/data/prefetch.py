@@ -20,7 +20,7 @@ from darknetpy.data.media.images import read_image
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-being_read: dict[int, Path | bytes] = {}  # by thread
+being_read: dict[int, Path | bytes] = {}  # by thread; csrc/bind/rereader.h writes to it too
 
 
 def prefetch(

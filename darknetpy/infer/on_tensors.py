@@ -77,7 +77,10 @@ class TensorOps:
     def survivors(
         self, rows: Any, kept: Any, packed: Any = None
     ) -> tuple[NDArray[np.intp], Floats, Floats]:
-        """`packed` comes from `replay`. It saves all further work unless it is too short."""
+        """Bring the rows that kept a score to the host.
+
+        `packed` is the table of them that `replay` made. If they overflowed it, it is made again.
+        """
         table = None if packed is None else self._download(packed)
         if table is None or table[0, 0] > len(table):
             count = int((kept.amax(-1) > 0).sum())
@@ -99,7 +102,7 @@ class TensorOps:
         return self.replayer(key, packing, *inputs)
 
     def _download(self, packed: Any) -> Floats:
-        """Through pinned memory, which the GPU writes to directly."""
+        """Copy a table to the host, through pinned memory that the GPU writes to directly."""
         table = torch.empty(packed.shape, dtype=packed.dtype, pin_memory=packed.is_cuda)
         return table.copy_(packed).numpy()
 

@@ -28,7 +28,7 @@ def drop_identities(graph: Graph) -> Graph:
 
 
 def drop_unused(graph: Graph) -> Graph:
-    """Remove the nodes that no output needs. The heads are such, as outputs are their inputs."""
+    """Remove the nodes that no output needs. That includes the heads, which run outside a plan."""
     needed = set(graph.outputs)
     for node in reversed(graph.nodes):
         if node.result in needed:

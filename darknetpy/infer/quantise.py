@@ -51,12 +51,12 @@ def quantise(graph: Graph, ranges: Ranges) -> Graph:
     for node in graph.nodes:
         if can_quantise(node) and node.layer.index in ranges:
             own = {field.name: getattr(node, field.name) for field in fields(node)}
-            node = Int8Convolution(**own, levels=levels_of(*ranges[node.layer.index]))
+            node = Int8Convolution(**own, levels=quantised_type(*ranges[node.layer.index]))
         nodes.append(node)
     return graph._replace(nodes=tuple(nodes))
 
 
-def levels_of(low: float, high: float) -> ValueType:
+def quantised_type(low: float, high: float) -> ValueType:
     """Return 256 levels that span a range which includes 0. One of them is exactly 0."""
     scale = float(np.float32((high - low) / 255))
     return ValueType("uint8", scale, round(-low / scale))

@@ -36,14 +36,13 @@ def open_model(
     if weights is None and not untrained_ok:
         raise DarknetError("no weights are given: name a trained model's .weights file")
     spec, stored = read_files(cfg, weights, overrides)
-    model = model_of(spec, stored)
     in_int8 = precision == "int8"
     chosen = settle_device("cpu" if in_int8 and device is None else device, announce)
-    model = replace(model, device=chosen, precision=precision)
+    model = replace(model_from_weights(spec, stored), device=chosen, precision=precision)
     return with_calibration(model) if in_int8 and chosen.type == "cpu" else model
 
 
-def model_of(spec: NetworkSpec, stored: Weights | None) -> Model:
+def model_from_weights(spec: NetworkSpec, stored: Weights | None) -> Model:
     """A float32 model on the CPU. Arrays that the file does not give are initialised."""
     arrays = split_weights(spec, stored, partial=False) if stored else []
     if stored and list(map(len, arrays)) == [len(layer.arrays()) for layer in spec.layers]:

@@ -32,6 +32,11 @@ class Model:
         """The model itself, since it never changes."""
         return self
 
+    def stored_arrays(self) -> list[NDArray[Any]]:
+        """Return the arrays, flat, in the order of a .weights file."""
+        pairs = zip(self.spec.layers, self.arrays, strict=True)
+        return [own[array.name].ravel() for layer, own in pairs for array in layer.arrays()]
+
 
 class ModelSource(Protocol):
     """A Model or a Network."""

@@ -8,14 +8,12 @@ from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
-from numpy.typing import NDArray
 
 from darknetpy.errors import DarknetError, located
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.weights import read_weights, write_weights
-from darknetpy.model.loading import model_of
+from darknetpy.model.loading import model_from_weights
 from darknetpy.model.misfit import without_port_header
-from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec
 
 logger = logging.getLogger(__name__)
@@ -45,20 +43,14 @@ def write_partial(spec: NetworkSpec, source: StrPath, target: StrPath, layers: i
         )
         logger.warning("%s", located(message, source))
     backbone = replace(spec, layers=spec.layers[:layers])
-    model = model_of(backbone, replace(weights, values=weights.values[:needed]))
-    write_weights(target, 0, _stored_arrays(model))
+    model = model_from_weights(backbone, replace(weights, values=weights.values[:needed]))
+    write_weights(target, 0, model.stored_arrays())
 
 
 def write_average(spec: NetworkSpec, sources: Sequence[StrPath], target: StrPath) -> None:
     """The mean of every stored value, with the first file's count of images."""
     total: np.ndarray | float = 0.0
     for source in reversed(sources):
-        model = model_of(spec, read_weights(source))
-        total += np.concatenate([[], *_stored_arrays(model)])
+        model = model_from_weights(spec, read_weights(source))
+        total += np.concatenate([[], *model.stored_arrays()])
     write_weights(target, model.seen, [np.divide(total, len(sources))])
-
-
-def _stored_arrays(model: Model) -> list[NDArray[np.float32]]:
-    """Return the arrays, flat, in the order of a .weights file."""
-    pairs = zip(model.spec.layers, model.arrays, strict=True)
-    return [own[array.name].ravel() for layer, own in pairs for array in layer.arrays()]

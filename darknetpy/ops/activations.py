@@ -9,8 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.support import FUSED_ACTIVATIONS as FUSED_ACTIVATIONS
-
 LEAKY_SLOPE = 0.1
 _NORMALISING_EPSILON = 1e-4
 
@@ -71,7 +69,7 @@ def activate(x: Tensor, activation: str) -> Tensor:
     return ACTIVATIONS[activation](x)
 
 
-def fused_slope(x: Tensor, activation: str) -> Tensor:
+def derivative(x: Tensor, activation: str) -> Tensor:
     """The derivative of one of FUSED_ACTIVATIONS at its input."""
     if activation == "linear":
         return torch.ones_like(x)

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate, fused_slope
+from darknetpy.ops.activations import activate, derivative
 from darknetpy.ops.runtime.registry import Op
-from darknetpy.ops.support import NORM_EPSILON
+from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
 
-EPSILON = NORM_EPSILON
 ROLLING_RATE = 0.01  # how far each mini-batch moves the rolling statistics
 
 
@@ -57,7 +56,7 @@ def _moments_twin(x: Tensor) -> Tensor:
 
 
 def _unit(x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-    return (x.float() - mean) * torch.rsqrt(variance + EPSILON)
+    return (x.float() - mean) * torch.rsqrt(variance + NORM_EPSILON)
 
 
 def _forward_twin(
@@ -75,16 +74,16 @@ def _into_twin(*arguments: Any) -> None:
 def _sums_twin(gradient: Tensor, x: Tensor, *norm: Any) -> Tensor:
     mean, variance, scale, bias, activation = norm
     unit = _unit(x, mean, variance)
-    inner = gradient * fused_slope(unit * scale + bias, FUSED_ACTIVATIONS[activation])
+    inner = gradient * derivative(unit * scale + bias, FUSED_ACTIVATIONS[activation])
     return torch.stack([inner.sum(0), (inner * unit).sum(0)])
 
 
 def _input_gradient_twin(gradient: Tensor, x: Tensor, *rest: Any) -> None:
     mean, variance, scale, bias, activation, sums, inverse_count, x_gradient = rest
     unit = _unit(x, mean, variance)
-    inner = gradient * fused_slope(unit * scale + bias, FUSED_ACTIVATIONS[activation])
+    inner = gradient * derivative(unit * scale + bias, FUSED_ACTIVATIONS[activation])
     centred = inner - inverse_count * (sums[0] + unit * sums[1])
-    x_gradient.copy_(centred * (scale * torch.rsqrt(variance + EPSILON)))
+    x_gradient.copy_(centred * (scale * torch.rsqrt(variance + NORM_EPSILON)))
 
 
 def two_rows(x: Tensor, *_: Any) -> Tensor:

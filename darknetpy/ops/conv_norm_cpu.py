@@ -6,13 +6,13 @@ The twins are the separate ops of convolution_cpu.py and batch_norm.py, in the s
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from darknetpy.ops import batch_norm, convolution_cpu
-from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.batch_norm import ROLLING_RATE, Norm, as_rows, from_rows, roll_statistics
 from darknetpy.ops.convolution_cpu import WINDOW, empty_channels_last, output_sides
 from darknetpy.ops.deferred import (
@@ -25,7 +25,7 @@ from darknetpy.ops.deferred import (
     written,
 )
 from darknetpy.ops.runtime.registry import Op
-from darknetpy.ops.support import Geometry
+from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry
 
 # `x` has one row a pixel. With the next five it is the `NormInputs` of the convolution's input.
 _LAYER = (
@@ -36,29 +36,47 @@ _NORM = "Tensor y, Tensor mean, Tensor variance, Tensor scale, Tensor bias, int 
 NOT_DEFERRED = None, None, None, None, 0
 
 
-def _input(recipe: Sequence[Any], shape: Sequence[int]) -> Tensor:
-    rows = recipe[0] if recipe[1] is None else batch_norm.normalise_activate.twin(*recipe)
-    return from_rows(rows, torch.Size(shape))
+class _Layer(NamedTuple):
+    """The arguments that `_LAYER` names."""
+
+    source: Sequence[Any]
+    shape: Sequence[int]
+    weight: Tensor
+    window: Sequence[Any]  # stride, padding, dilation and groups
+
+    @staticmethod
+    def split_off(arguments: Sequence[Any]) -> tuple[_Layer, Sequence[Any]]:
+        """Return the layer that an op's arguments begin with, and the rest of them."""
+        return _Layer(arguments[:6], arguments[6], arguments[7], arguments[8:12]), arguments[12:]
+
+    def input(self) -> Tensor:
+        x, mean, *_ = self.source
+        rows = x if mean is None else batch_norm.normalise_activate.twin(*self.source)
+        return from_rows(rows, torch.Size(self.shape))
+
+    def output_shape(self) -> torch.Size:
+        filters, _, size, _ = self.weight.shape
+        sides = output_sides(self.shape[2:], size, *self.window[:3])
+        return torch.Size((self.shape[0], filters, *sides))
 
 
 def _forward_results(*arguments: Any) -> tuple[Tensor, ...]:
-    shape, weight, stride, padding, dilation = arguments[6:11]
-    filters, _, size, _ = weight.shape
-    height, width = output_sides(shape[2:], size, stride, padding, dilation)
-    empty = weight.new_empty
-    return empty((shape[0] * height * width, filters)), empty(filters), empty(filters)
+    layer, _ = _Layer.split_off(arguments)
+    images, filters, height, width = layer.output_shape()
+    empty = layer.weight.new_empty
+    return empty((images * height * width, filters)), empty(filters), empty(filters)
 
 
 def _forward_twin(*arguments: Any) -> tuple[Tensor, ...]:
-    shape, weight, *window, rolling_mean, rolling_variance, rate = arguments[6:]
-    y = as_rows(convolution_cpu.convolve.twin(_input(arguments[:6], shape), weight, None, *window))
+    layer, (rolling_mean, rolling_variance, rate) = _Layer.split_off(arguments)
+    y = as_rows(convolution_cpu.convolve.twin(layer.input(), layer.weight, None, *layer.window))
     mean, variance = batch_norm.channel_moments.twin(y)
     roll_statistics(rolling_mean, rolling_variance, mean, variance, len(y), rate)
     return y.clone(), mean.clone(), variance.clone()
 
 
 def _backward_results(*arguments: Any) -> tuple[Tensor, ...]:
-    (shape, weight), of_x = arguments[6:8], arguments[-1]
+    (_, shape, weight, _), (*_, of_x) = _Layer.split_off(arguments)
     return (
         empty_channels_last(weight, shape[0] * of_x, *shape[1:]),
         empty_channels_last(weight, *weight.shape),
@@ -67,17 +85,15 @@ def _backward_results(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _backward_twin(*arguments: Any) -> tuple[Tensor, ...]:
-    (shape, weight, *window), (gradient, y, *norm, of_x) = arguments[6:12], arguments[12:]
-    sums = batch_norm.normalise_backward_sums.twin(gradient, y, *norm)
-    batch_norm.normalise_backward_input.twin(
-        gradient, y, *norm, sums, 1 / len(y), of_y := torch.empty_like(y)
-    )
-    x, size = _input(arguments[:6], shape), weight.shape[2]
-    sides = output_sides(shape[2:], size, *window[:3])
-    of_y = from_rows(of_y, torch.Size((shape[0], len(weight), *sides)))
+    layer, (gradient, y, *norm, of_x) = _Layer.split_off(arguments)
+    _, shape, weight, window = layer
+    sums, of_y = batch_norm.normalise_backward_sums.twin(gradient, y, *norm), torch.empty_like(y)
+    batch_norm.normalise_backward_input.twin(gradient, y, *norm, sums, 1 / len(y), of_y)
+    of_y = from_rows(of_y, layer.output_shape())
     x_gradient = _backward_results(*arguments)[0]
     if of_x:
         x_gradient = convolution_cpu.convolve_input_gradient.twin(of_y, weight, shape[2:], *window)
+    x, size = layer.input(), weight.shape[2]
     return x_gradient, convolution_cpu.convolve_weight_gradient.twin(of_y, x, size, *window), sums
 
 
@@ -103,8 +119,8 @@ def train_conv_norm(
     value: Value, weight: Tensor, geometry: Geometry, norm: Norm, activation: str
 ) -> Deferred:
     """Convolve, and normalise by the batch's statistics. Neither input nor result is written."""
-    if (piece := sole_piece(value)) and piece.recipe:
-        x, source = piece.stand_in, tuple(piece.recipe)
+    if (piece := sole_piece(value)) and piece.norm_inputs:
+        x, source = piece.stand_in, tuple(piece.norm_inputs)
     else:
         x = written(value)
         source = as_rows(x.detach()), *NOT_DEFERRED
@@ -115,7 +131,7 @@ def train_conv_norm(
 
 
 class _ConvNorm(torch.autograd.Function):
-    """Appends the result's recipe to `made`, and returns the stand-ins: whole, and any halves."""
+    """Appends the result's `NormInputs` to `made`, and returns its whole and half stand-ins."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, ...]:
@@ -127,17 +143,19 @@ class _ConvNorm(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*source[:-1], weight, y, mean, variance, scale, bias)
         ctx.constants = source[-1], x.shape, geometry, kind
-        filters, _, size, _ = weight.shape
-        sides = output_sides(x.shape[2:], size, *geometry[:3])
+        images, filters, *sides = _Layer(source, x.shape, weight, geometry).output_shape()
         widths = [filters] if filters % 2 else [filters, filters // 2, filters // 2]
-        return tuple(y.new_empty_strided((x.shape[0], n, *sides), (0, 0, 0, 0)) for n in widths)
+        return tuple(y.new_empty_strided((images, n, *sides), (0, 0, 0, 0)) for n in widths)
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved, (x_kind, shape, geometry, kind) = ctx.saved_tensors, ctx.constants
-        gradient, of_x = _whole_gradient(saved[6], *gradients), ctx.needs_input_grad[0]
+        *source, weight, y, mean, variance, scale, bias = ctx.saved_tensors
+        x_kind, shape, geometry, kind = ctx.constants
+        gradient, of_x = _whole_gradient(y, *gradients), ctx.needs_input_grad[0]
+        norm = NormInputs(y, mean, variance, scale, bias, kind)
         x_gradient, weight_gradient, sums = conv_norm_backward(
-            *saved[:5], x_kind, shape, saved[5], *geometry, gradient, *saved[6:], kind, of_x
+            *source, x_kind, shape, weight, *geometry, gradient, *norm, of_x
         )
         return x_gradient if of_x else None, weight_gradient, sums[1], sums[0], *[None] * 6
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
+from darknetpy.ops.activations import activate
 from darknetpy.ops.batch_norm import Norm, SharedBatch
 from darknetpy.ops.conv_norm_cpu import train_conv_norm
 from darknetpy.ops.convolution_cpu import Convolve, pixels_read
@@ -14,7 +14,7 @@ from darknetpy.ops.cuda import layout
 from darknetpy.ops.deferred import Deferred, Value, remade_for_backward, written
 from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.runtime import native
-from darknetpy.ops.support import Geometry, has_native_kernel, tuned_library
+from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry, has_native_kernel, tuned_library
 
 
 def conv_norm_activate(
@@ -30,6 +30,7 @@ def conv_norm_activate(
         training
         and not shared
         and activation in FUSED_ACTIVATIONS
+        and all(tensor.dtype == torch.float32 for tensor in norm)
         and _is_one_op(x, weight, geometry)
     ):
         return train_conv_norm(x, weight, geometry, norm, activation)

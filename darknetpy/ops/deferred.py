@@ -42,7 +42,7 @@ class Piece(NamedTuple):
     Its gradient reaches the batch norm's backward pass, as do those of the other stand-ins.
     """
 
-    recipe: NormInputs | None  # None if the stand-in is a real tensor
+    norm_inputs: NormInputs | None  # None if the stand-in is a real tensor
     stand_in: Tensor
     pooled: Tensor | None = None  # stands in for it after a 2x2 max pool
     halves: tuple[Tensor, ...] = ()  # stand in for each half of its channels
@@ -62,8 +62,10 @@ class Deferred:
     def write(self) -> Tensor:
         """The value as a tensor, which all its readers share."""
         if self._written is None:
-            recipes = [piece.recipe for piece in self.pieces]
-            self._written = _Write.apply(recipes, *(piece.stand_in for piece in self.pieces))
+            each_norm_inputs = [piece.norm_inputs for piece in self.pieces]
+            self._written = _Write.apply(
+                each_norm_inputs, *(piece.stand_in for piece in self.pieces)
+            )
         return self._written
 
 
@@ -88,9 +90,9 @@ def channel_group(value: Value, group: int, groups: int) -> Value:
     """One of `groups` equal parts of the channels."""
     if groups == 1:
         return value
-    if (piece := sole_piece(value)) and piece.recipe and len(piece.halves) == groups:
+    if (piece := sole_piece(value)) and piece.norm_inputs and len(piece.halves) == groups:
         part = halves_of(piece.stand_in.shape[1])[group]
-        return _Write.apply([piece.recipe.columns(part)], piece.halves[group])
+        return _Write.apply([piece.norm_inputs.columns(part)], piece.halves[group])
     # Torch pads a slice's gradient into a contiguous tensor, which in this order is channels-last.
     pixels = written(value).permute(0, 2, 3, 1)
     width = pixels.shape[3] // groups
@@ -103,7 +105,7 @@ def pooled_as_written(value: Value) -> Tensor | None:
     stand_ins = [piece.pooled for piece in pieces if piece.pooled is not None]
     if not pieces or len(stand_ins) < len(pieces):
         return None
-    return _Write.apply([piece.recipe for piece in pieces], *stand_ins)
+    return _Write.apply([piece.norm_inputs for piece in pieces], *stand_ins)
 
 
 def can_pool(x: Tensor, activation: int) -> bool:
@@ -129,10 +131,10 @@ def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
         yield tensor
         return
     # The hooks live until the backward pass, so they must not hold the tensor.
-    recipe, shape, identity = piece.recipe, tensor.shape, id(tensor)
+    norm_inputs, shape, identity = piece.norm_inputs, tensor.shape, id(tensor)
 
     def pack(saved: Tensor) -> Any:
-        return recipe if id(saved) == identity else saved.detach()
+        return norm_inputs if id(saved) == identity else saved.detach()
 
     def unpack(packed: Any) -> Tensor:
         if isinstance(packed, Tensor):
@@ -151,22 +153,24 @@ def sole_piece(value: Value) -> Piece | None:
 
 
 class _Write(torch.autograd.Function):
-    """Makes a tensor of pieces. One whose stand-in is smaller than its recipe is pooled."""
+    """Makes a tensor of pieces. One whose stand-in is smaller than its `x` is pooled."""
 
     @staticmethod
-    def forward(ctx: Any, recipes: Sequence[NormInputs | None], *stand_ins: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, each_norm_inputs: Sequence[NormInputs | None], *stand_ins: Tensor
+    ) -> Tensor:
         ctx.widths = [stand_in.shape[1] for stand_in in stand_ins]
         images, _, height, width = stand_ins[0].shape
-        like = next(recipe.x for recipe in recipes if recipe)
+        like = next(norm_inputs.x for norm_inputs in each_norm_inputs if norm_inputs)
         rows = like.new_empty((images * height * width, sum(ctx.widths)))
         places = rows.split_with_sizes(ctx.widths, 1)
-        for recipe, stand_in, place in zip(recipes, stand_ins, places, strict=True):
-            if recipe is None:
+        for norm_inputs, stand_in, place in zip(each_norm_inputs, stand_ins, places, strict=True):
+            if norm_inputs is None:
                 from_rows(place, stand_in.shape).copy_(stand_in)
-            elif len(recipe.x) == len(rows):
-                normalise_into(*recipe, place)
+            elif len(norm_inputs.x) == len(rows):
+                normalise_into(*norm_inputs, place)
             else:
-                normalise_pool(*recipe[:-1], 2 * width, place)
+                normalise_pool(*norm_inputs[:-1], 2 * width, place)
         return from_rows(rows, torch.Size((images, rows.shape[1], height, width)))
 
     @staticmethod

@@ -39,15 +39,11 @@ class DropOut(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, chances: Tensor, probability: float) -> Tensor:
-        ctx.arguments = (chances * 2**31).int(), probability
-        return _dropped(x, *ctx.arguments)
+        ctx.arguments = chances, probability
+        pixels, keys = x.permute(0, 2, 3, 1), (chances * 2**31).int()
+        rows: Tensor = drop_out(pixels.contiguous().flatten(1), keys, probability)
+        return rows.view(pixels.shape).permute(0, 3, 1, 2)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return _dropped(gradient, *ctx.arguments), None, None
-
-
-def _dropped(x: Tensor, keys: Tensor, probability: float) -> Tensor:
-    pixels = x.permute(0, 2, 3, 1)
-    rows: Tensor = drop_out(pixels.contiguous().flatten(1), keys, probability)
-    return rows.view(pixels.shape).permute(0, 3, 1, 2)
+        return DropOut.apply(gradient, *ctx.arguments), None, None

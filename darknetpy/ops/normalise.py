@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.ops import batch_norm as kernels
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, LEAKY_SLOPE, activate
-from darknetpy.ops.batch_norm import EPSILON, ROLLING_RATE, Norm, SharedBatch, as_rows, from_rows
+from darknetpy.ops.activations import LEAKY_SLOPE, activate
+from darknetpy.ops.batch_norm import ROLLING_RATE, Norm, SharedBatch, as_rows, from_rows
 from darknetpy.ops.cuda.pooled_norm import pooled_backward_input, pooled_backward_sums
 from darknetpy.ops.deferred import Deferred, NormInputs, Piece, Value, can_pool, halves_of, written
+from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
 
 
 def batch_norm_activate(
@@ -39,12 +40,12 @@ def batch_norm_activate(
         inverse_count, shared = 0.0, None
     scale, bias = norm.scale.float(), norm.bias.float()
     kind = FUSED_ACTIVATIONS.index(activation)
-    recipe = NormInputs(rows, mean, variance, scale.detach(), bias.detach(), kind)
+    norm_inputs = NormInputs(rows, mean, variance, scale.detach(), bias.detach(), kind)
     if not (torch.is_grad_enabled() and any(one.requires_grad for one in (x, scale, bias))):
-        return from_rows(kernels.normalise_activate(*recipe), x.shape)
-    whole, pooled, *halves = _Normalise.apply(x, scale, bias, recipe, inverse_count, shared)
+        return from_rows(kernels.normalise_activate(*norm_inputs), x.shape)
+    whole, pooled, *halves = _Normalise.apply(x, scale, bias, norm_inputs, inverse_count, shared)
     pooled = pooled if can_pool(x, kind) else None
-    return Deferred([Piece(recipe, whole, pooled, () if x.shape[1] % 2 else tuple(halves))])
+    return Deferred([Piece(norm_inputs, whole, pooled, () if x.shape[1] % 2 else tuple(halves))])
 
 
 def _is_left_to_torch(x: Tensor, training: bool) -> bool:
@@ -60,7 +61,7 @@ def _is_left_to_torch(x: Tensor, training: bool) -> bool:
 
 def _in_torch(x: Tensor, norm: Norm, activation: str, training: bool) -> Tensor:
     scale, bias, mean, variance = (one.float() for one in norm)
-    y = F.batch_norm(x, mean, variance, scale, bias, training, ROLLING_RATE, EPSILON)
+    y = F.batch_norm(x, mean, variance, scale, bias, training, ROLLING_RATE, NORM_EPSILON)
     if training and mean is not norm.rolling_mean:
         norm.rolling_mean.copy_(mean)
         norm.rolling_variance.copy_(variance)
@@ -95,13 +96,13 @@ class _Normalise(torch.autograd.Function):
         x: Tensor,
         scale: Tensor,
         bias: Tensor,
-        recipe: NormInputs,
+        norm_inputs: NormInputs,
         inverse_count: float,
         shared: SharedBatch | None,
     ) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*recipe[:-1])
-        ctx.shape, ctx.activation = x.shape, recipe.activation
+        ctx.save_for_backward(*norm_inputs[:-1])
+        ctx.shape, ctx.activation = x.shape, norm_inputs.activation
         ctx.inverse_count, ctx.shared = inverse_count, shared
         images, channels, height, width = x.shape
         pooled = images, channels, height // 2, width // 2
@@ -111,12 +112,17 @@ class _Normalise(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        recipe = NormInputs._make((*ctx.saved_tensors, ctx.activation))
+        norm_inputs = NormInputs._make((*ctx.saved_tensors, ctx.activation))
         whole, pooled, *halves = (None if one is None else as_rows(one) for one in gradients)
-        parts = [(slice(None), recipe, whole, pooled)]
+        parts = [(slice(None), norm_inputs, whole, pooled)]
         if any(half is not None for half in halves):  # channels are independent
             parts = [
-                (part, recipe.columns(part), _added(whole, part, half), _added(pooled, part, None))
+                (
+                    part,
+                    norm_inputs.columns(part),
+                    _added(whole, part, half),
+                    _added(pooled, part, None),
+                )
                 for part, half in zip(halves_of(ctx.shape[1]), halves, strict=True)
             ]
         calls = [_backward_call(*part[1:], ctx.shape[3]) for part in parts]
@@ -125,7 +131,7 @@ class _Normalise(torch.autograd.Function):
         if ctx.shared:
             totals = ctx.shared.add_up(sums)
             each = [totals[:, part].contiguous() for part, *_ in parts]
-        x_gradient = recipe.x.new_empty(recipe.x.shape)
+        x_gradient = norm_inputs.x.new_empty(norm_inputs.x.shape)
         for (part, *_), (_, finish, arguments), own in zip(parts, calls, each, strict=True):
             finish(*arguments, own, ctx.inverse_count, x_gradient[:, part])
         return from_rows(x_gradient, ctx.shape), sums[1], sums[0], None, None, None
@@ -139,11 +145,19 @@ def _added(whole: Tensor | None, part: slice, own: Tensor | None) -> Tensor | No
 
 
 def _backward_call(
-    recipe: NormInputs, gradient: Tensor | None, pooled: Tensor | None, width: int
+    norm_inputs: NormInputs, gradient: Tensor | None, pooled: Tensor | None, width: int
 ) -> tuple[Any, Any, tuple[Any, ...]]:
     """The op that makes the sums, the op that makes the input's gradient, and their arguments."""
     if pooled is not None:
-        return pooled_backward_sums, pooled_backward_input, (pooled, gradient, *recipe[:-1], width)
+        return (
+            pooled_backward_sums,
+            pooled_backward_input,
+            (pooled, gradient, *norm_inputs[:-1], width),
+        )
     if gradient is None:  # a half that nothing reads
-        gradient = recipe.x.new_zeros(recipe.x.shape)
-    return kernels.normalise_backward_sums, kernels.normalise_backward_input, (gradient, *recipe)
+        gradient = norm_inputs.x.new_zeros(norm_inputs.x.shape)
+    return (
+        kernels.normalise_backward_sums,
+        kernels.normalise_backward_input,
+        (gradient, *norm_inputs),
+    )

@@ -16,7 +16,8 @@ from darknetpy.children import Parent
 from darknetpy.ops.cuda import convolution
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.registry import Op
-from darknetpy.selftest.samples import ALL_TYPES, SAMPLES, Sample, TensorMaker
+from darknetpy.selftest.samples import SAMPLES
+from darknetpy.selftest.tensors import ALL_TYPES, Sample, TensorMaker
 
 CPU = torch.device("cpu")
 

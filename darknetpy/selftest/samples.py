@@ -5,17 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from darknetpy.ops import batch_norm, conv_norm_cpu, convolution_cpu, pool, resize, suppress, update
-from darknetpy.ops.activations import FUSED_ACTIVATIONS
+from darknetpy.ops import batch_norm, pool, resize, suppress, update
 from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import TILES, SlidingWindow
-from darknetpy.ops.cuda.pooled_norm import LEAKY
-from darknetpy.ops.dropout import drop_out
 from darknetpy.ops.heads import dispatch
 from darknetpy.ops.heads.boxes import MSE
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
@@ -23,35 +20,9 @@ from darknetpy.ops.heads.region import RegionOptions, RegionTwin
 from darknetpy.ops.heads.yolo import YoloOptions, YoloTwin
 from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.runtime.registry import Op
-from darknetpy.ops.support import tuned_library
-
-ALL_TYPES = (torch.float32, torch.float16, torch.bfloat16)
-
-
-class Sample(NamedTuple):
-    name: str
-    arguments: tuple[Any, ...]  # on the CPU
-
-
-class TensorMaker:
-    """Makes the tensors of samples, without touching the program's random state."""
-
-    def __init__(self, types: tuple[torch.dtype, ...], large: bool = False) -> None:
-        """With `large`, there are also samples of millions of values."""
-        self.types, self.large = types, large
-        self._generator = torch.Generator().manual_seed(0)
-
-    def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
-        return torch.rand(shape, generator=self._generator) * (high - low) + low
-
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._generator)
-
-    def matrix(self, rows: int, columns: int, margin: int, dtype: torch.dtype) -> Tensor:
-        """With `margin` more columns on each side, as in a route. Exact even in bfloat16."""
-        whole = self.normal(rows, columns + 2 * margin).bfloat16().to(dtype)
-        return whole[:, margin : margin + columns]
-
+from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
+from darknetpy.selftest.cpu_training_samples import CPU_TRAINING_SAMPLES
+from darknetpy.selftest.tensors import Sample, TensorMaker
 
 # Rows, columns and margin: one pixel, odd channels, slices on and off a 16-byte boundary, tails.
 _MATRICES = (
@@ -87,24 +58,18 @@ def _moments(source: TensorMaker) -> Iterator[Sample]:
     yield Sample("far from zero", (source.normal(2000, 4) + 300,))
 
 
-def _norm(source: TensorMaker, x: Tensor) -> tuple[Tensor, ...]:
-    count = x.shape[1]
-    mean, scale, bias = source.normal(count) / 2, source.normal(count) * 3, source.normal(count)
-    return mean, source.uniform(count, low=0.2, high=2), scale, bias
-
-
 def _forward(source: TensorMaker) -> Iterator[Sample]:
     for name, make, activation in _matrices(source):
         x = make()
-        yield Sample(name, (x, *_norm(source, x), activation))
+        yield Sample(name, (x, *source.norm(x), activation))
 
 
 def _backward_sums(source: TensorMaker) -> Iterator[Sample]:
     for name, make, activation in _matrices(source):
         x, gradient = make(), make()
-        mean, variance, scale, bias = norm = _norm(source, x)
+        mean, variance, scale, bias = norm = source.norm(x)
         # At a kink, rounding alone would decide the slope.
-        inner = (x - mean) * (variance + batch_norm.EPSILON).rsqrt() * scale + bias
+        inner = (x - mean) * (variance + NORM_EPSILON).rsqrt() * scale + bias
         gradient.masked_fill_(((inner - 3).abs() - 3).abs() < 1e-3, 0)
         yield Sample(name, (gradient, x, *norm, activation))
 
@@ -138,7 +103,7 @@ def _pooled_inputs(source: TensorMaker) -> Iterator[tuple[str, tuple[Any, ...]]]
     for dtype, (rows, width, columns, margin) in itertools.product(source.types, layouts):
         x = source.matrix(4 * rows, columns, margin, dtype)
         x.mul_(4).round_().div_(4)  # so that there are ties, and no near ones
-        yield f"{(rows, width, columns, margin)} {dtype}", (x, *_norm(source, x), width)
+        yield f"{(rows, width, columns, margin)} {dtype}", (x, *source.norm(x), width)
 
 
 def _pooled_forward(source: TensorMaker) -> Iterator[Sample]:
@@ -299,71 +264,6 @@ def _convolutions(source: TensorMaker) -> Iterator[Sample]:
         yield Sample(name, (x, weights, list(window), tile, splits, *epilogue))
 
 
-# For training on a CPU: groups, the channels and filters of each, size, stride, padding, dilation.
-_DEPTHWISE = (
-    (8, 1, 1, 3, [1, 1], 1, 1),
-    (21, 1, 1, 5, [2, 2], 2, 1),
-    (3, 1, 1, 2, [3, 1], 0, 2),
-)
-_DENSE_SLICES = (
-    (1, 5, 19, 3, [2, 1], 1, 1),
-    (6, 3, 2, 3, [1, 1], 1, 1),
-    (2, 20, 9, 1, [1, 1], 0, 1),
-)
-
-
-def _training_convolutions(
-    arrange: Callable[[Tensor, Tensor, Tensor], tuple[Any, ...]],
-) -> Callable[[TensorMaker], Iterator[Sample]]:
-    """`arrange` makes an op's first arguments of the input, the weights and the output."""
-
-    def samples(source: TensorMaker) -> Iterator[Sample]:
-        for case in _DEPTHWISE + (_DENSE_SLICES if tuned_library() else ()):
-            groups, channels, filters, size, *window = case
-            x = source.normal(2, 11, 14, groups * channels + 1)[..., 1:].permute(0, 3, 1, 2)
-            weight = source.normal(groups * filters, channels, size, size)
-            y = convolution_cpu.convolve.twin(x, weight, None, *window, groups)
-            yield Sample(str(case), (*arrange(x, weight, y), *window, groups))
-
-    return samples
-
-
-def _conv_norms(source: TensorMaker) -> Iterator[tuple[str, tuple[Any, ...], int]]:
-    """A name, the arguments that describe a layer, and its filters."""
-    cases = _DEPTHWISE + ((*_DENSE_SLICES, (1, 4, 24, 1, [1, 1], 0, 1)) if tuned_library() else ())
-    for case, deferred, margin in itertools.product(cases, (False, True), (0, 3)):
-        groups, channels, filters, size, *window = case
-        shape = [2, groups * channels, 11, 14]
-        x = source.matrix(2 * 11 * 14, shape[1], margin, torch.float32)
-        recipe = (*_norm(source, x), LEAKY) if deferred else conv_norm_cpu.NOT_DEFERRED
-        weight = source.normal(groups * filters, channels, size, size) / 4
-        yield (
-            f"{case} {deferred} {margin}",
-            (x, *recipe, shape, weight, *window, groups),
-            len(weight),
-        )
-
-
-def _conv_norm_forward(source: TensorMaker) -> Iterator[Sample]:
-    for name, layer, filters in _conv_norms(source):
-        yield Sample(name, (*layer, source.normal(filters), source.uniform(filters), 0.25))
-
-
-def _conv_norm_backward(source: TensorMaker) -> Iterator[Sample]:
-    swish = FUSED_ACTIVATIONS.index("swish")  # which has no kink for rounding to decide
-    for index, (name, arguments) in enumerate(_conv_norm_forward(source)):
-        y, mean, variance = conv_norm_cpu.conv_norm_forward.twin(*arguments)
-        gradient = source.matrix(len(y), len(mean), index % 2, torch.float32)
-        norm = mean, variance, source.normal(len(mean)), source.normal(len(mean)), swish
-        yield Sample(name, (*arguments[:-3], gradient, y, *norm, index % 3 > 0))
-
-
-def _droppings(source: TensorMaker) -> Iterator[Sample]:
-    for images, values, probability in ((1, 1, 0.0), (3, 37, 0.5), (2, 70_001, 0.15)):
-        keys = source.uniform(images, 2, low=-(2.0**31), high=2.0**31).int()
-        yield Sample(f"{images} of {values}", (source.normal(images, values), keys, probability))
-
-
 def _scalings(source: TensorMaker) -> Iterator[Sample]:
     for shape in [(2, 5, 7, 3)] + [(9, 416, 416, 3)] * source.large:
         yield Sample(str(shape), (source.uniform(*shape, high=256).byte(),))
@@ -386,16 +286,7 @@ SAMPLES: dict[Op, Callable[[TensorMaker], Iterator[Sample]]] = {
     update.momentum_update: _updates,
     resize.resize_image: _resizings,
     scale_pixels: _scalings,
-    convolution_cpu.convolve: _training_convolutions(lambda x, w, y: (x, w, w.sum((1, 2, 3)))),
-    convolution_cpu.convolve_input_gradient: _training_convolutions(
-        lambda x, w, y: (y, w, list(x.shape[2:]))
-    ),
-    convolution_cpu.convolve_weight_gradient: _training_convolutions(
-        lambda x, w, y: (y, x, w.shape[2])
-    ),
-    conv_norm_cpu.conv_norm_forward: _conv_norm_forward,
-    conv_norm_cpu.conv_norm_backward: _conv_norm_backward,
-    drop_out: _droppings,
+    **CPU_TRAINING_SAMPLES,
     convolution.finish_convolution: _finishings,
     convolution.tensor_core_convolution: _convolutions,
 }

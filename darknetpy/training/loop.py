@@ -78,7 +78,7 @@ class Loop:
         return after
 
     def _next_batch(self, clock: Clock) -> Batch:
-        """If any replica gets none, all of them save and then raise its fault."""
+        """Return the next batch. If any replica cannot load one, all save and raise its error."""
         fault, replicas = "", self.step.replicas
         try:
             with self.link.waiting_for_data():

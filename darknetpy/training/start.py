@@ -142,10 +142,10 @@ def _first_iteration(options: TrainOptions, spec: NetworkSpec, weights: Weights 
 
 @torch.no_grad()
 def _set_priors(network: Network, loaded: set[int], objectness: float, classes: bool) -> None:
-    """Start new heads off seeing almost nothing, which is nearly right.
+    """Give new heads a low objectness bias, since nearly every cell is empty.
 
-    From Darknet's bias of 0, the first steps go on silencing thousands of cells, and wreck the
-    features on the way. With `classes`, each of those also starts at its share of the odds.
+    From Darknet's bias of 0, the first steps are spent on silencing thousands of cells, and wreck
+    the features on the way. With `classes`, each class starts at a probability of 1 / classes.
     """
     for one in output_layers(network.spec):
         if one.fixed and one.layer.index not in loaded:

@@ -11,7 +11,8 @@ from darknetpy.ops.cuda.convolution import SlidingWindow
 from darknetpy.ops.runtime.registry import OPS
 from darknetpy.selftest import checks
 from darknetpy.selftest.checks import CPU, difference, outcome
-from darknetpy.selftest.samples import ALL_TYPES, SAMPLES, TensorMaker
+from darknetpy.selftest.samples import SAMPLES
+from darknetpy.selftest.tensors import ALL_TYPES, TensorMaker
 from emulation import Caught, Emulator, load_into_torch
 
 each_op = pytest.mark.parametrize("op", checks.ops_of("cuda"), ids=lambda op: op.name)

@@ -71,6 +71,9 @@ def test_an_error_comes_with_its_own_batch(kind):
         queue.wait()
         with pytest.raises(DarknetError, match="the disk is gone"):
             queue.wait()
+        if kind == "native":  # whose threads may still be writing the failed batch
+            with pytest.raises(ValueError, match="closed"):
+                queue.wait()
 
 
 @pytest.mark.parametrize("kind", ["native", "twin"])

@@ -13,8 +13,8 @@ from darknetpy.infer.backends.stages import StagedPlan
 from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.quantise import quantise, quantise_weights, store_as_bytes
-from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.runtime import native
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 with_fixtures = settings(
     suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=50

@@ -12,8 +12,8 @@ from darknetpy.errors import DarknetError
 from darknetpy.infer.graph import Add, MaxPool, lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.plan import staged_plan
-from darknetpy.ops.activations import FUSED_ACTIVATIONS
 from darknetpy.ops.runtime import native
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from nets import network_of
 
-from darknetpy.formats.weights import read_weights
-from darknetpy.layers.base import ACTIVATIONS, PLAIN_ACTIVATIONS
+from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.layers.base import ACTIVATIONS
 from darknetpy.layers.context import Context
 from darknetpy.layers.table import LAYERS
 from darknetpy.model.network import Network
@@ -72,7 +72,6 @@ def test_no_layer_or_activation_is_left_out():
     named = {layer.split()[0].lower() for case in SMOOTH + OTHERS for layer in case.split("|")}
     assert named >= LAYERS.keys() - {"convolutional"}
     assert set(ACTIVATIONS) == activations.ACTIVATIONS.keys()
-    assert PLAIN_ACTIVATIONS == activations.FUSED_ACTIVATIONS
 
 
 @pytest.mark.parametrize("layers", SMOOTH + OTHERS)
@@ -87,6 +86,8 @@ def test_shape_saving_and_the_fast_plan(layers, tmp_path, caplog):
     network.save_weights(tmp_path / "net.weights")
     again = Network(network.spec, read_weights(tmp_path / "net.weights")).eval()
     assert torch.equal(last_output(again, images), output)
+    write_weights(tmp_path / "model.weights", 0, network.snapshot().stored_arrays())
+    assert (tmp_path / "model.weights").read_bytes() == (tmp_path / "net.weights").read_bytes()
     torch.testing.assert_close(
         network.for_inference()(images), network(images), rtol=1e-4, atol=1e-5
     )

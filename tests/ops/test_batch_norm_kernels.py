@@ -6,12 +6,13 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
+from darknetpy.ops.activations import activate
 from darknetpy.ops.batch_norm import Norm, channel_moments, normalise_activate
 from darknetpy.ops.convolution import Geometry, conv_norm_activate
 from darknetpy.ops.deferred import written
 from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.runtime import native
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 shapes = st.tuples(st.integers(2, 3), st.integers(1, 35), st.integers(2, 20), st.integers(2, 20))
 

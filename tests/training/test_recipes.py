@@ -89,7 +89,7 @@ def test_fast_learns_with_no_rate_from_the_cfg_and_says_what_it_replaces():
     assert np.mean([one["loss"] for one in steps[-20:]]) < 0.8 * np.mean(
         [one["loss"] for one in steps[:20]]
     )
-    assert run.samples.mixing_ends == 48 * 4
+    assert run.samples._settings.mixing.end == 48 * 4
     rates = [one["rate"] for one in steps]
     assert rates[0] < max(rates) / 4 and 0 < rates[-1] < max(rates) / 20
     assert "in place of the cfg's learning_rate" in str(run.events("Planned")[0]["plan"])

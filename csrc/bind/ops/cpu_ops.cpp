@@ -1,12 +1,12 @@
 // The tensor ops that only the CPU has: training's input, convolutions, pools and dropout.
 // Results come last.
 #include "bind/ops/tensors.h"
-#include "cpu/conv_norm.h"
-#include "cpu/dropout.h"
+#include "cpu/training/conv_norm.h"
+#include "cpu/training/dropout.h"
 #include "cpu/pixels.h"
 #include "cpu/plan/steps.h"
 #include "cpu/plan/training/grouped.h"
-#include "cpu/pool.h"
+#include "cpu/training/pool.h"
 
 namespace darknetpy::bind {
 namespace {

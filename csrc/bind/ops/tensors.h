@@ -53,8 +53,8 @@ class Call final : public Queue {
   void* scratch(int64_t bytes) override {
     try {
       scratch_.push_back(torch::stable::new_empty(first_, {bytes}, ScalarType::Byte));
-    } catch (const std::exception&) {  // The stable ABI loses the error's type; registry.py restores it.
-      throw std::runtime_error("out of memory for a kernel's scratch space");
+    } catch (const std::exception& error) {  // The stable ABI loses its type; registry.py restores it.
+      throw std::runtime_error(std::string("out of memory for a kernel's scratch space: ") + error.what());
     }
     return scratch_.back().data_ptr();
   }

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.augment.sources import Sources
+from darknetpy.data.augment.views import Size
 from darknetpy.data.media.images import Pixels
 from darknetpy.data.randomness import Purpose, generator, random_scale
 from darknetpy.data.sets.class_set import ClassSet
@@ -16,7 +17,6 @@ from darknetpy.data.stream import Samples
 from darknetpy.errors import DarknetError
 from darknetpy.model.spec import NetworkSpec
 
-Size = tuple[int, int]  # width, height
 Sample = tuple[Pixels, NDArray[np.float32]]  # with a target for each class
 
 _USUAL_BLUR = 15  # the size that blur=1 stands for

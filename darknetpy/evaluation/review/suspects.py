@@ -156,7 +156,7 @@ def _disagreements(detections: Rows, scores: NDArray[np.float32], truths: Rows) 
     under, under_iou = match_truths(without_class(detections), without_class(truths), _TOUCHING)
 
     def best_score(targets: NDArray[np.int32], among: NDArray[np.bool_]) -> NDArray[np.float32]:
-        """For each truth, and last for none."""
+        """Return each truth's highest score. The last place takes detections of no truth."""
         best = np.zeros(len(truths) + 1, np.float32)
         np.maximum.at(best, targets[among], scores[among])
         return best

@@ -12,9 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, LEAKY_SLOPE, activate
+from darknetpy.ops.activations import LEAKY_SLOPE, activate
 from darknetpy.ops.batch_norm import as_rows, from_rows
 from darknetpy.ops.runtime.registry import Op
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 # Pixels by filters that one block computes, in the order of Tile in csrc/cuda/inference.h.
 TILES = ((64, 64), (128, 32), (128, 128))

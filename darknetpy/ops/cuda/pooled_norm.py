@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from darknetpy.ops.activations import FUSED_ACTIVATIONS, activate
+from darknetpy.ops.activations import activate
 from darknetpy.ops.batch_norm import (
     NORM_ARGUMENTS,
     normalise_activate,
@@ -20,6 +20,7 @@ from darknetpy.ops.batch_norm import (
     two_rows,
 )
 from darknetpy.ops.runtime.registry import Op
+from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 LINEAR, LEAKY = map(FUSED_ACTIVATIONS.index, ("linear", "leaky"))
 

@@ -120,7 +120,7 @@ class MuonOptimiser(Optimiser):
         gradient.zero_()
 
     def _adam_step(self, part: slice, step: float) -> None:
-        """No step exceeds `step`, so the moments need no count of the steps behind them."""
+        """Apply Adam. Each change is clamped to `step`, which replaces the bias correction."""
         gradient, velocity = self.flat.gradient[part], self.buffers["velocity"][part]
         squares = self.buffers["second_moment"][part]
         squares.mul_(SQUARES_MOMENTUM).addcmul_(gradient, gradient, value=1 - SQUARES_MOMENTUM)

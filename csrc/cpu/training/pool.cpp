@@ -1,4 +1,4 @@
-#include "cpu/pool.h"
+#include "cpu/training/pool.h"
 
 namespace darknetpy::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/dropout.h"
+#include "cpu/training/dropout.h"
 
 #include "cpu/isa.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/conv_norm.h"
+#include "cpu/training/conv_norm.h"
 
 #include "cpu/plan/training/grouped.h"
 
