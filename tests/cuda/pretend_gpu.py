@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from darknetpy.infer.backends import cuda_choice
+from darknetpy.ops import convolution
 from darknetpy.ops.cuda import graph as cuda_graph
 from darknetpy.ops.cuda import layout
 
@@ -75,3 +76,4 @@ def pretend_gpu(monkeypatch):
     for module in (cuda_choice, layout):
         monkeypatch.setattr(module, "device_seconds", lambda work: next(times))
     monkeypatch.setattr(cuda_graph, "has_graphs", lambda device: True)
+    monkeypatch.setattr(convolution, "_is_one_op", lambda *_: False)  # which no GPU has

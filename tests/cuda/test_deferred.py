@@ -81,7 +81,7 @@ def test_with_cuda_kernels_it_trains_like_plain_torch(
     assert bool(calls) == fused
 
 
-@pytest.mark.parametrize("whose", ["ours", "torch's", "torch's, planar"])
+@pytest.mark.parametrize("whose", ["one op", "ours", "torch's", "torch's, planar"])
 def test_a_convolution_keeps_no_batch_norms_result(whose, tmp_path, monkeypatch):
     network = make_network(tmp_path, convolution(32) * 4 + SIMPLE, "cpu").train()
     expected, results, write = passes(plain_forward, network), [], deferred.Deferred.write
@@ -91,11 +91,15 @@ def test_a_convolution_keeps_no_batch_norms_result(whose, tmp_path, monkeypatch)
         return write(value)
 
     monkeypatch.setattr(deferred.Deferred, "write", noting)
-    if whose != "ours":
+    if whose == "ours":
+        monkeypatch.setattr(convolutions, "_is_one_op", lambda *_: False)
+    elif whose != "one op":
         monkeypatch.setattr(convolutions, "_is_ours", lambda *_: False)
         monkeypatch.setattr(convolutions, "_goes_planar", lambda *_: whose.endswith("planar"))
     (output,) = network(IMAGES)
-    assert len(results) >= 6 and all(storage.expired() for storage in results)
+    # One op normalises its input itself, so only the last batch norm's result is written.
+    assert len(set(results)) == (1 if whose == "one op" else 6)
+    assert all(storage.expired() for storage in results)
     found = passes(lambda *_: [output], network)
     assert max(map(gap, found, expected)) < 1e-4
 

@@ -142,3 +142,14 @@ def test_an_uncached_jpeg_goes_through_python_again_only_if_it_changes(tmp_path,
         sources.cache_bytes = 10**8
         assert reads_of_a_batch() == list(range(IMAGES)) and all(sources.cached)
     assert not files_being_read()
+
+
+def test_a_file_is_listed_while_python_reads_it(tmp_path, monkeypatch):
+    Image.fromarray(SOURCES[0].pixels).save(path := tmp_path / "first.png")
+    listed = []
+    monkeypatch.setattr(
+        "darknetpy.data.augment.sources.image_bytes",
+        lambda path: listed.extend(files_being_read()) or path.read_bytes(),
+    )
+    assert Sources([path], 3, tmp_path, 100).read(0)
+    assert listed == [str(path)] and not files_being_read()

@@ -53,6 +53,18 @@ def test_a_frozen_rank_does_not_stop_the_run_silently(endless, start):
     assert not live.survivors()
 
 
+def test_a_stalled_read_is_reported_with_the_stacks_and_the_file(endless, start):
+    live = start(endless, "-stall_timeout", 8, "-cache", "off", "-seed", 1)
+    live.wait_for_iteration(20)  # when every image has passed its checks
+    os.mkfifo(endless / "pipe")  # whose opening blocks, as on a dead network disk
+    os.replace(endless / "pipe", endless / "images/train3.jpg")
+    assert live.finish() == 1
+    assert "is reading images/train3.jpg" in live.output and "in _next_batch" in live.output
+    assert (
+        read_weights(endless / "backup/net_last.weights").seen == step_lines(live.output)[-1].images
+    )
+
+
 SLOW_DISK = """
 import os, sys, time
 def hook(event, arguments):
@@ -60,18 +72,6 @@ def hook(event, arguments):
         time.sleep({seconds})
 sys.addaudithook(hook)
 """
-
-
-def test_a_stalled_read_is_reported_with_the_stacks_and_the_file(endless, start):
-    env = with_patch(endless, SLOW_DISK.format(name="train3.jpg", seconds=10**6))
-    live = start(endless, "-stall_timeout", 8, "-cache", "off", env=env)
-    live.wait_for_iteration(2)
-    (endless / "slow").touch()
-    assert live.finish() == 1
-    assert "is reading images/train3.jpg" in live.output and "in hook" in live.output
-    assert (
-        read_weights(endless / "backup/net_last.weights").seen == step_lines(live.output)[-1].images
-    )
 
 
 def test_a_slow_data_check_is_no_stall(tmp_path):
