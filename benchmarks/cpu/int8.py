@@ -36,7 +36,6 @@ RUNTIMES: dict[str, tuple[Callable[..., None], str, Callable[..., Any]]] = {
         runtimes.onnx_runtime,
     ),
 }
-TOLERANCE = 0.05  # the root mean square error, as a share of the outputs' standard deviation
 
 
 def write_float32(network: str, folder: Path) -> None:
@@ -70,7 +69,7 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, float]:
             outputs, timers[name] = running.enter_context(contender(*job))
             pairs = zip(outputs, expected, strict=True)
             errors[name] = np.max([np.sqrt(np.mean((a - b) ** 2)) / b.std() for a, b in pairs])
-            if not errors[name] <= TOLERANCE:
+            if not errors[name] <= options.tolerance:
                 raise SystemExit(f"{name} is off by {errors[name]:.1%} for {folder.name}")
         seconds = take_turns(timers, options.rounds, options.seconds)
     for name in jobs:
@@ -88,6 +87,12 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.2, help="the length of a turn")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=0.05,
+        help="the root mean square error allowed, as a share of the outputs' standard deviation",
+    )
     options, missed = parser.parse_args(), False
     with tempfile.TemporaryDirectory() as scratch:
         for network in options.networks:
