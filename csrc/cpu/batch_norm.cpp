@@ -10,6 +10,10 @@ namespace {
 // taken as one long row, in which each channel has as many columns.
 constexpr int64_t kLongRow = 96;
 
+float* row_of(const Matrix& matrix, int64_t row) {
+  return static_cast<float*>(matrix.data) + row * matrix.stride;
+}
+
 }  // namespace
 
 Normaliser::Normaliser(const Normalisation& norm, int64_t channels)
@@ -44,6 +48,45 @@ void Normaliser::operator()(const float* from, int64_t from_pixel, int64_t pixel
   });
 }
 
+NormGradient::NormGradient(Matrix gradient, Matrix x, const Normalisation& norm, const float* sums,
+                           float inverse_count)
+    : gradient_(gradient), x_(x), norm_(norm, x.columns), of_bias_(norm_.mean_.size()), of_scale_(of_bias_) {
+  for (int64_t c = 0; c < x.columns; ++c) {
+    for (size_t i = c; i < of_bias_.size(); i += x.columns) {
+      of_bias_[i] = inverse_count * sums[c], of_scale_[i] = inverse_count * sums[x.columns + c];
+    }
+  }
+}
+
+std::pair<const float*, const float*> NormGradient::operands(int64_t pixel) const {
+  return {row_of(gradient_, pixel), row_of(x_, pixel)};
+}
+
+void NormGradient::operator()(int64_t first_pixel, int64_t pixels, float* to, int64_t to_pixel) const {
+  const int64_t channels = x_.columns;
+  const bool adjoin = gradient_.stride == channels && x_.stride == channels && to_pixel == channels;
+  const int64_t step = adjoin ? norm_.period_ : 1;
+  with_activation(norm_.activation_, [&](auto kind) {
+    vectorised([&] {
+      const float *const mean = norm_.mean_.data(), *const inverse = norm_.inverse_.data();
+      const float *const scale = norm_.scale_.data(), *const bias = norm_.bias_.data();
+      const float *const of_bias = of_bias_.data(), *const of_scale = of_scale_.data();
+      for (int64_t pixel = 0; pixel < pixels; pixel += step) {
+        const float* const in = row_of(x_, first_pixel + pixel);
+        const float* const incoming = row_of(gradient_, first_pixel + pixel);
+        float* const out = to + pixel * to_pixel;
+        const int64_t columns = std::min(step, pixels - pixel) * channels;
+#pragma omp simd
+        for (int64_t c = 0; c < columns; ++c) {
+          const float unit = (in[c] - mean[c]) * inverse[c];
+          const float inner = incoming[c] * derivative<kind.value>(unit * scale[c] + bias[c]);
+          out[c] = (inner - (of_bias[c] + unit * of_scale[c])) * (scale[c] * inverse[c]);
+        }
+      }
+    });
+  });
+}
+
 }  // namespace darknetpy::cpu
 
 namespace darknetpy::kernels {
@@ -51,14 +94,11 @@ namespace {
 
 using cpu::for_each_block;
 using cpu::kLongRow;
+using cpu::row_of;
 using cpu::vectorised;
 
 // Short enough for float32 sums to stay accurate; blocks are merged in double.
 constexpr int64_t kBlockRows = 256;
-
-float* row_of(const Matrix& matrix, int64_t row) {
-  return static_cast<float*>(matrix.data) + row * matrix.stride;
-}
 
 // Turns matrices of short rows that adjoin into ones of long rows.
 class Folding {
@@ -192,19 +232,10 @@ void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation no
 
 void normalise_backward_input(Queue&, Matrix gradient, Matrix x, Normalisation norm,
                               const float* sums, float inverse_count, Matrix x_gradient) {
-  const int64_t channels = x.columns;
-  Folding folding({&gradient, &x, &x_gradient});
-  const float* const inverse = folding.spread(norm);
-  const float *const of_bias = folding.repeated(sums), *const of_scale = folding.repeated(sums + channels);
-  for_each_row(x.rows, norm.activation, [=](int64_t, int64_t row, auto kind) {
-    const float *in = row_of(x, row), *incoming = row_of(gradient, row);
-    float* out = row_of(x_gradient, row);
-#pragma omp simd
-    for (int64_t c = 0; c < x.columns; ++c) {
-      const float unit = (in[c] - norm.mean[c]) * inverse[c];
-      const float inner = incoming[c] * derivative<kind.value>(unit * norm.scale[c] + norm.bias[c]);
-      out[c] = (inner - inverse_count * (of_bias[c] + unit * of_scale[c])) * (norm.scale[c] * inverse[c]);
-    }
+  const cpu::NormGradient write(gradient, x, norm, sums, inverse_count);
+  const int64_t block = kBlockRows * ceil_div(kLongRow, x.columns);
+  for_each_block(x.rows, block, [&](int64_t, int64_t begin, int64_t end) {
+    write(begin, end - begin, row_of(x_gradient, begin), x_gradient.stride);
   });
 }
 

@@ -1,6 +1,8 @@
 #include "cpu/training/conv_norm.h"
 
+#include "cpu/plan/training/depthwise.h"
 #include "cpu/plan/training/grouped.h"
+#include "cpu/plan/training/pointwise.h"
 
 namespace darknetpy::cpu {
 namespace {
@@ -57,10 +59,19 @@ void conv_norm_forward(Queue& queue, const ConvNorm& layer, float* mean, float* 
 
 void conv_norm_backward(Queue& queue, const ConvNorm& layer, Normalisation norm, Matrix gradient,
                         float* sums, const plan::WeightView& weight_gradient, float* x_gradient) {
+  const float inverse_count = float(1. / layer.y.rows);
+  kernels::normalise_backward_sums(queue, gradient, layer.y, norm, sums);
+  // These two kinds do so little arithmetic that the gradient of `y` is not worth writing.
+  const bool depthwise = plan::grouped::is_depthwise(layer.geometry, layer.weights);
+  if (depthwise || plan::pointwise::suits(layer.geometry, layer.weights)) {
+    const Input input(queue, layer);
+    const auto both_gradients = depthwise ? plan::depthwise::both_gradients : plan::pointwise::both_gradients;
+    return both_gradients(input.geometry, input.data, NormGradient(gradient, layer.y, norm, sums, inverse_count),
+                          layer.weights, weight_gradient, x_gradient);
+  }
   const Matrix of_y = dense_like(queue, layer.y);
   float* const y_gradient = static_cast<float*>(of_y.data);
-  kernels::normalise_backward_sums(queue, gradient, layer.y, norm, sums);
-  kernels::normalise_backward_input(queue, gradient, layer.y, norm, sums, float(1. / layer.y.rows), of_y);
+  kernels::normalise_backward_input(queue, gradient, layer.y, norm, sums, inverse_count, of_y);
   const Input input(queue, layer, x_gradient);  // whose memory is free until the end
   plan::grouped::weight_gradient(input.geometry, input.data, y_gradient, weight_gradient);
   if (!x_gradient) return;

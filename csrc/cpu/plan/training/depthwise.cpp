@@ -3,6 +3,7 @@
 #include "cpu/plan/training/depthwise.h"
 
 #include <cstring>
+#include <functional>
 
 namespace darknetpy::plan::depthwise {
 namespace {
@@ -10,12 +11,29 @@ namespace {
 constexpr int kLanes = 8;
 using Vector = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 
-constexpr int kPixels = 8, kTaps = 9;  // sums that are kept in registers
+constexpr int kPixels = 8;  // whose sums are kept in registers
+constexpr int kBlockFloats = 2048;  // of the input, whose windows stay in the first-level cache
 constexpr int kBandFloats = 16384, kFewestRows = 4;
 constexpr int kMostGroups = 64;  // of partial sums for the weights' gradient
 
 Vector& vector_at(float* data) { return *reinterpret_cast<Vector*>(data); }
 const Vector& vector_at(const float* data) { return *reinterpret_cast<const Vector*>(data); }
+
+// Writes a run of pixels that starts at an image, a row and a column.
+using ReadPixels = std::function<void(int64_t n, int64_t y, int64_t x, int64_t pixels, Run to)>;
+
+ReadPixels reader(const Layout& from, const float* data, const cpu::Normaliser* normalise = nullptr) {
+  return [=](int64_t n, int64_t y, int64_t x, int64_t pixels, Run to) {
+    const float* const source = data + from.at(n, y, x);
+    if (normalise) {
+      (*normalise)(source, from.pixel, pixels, to.data, to.stride);
+    } else if (from.pixel == to.stride && from.channels == to.stride) {
+      std::copy_n(source, pixels * to.stride, to.data);
+    } else {
+      for (int64_t i = 0; i < pixels; ++i) std::copy_n(source + i * from.pixel, from.channels, to.data + i * to.stride);
+    }
+  };
+}
 
 // A rectangle of one image, which may reach outside it, with channels padded to whole vectors.
 struct PaddedRows {
@@ -26,8 +44,7 @@ struct PaddedRows {
   int64_t at(int64_t y, int64_t x) const { return (y * columns + x) * pixel; }
   int64_t floats() const { return at(rows, 0); }
 
-  void fill(const Layout& from, const float* data, int64_t n, int64_t top, int64_t left, float* to,
-            const cpu::Normaliser* normalise = nullptr) const {
+  void fill(const Layout& from, const ReadPixels& read, int64_t n, int64_t top, int64_t left, float* to) const {
     const int64_t first = std::clamp<int64_t>(-left, 0, columns);
     const int64_t end = std::clamp<int64_t>(from.width - left, first, columns);
     for (int64_t y = top; y < top + rows; ++y, to += columns * pixel) {
@@ -37,17 +54,10 @@ struct PaddedRows {
       }
       std::fill_n(to, first * pixel, 0.f);
       std::fill(to + end * pixel, to + columns * pixel, 0.f);
-      const float* source = data + from.at(n, y, left + first);
       for (int64_t x = first; x < end && from.channels < pixel; ++x) {
         vector_at(to + (x + 1) * pixel - kLanes) = Vector{};
       }
-      if (normalise) {
-        (*normalise)(source, from.pixel, end - first, to + first * pixel, pixel);
-      } else if (from.pixel == pixel && from.channels == pixel) {
-        std::copy_n(source, (end - first) * pixel, to + first * pixel);
-      } else {
-        for (int64_t x = first; x < end; ++x, source += from.pixel) std::copy_n(source, from.channels, to + x * pixel);
-      }
+      read(n, y, left + first, end - first, Run{to + first * pixel, pixel});
     }
   }
 };
@@ -148,6 +158,124 @@ std::pair<int, int> distances(Axis axis) {
   return {least / axis.stride, (axis.stride - 1 + axis.padding) / axis.stride};
 }
 
+// Adds, for `Count` taps, each input pixel's products with the gradients that it fed through them.
+template <int Count>
+void add_products(const float* gradients, const int64_t* offsets, const float* in, const int64_t* windows,
+                  const int64_t* places, int64_t pixels, int64_t channels, float* totals) {
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    Vector sums[Count] = {};
+    for (int64_t i = 0; i < pixels; ++i) {
+      const Vector factor = vector_at(in + places[i] + c);
+      const float* const window = gradients + windows[i] + c;
+#pragma GCC unroll 9
+      for (int tap = 0; tap < Count; ++tap) sums[tap] += factor * vector_at(window + offsets[tap]);
+    }
+#pragma GCC unroll 9
+    for (int tap = 0; tap < Count; ++tap) vector_at(totals + tap * channels + c) += sums[tap];
+  }
+}
+
+// The same for any taps and the first `rows` of the pixels. `channels` fill whole vectors.
+void add_products(const float* gradients, const FilterTaps& taps, const float* in, const PixelOffsets& pixels,
+                  int64_t rows, int64_t channels, float* totals) {
+  const int64_t count = taps.offsets.size(), all = rows * pixels.width;
+  const int64_t block = std::max<int64_t>(kBlockFloats / channels, kPixels);
+  cpu::vectorised([&] {
+    for (int64_t first = 0; first < all; first += block) {
+      int64_t tap = 0;
+      const auto take = [&](auto most) {
+        for (; tap + most <= count; tap += most) {
+          add_products<most.value>(gradients, &taps.offsets[tap], in, &pixels.windows[first], &pixels.places[first],
+                                   std::min(block, all - first), channels, totals + tap * channels);
+        }
+      };
+      take(std::integral_constant<int, 9>{}), take(std::integral_constant<int, 4>{});
+      take(std::integral_constant<int, 2>{}), take(std::integral_constant<int, 1>{});
+    }
+  });
+}
+
+struct OfInput {
+  WeightView weights;
+  Layout layout;
+  float* gradient;  // null if it is not wanted
+};
+
+struct OfWeights {
+  const float* in;  // null if their gradient is not wanted
+  WeightView gradient;
+};
+
+// Both gradients come from one band of the output's.
+void backward(const Geometry& g, const ReadPixels& out_gradient, const OfInput& of_input, const OfWeights& of_weights) {
+  float* const in_gradient = of_input.gradient;
+  const float* const in = of_weights.in;
+  const WeightView& gradient = of_weights.gradient;
+  const int down = g.down.stride, across = g.across.stride;
+  const Cut cut(ceil_div(g.in.height, down), int64_t{g.in.width} * g.in.channels * down);
+  const std::pair<int, int> above = distances(g.down), beside = distances(g.across);
+  const PaddedRows band(cut.rows + above.second - above.first,
+                        ceil_div(g.in.width, across) + beside.second - beside.first, g.in.channels);
+  const PaddedRows inputs(in ? cut.rows * down : 0, g.in.width, g.in.channels);
+  std::vector<FilterTaps> phases(down * across);
+  std::vector<int64_t> places;  // of the taps in a filter's gradient, phase by phase
+  for (int phase = 0; phase < down * across; ++phase) {
+    for (const auto& [y, lower] : taps_of_phase(g.down, phase / across)) {
+      for (const auto& [x, further] : taps_of_phase(g.across, phase % across)) {
+        const int64_t offset = band.at(lower - above.first, further - beside.first);
+        phases[phase].add(of_input.weights, y, x, band, offset);
+        places.push_back(y * gradient.row + x * gradient.column);
+      }
+    }
+  }
+  std::vector<PixelOffsets> written, read;  // for each phase across
+  for (int x = 0; x < std::min(across, g.in.width); ++x) {
+    const auto of_phase = [&](Layout to) {
+      to.width = ceil_div(g.in.width - x, across), to.row *= down, to.pixel *= across;
+      return PixelOffsets(band, 1, 1, cut.rows, to);
+    };
+    if (in_gradient) written.push_back(of_phase(of_input.layout));
+    if (in) read.push_back(of_phase(g.in.with_pixel(band.pixel)));
+  }
+  const std::vector<float> zeros(band.pixel);
+  const ReadPixels read_input = reader(g.in, in, g.normalise);
+  const int64_t tasks = g.in.images * cut.bands, groups = std::min<int64_t>(tasks, kMostGroups);
+  const int64_t pixel = band.pixel, each = in ? round_up(places.size() * pixel, 32) : 0;
+  Team team(Scratch{band.floats() + inputs.floats(), groups * each});
+  team.parallel_for(groups, [&](int64_t group, Worker& worker) {
+    float* const own_inputs = worker.local + band.floats();
+    std::fill_n(team.shared + group * each, each, 0.f);
+    const Span own(tasks, groups, group);
+    for (int64_t task = own.first; task < own.end(); ++task) {
+      const int64_t n = task / cut.bands;
+      const Span rows = cut.rows_of(task);
+      band.fill(g.out, out_gradient, n, rows.first + above.first, beside.first, worker.local);
+      inputs.fill(g.in, read_input, n, rows.first * down, 0, own_inputs);
+      int64_t taps_before = 0;
+      for (int phase = 0; phase < down * across; taps_before += phases[phase++].offsets.size()) {
+        const int y = rows.first * down + phase / across, x = phase % across;
+        if (y >= g.in.height || x >= g.in.width) continue;
+        const int64_t own_rows = std::min(rows.count, ceil_div(g.in.height - y, down));
+        if (in_gradient) {
+          correlate(worker.local, phases[phase], zeros.data(), written[x], own_rows, g.in.channels,
+                    in_gradient + of_input.layout.at(n, y, x));
+        }
+        if (in) {
+          add_products(worker.local, phases[phase], own_inputs + inputs.at(phase / across, x), read[x], own_rows,
+                       pixel, team.shared + group * each + taps_before * pixel);
+        }
+      }
+    }
+  });
+  if (!in) return;
+  for (int64_t group = 1; group < groups; ++group) {
+    for (int64_t i = 0; i < each; ++i) team.shared[i] += team.shared[group * each + i];
+  }
+  for (size_t tap = 0; tap < places.size(); ++tap) {
+    for (int c = 0; c < gradient.filters; ++c) gradient.data[places[tap] + c * gradient.filter] = team.shared[tap * pixel + c];
+  }
+}
+
 }  // namespace
 
 void convolve(const Geometry& g, const float* in, const WeightView& weights, const float* bias, float* out) {
@@ -160,13 +288,13 @@ void convolve(const Geometry& g, const float* in, const WeightView& weights, con
     }
   }
   const PixelOffsets pixels(band, g.down.stride, g.across.stride, cut.rows, g.out);
+  const ReadPixels read = reader(g.in, in, g.normalise);
   std::vector<float> biases(band.pixel);
   if (bias) std::copy_n(bias, g.out.channels, biases.begin());
   Team(Scratch{band.floats()}).parallel_for(g.out.images * cut.bands, [&](int64_t task, Worker& worker) {
     const int64_t n = task / cut.bands;
     const Span rows = cut.rows_of(task);
-    band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local,
-              g.normalise);
+    band.fill(g.in, read, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local);
     correlate(worker.local, taps, biases.data(), pixels, rows.count, g.out.channels,
               out + g.out.at(n, rows.first));
   });
@@ -174,91 +302,20 @@ void convolve(const Geometry& g, const float* in, const WeightView& weights, con
 
 void input_gradient(const Geometry& g, const float* out_gradient, const WeightView& weights,
                     float* in_gradient) {
-  const int down = g.down.stride, across = g.across.stride;
-  const Cut cut(ceil_div(g.in.height, down), int64_t{g.in.width} * g.in.channels * down);
-  const std::pair<int, int> above = distances(g.down), beside = distances(g.across);
-  const PaddedRows band(cut.rows + above.second - above.first,
-                  ceil_div(g.in.width, across) + beside.second - beside.first, g.in.channels);
-  std::vector<FilterTaps> phases(down * across);
-  for (int phase = 0; phase < down * across; ++phase) {
-    for (const auto& [y, lower] : taps_of_phase(g.down, phase / across)) {
-      for (const auto& [x, further] : taps_of_phase(g.across, phase % across)) {
-        phases[phase].add(weights, y, x, band, band.at(lower - above.first, further - beside.first));
-      }
-    }
-  }
-  std::vector<PixelOffsets> pixels;  // for each phase across
-  for (int x = 0; x < std::min(across, g.in.width); ++x) {
-    Layout to = g.in;
-    to.width = ceil_div(g.in.width - x, across), to.row *= down, to.pixel *= across;
-    pixels.emplace_back(band, 1, 1, cut.rows, to);
-  }
-  const std::vector<float> zeros(band.pixel);
-  Team(Scratch{band.floats()}).parallel_for(g.in.images * cut.bands, [&](int64_t task, Worker& worker) {
-    const int64_t n = task / cut.bands;
-    const Span rows = cut.rows_of(task);
-    band.fill(g.out, out_gradient, n, rows.first + above.first, beside.first, worker.local);
-    for (int phase = 0; phase < down * across; ++phase) {
-      const int y = rows.first * down + phase / across, x = phase % across;
-      if (y >= g.in.height || x >= g.in.width) continue;
-      const int64_t own_rows = std::min(rows.count, ceil_div(g.in.height - y, down));
-      correlate(worker.local, phases[phase], zeros.data(), pixels[x], own_rows, g.in.channels,
-                in_gradient + g.in.at(n, y, x));
-    }
-  });
+  backward(g, reader(g.out, out_gradient), {weights, g.in, in_gradient}, {});
 }
 
 void weight_gradient(const Geometry& g, const float* in, const float* out_gradient,
                      const WeightView& gradient) {
-  const Cut cut(g.out.height, int64_t{g.in.width} * g.in.channels * g.down.stride);
-  const PaddedRows band(g.down.reach(cut.rows), g.across.reach(g.out.width), g.in.channels);
-  const PaddedRows outputs(cut.rows, g.out.width, g.out.channels);
-  const int taps = g.down.size * g.across.size;
-  std::vector<int64_t> offsets(round_up(taps, kTaps));  // the spare ones' sums are not used
-  for (int tap = 0; tap < taps; ++tap) {
-    offsets[tap] = band.at(tap / g.across.size * g.down.dilation, tap % g.across.size * g.across.dilation);
-  }
-  const int64_t tasks = g.out.images * cut.bands, groups = std::min<int64_t>(tasks, kMostGroups);
-  const int64_t pixel = band.pixel, each = round_up(offsets.size() * pixel, 32);
-  Team team(Scratch{band.floats() + outputs.floats(), groups * each});
-  team.parallel_for(groups, [&](int64_t group, Worker& worker) {
-    float *const totals = team.shared + group * each, *const incoming = worker.local + band.floats();
-    std::fill_n(totals, each, 0.f);
-    const Span own(tasks, groups, group);
-    for (int64_t task = own.first; task < own.end(); ++task) {
-      const int64_t n = task / cut.bands;
-      const Span rows = cut.rows_of(task);
-      band.fill(g.in, in, n, rows.first * g.down.stride - g.down.padding, -g.across.padding, worker.local,
-              g.normalise);
-      outputs.fill(g.out, out_gradient, n, rows.first, 0, incoming);
-      cpu::vectorised([&] {
-        const int64_t step = g.across.stride * pixel, width = g.out.width;
-        for (int64_t c = 0; c < pixel; c += kLanes) {
-          for (size_t first = 0; first < offsets.size(); first += kTaps) {
-            Vector sums[kTaps] = {};
-            const float* factors = incoming + c;
-            for (int64_t y = 0; y < rows.count; ++y) {
-              const float* window = worker.local + band.at(y * g.down.stride, 0) + c;
-              for (int64_t x = 0; x < width; ++x, window += step, factors += pixel) {
-                const Vector factor = vector_at(factors);
-#pragma GCC unroll 9
-                for (int i = 0; i < kTaps; ++i) sums[i] += factor * vector_at(window + offsets[first + i]);
-              }
-            }
-#pragma GCC unroll 9
-            for (int i = 0; i < kTaps; ++i) vector_at(totals + (first + i) * pixel + c) += sums[i];
-          }
-        }
-      });
-    }
-  });
-  for (int64_t group = 1; group < groups; ++group) {
-    for (int64_t i = 0; i < taps * pixel; ++i) team.shared[i] += team.shared[group * each + i];
-  }
-  for (int tap = 0; tap < taps; ++tap) {
-    float* const weights = gradient.data + tap / gradient.width * gradient.row + tap % gradient.width * gradient.column;
-    for (int c = 0; c < gradient.filters; ++c) weights[c * gradient.filter] = team.shared[tap * pixel + c];
-  }
+  backward(g, reader(g.out, out_gradient), {}, {in, gradient});
+}
+
+void both_gradients(const Geometry& g, const float* in, const cpu::NormGradient& out_gradient,
+                    const WeightView& weights, const WeightView& gradient, float* in_gradient) {
+  const auto read = [&](int64_t n, int64_t y, int64_t x, int64_t pixels, Run to) {
+    out_gradient((n * g.out.height + y) * g.out.width + x, pixels, to.data, to.stride);
+  };
+  backward(g, read, {weights, g.in.with_pixel(g.in.channels), in_gradient}, {in, gradient});
 }
 
 }  // namespace darknetpy::plan::depthwise

@@ -12,4 +12,8 @@ void input_gradient(const Geometry&, const float* out_gradient, const WeightView
 void weight_gradient(const Geometry&, const float* in, const float* out_gradient,
                      const WeightView& gradient);
 
+// The same two in one pass, which makes the output's gradient as it reads it. `in_gradient` is dense, or null.
+void both_gradients(const Geometry&, const float* in, const cpu::NormGradient& out_gradient, const WeightView&,
+                    const WeightView& gradient, float* in_gradient);
+
 }  // namespace darknetpy::plan::depthwise
