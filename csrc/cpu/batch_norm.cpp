@@ -39,6 +39,7 @@ void Normaliser::operator()(const float* from, int64_t from_pixel, int64_t pixel
         const float* const in = from + pixel * from_pixel;
         float* const out = to + pixel * to_pixel;
         const int64_t columns = std::min(step, pixels - pixel) * channels;
+        fetch(in + kFloatsAhead, columns);
 #pragma omp simd
         for (int64_t c = 0; c < columns; ++c) {
           out[c] = activate<kind.value>((in[c] - mean[c]) * inverse[c] * scale[c] + bias[c]);
@@ -58,10 +59,6 @@ NormGradient::NormGradient(Matrix gradient, Matrix x, const Normalisation& norm,
   }
 }
 
-std::pair<const float*, const float*> NormGradient::operands(int64_t pixel) const {
-  return {row_of(gradient_, pixel), row_of(x_, pixel)};
-}
-
 void NormGradient::operator()(int64_t first_pixel, int64_t pixels, float* to, int64_t to_pixel) const {
   const int64_t channels = x_.columns;
   const bool adjoin = gradient_.stride == channels && x_.stride == channels && to_pixel == channels;
@@ -76,6 +73,7 @@ void NormGradient::operator()(int64_t first_pixel, int64_t pixels, float* to, in
         const float* const incoming = row_of(gradient_, first_pixel + pixel);
         float* const out = to + pixel * to_pixel;
         const int64_t columns = std::min(step, pixels - pixel) * channels;
+        fetch(in + kFloatsAhead, columns), fetch(incoming + kFloatsAhead, columns);
 #pragma omp simd
         for (int64_t c = 0; c < columns; ++c) {
           const float unit = (in[c] - mean[c]) * inverse[c];
@@ -92,7 +90,9 @@ void NormGradient::operator()(int64_t first_pixel, int64_t pixels, float* to, in
 namespace darknetpy::kernels {
 namespace {
 
+using cpu::fetch;
 using cpu::for_each_block;
+using cpu::kFloatsAhead;
 using cpu::kLongRow;
 using cpu::row_of;
 using cpu::vectorised;
@@ -166,6 +166,7 @@ void channel_moments(Queue&, Matrix x, float* moments) {
       float *sum = &partial[block * 2 * columns], *squares = sum + columns;
       for (int64_t row = begin + 1; row < end; ++row) {
         const float* in = row_of(x, row);
+        fetch(in + kFloatsAhead, columns);
 #pragma omp simd
         for (int64_t c = 0; c < columns; ++c) {
           const float value = in[c] - origin[c];
@@ -214,6 +215,7 @@ void normalise_backward_sums(Queue&, Matrix gradient, Matrix x, Normalisation no
                [=, partial = partials.data()](int64_t block, int64_t row, auto kind) {
     const float *in = row_of(x, row), *incoming = row_of(gradient, row);
     float *of_bias = partial + block * 2 * columns, *of_scale = of_bias + columns;
+    fetch(in + kFloatsAhead, columns), fetch(incoming + kFloatsAhead, columns);
 #pragma omp simd
     for (int64_t c = 0; c < columns; ++c) {
       const float unit = (in[c] - norm.mean[c]) * inverse[c];

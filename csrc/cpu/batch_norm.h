@@ -1,7 +1,6 @@
 // Batch norm for kernels that apply it, or its gradient, as they read.
 #pragma once
 
-#include <utility>
 #include <vector>
 
 #include "kernels.h"
@@ -27,9 +26,6 @@ class NormGradient {
  public:
   NormGradient(Matrix gradient, Matrix x, const Normalisation&, const float* sums, float inverse_count);
   void operator()(int64_t first_pixel, int64_t pixels, float* to, int64_t to_pixel) const;
-
-  // Where it reads `gradient` and `x` for a pixel, so that a caller may fetch them ahead.
-  std::pair<const float*, const float*> operands(int64_t pixel) const;
 
  private:
   Matrix gradient_, x_;

@@ -14,6 +14,14 @@ void limit_isa(Isa widest);  // one of another architecture limits nothing
 // Whether the CPU has dot products of bytes for the vectors of this instruction set.
 bool has_vnni(Isa);
 
+// How far ahead a pass over memory asks for it. The CPU's own prefetching stops at each page's end.
+constexpr int64_t kFloatsAhead = 768;
+
+// Asks for the cache lines of these floats, which need not exist.
+inline void fetch(const float* from, int64_t count) {
+  for (int64_t i = 0; i < count; i += 16) __builtin_prefetch(from + i);
+}
+
 // `flatten` inlines all that the body calls, so each copy is compiled for its own instruction set
 // and no shared function is left holding instructions that another CPU lacks.
 #if defined(__x86_64__)

@@ -131,12 +131,15 @@ def train_conv_norm(
 
 
 class _ConvNorm(torch.autograd.Function):
-    """Appends the result's `NormInputs` to `made`, and returns its whole and half stand-ins."""
+    """Appends the result's `NormInputs` to `made`, and returns its whole and half stand-ins.
+
+    It calls the kernels directly, since the way through the public ops costs 4% of a small layer.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, ...]:
         scale, bias, rolling_mean, rolling_variance, source, geometry, kind, made = others
-        y, mean, variance = conv_norm_forward(
+        y, mean, variance = conv_norm_forward.run_native(
             *source, x.shape, weight, *geometry, rolling_mean, rolling_variance, ROLLING_RATE
         )
         made.append(NormInputs(y, mean, variance, scale.detach(), bias.detach(), kind))
@@ -154,7 +157,7 @@ class _ConvNorm(torch.autograd.Function):
         x_kind, shape, geometry, kind = ctx.constants
         gradient, of_x = _whole_gradient(y, *gradients), ctx.needs_input_grad[0]
         norm = NormInputs(y, mean, variance, scale, bias, kind)
-        x_gradient, weight_gradient, sums = conv_norm_backward(
+        x_gradient, weight_gradient, sums = conv_norm_backward.run_native(
             *source, x_kind, shape, weight, *geometry, gradient, *norm, of_x
         )
         return x_gradient if of_x else None, weight_gradient, sums[1], sums[0], *[None] * 6

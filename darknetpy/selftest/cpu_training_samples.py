@@ -47,7 +47,8 @@ def _training_convolutions(
 
 def _conv_norms(source: TensorMaker) -> Iterator[tuple[str, tuple[Any, ...], int]]:
     """A name, the arguments that describe a layer, and its filters."""
-    cases = _DEPTHWISE + ((*_DENSE_SLICES, (1, 4, 24, 1, [1, 1], 0, 1)) if tuned_library() else ())
+    pointwise = [(1, *sizes, 1, [1, 1], 0, 1) for sizes in ((4, 24), (70, 37))]
+    cases = (*_DEPTHWISE, *([*_DENSE_SLICES, *pointwise] if tuned_library() else []))
     for case, deferred, margin in itertools.product(cases, (False, True), (0, 3)):
         groups, channels, filters, size, *window = case
         shape = [2, groups * channels, 11, 14]

@@ -1,5 +1,7 @@
 """The CPU's training convolutions and pools against their twins and torch's autograd."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,12 +9,16 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from torch.nn.grad import conv2d_weight
 
-from darknetpy.ops.convolution import Geometry, conv_bias_activate
+from darknetpy.ops.batch_norm import Norm
+from darknetpy.ops.conv_norm_cpu import conv_norm_backward
+from darknetpy.ops.convolution import Geometry, conv_bias_activate, conv_norm_activate
 from darknetpy.ops.convolution_cpu import (
     convolve,
     convolve_input_gradient,
     convolve_weight_gradient,
 )
+from darknetpy.ops.deferred import written
+from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.pool import max_pool, pool_gradient, pool_with_winners
 from darknetpy.ops.runtime import native
@@ -125,6 +131,44 @@ def test_any_grouped_convolution(
     check_ours(convolution(stride, padding, dilation, groups), x, *others, tolerance=5e-5)
 
 
+def normalised(geometry):
+    """A batch norm, which stays unwritten, and then a convolution with its own."""
+
+    def norm(scale):
+        return Norm(scale, scale.roll(1), torch.zeros_like(scale), torch.ones_like(scale))
+
+    def layers(x, weight, scale):
+        first = batch_norm_activate(x, norm(torch.linspace(0.5, 2, x.shape[1])), "swish", True)
+        return written(conv_norm_activate(first, weight, geometry, norm(scale), "swish", True))
+
+    return layers
+
+
+@each_tuned
+@with_fixtures
+@given(
+    # The channels, filters and groups. The last 1x1 layer has too many weights for one pass.
+    shape=st.sampled_from(
+        [(4, 24, 1), (8, 4, 1), (70, 37, 1), (136, 130, 1), (8, 8, 8), (27, 27, 27), (96, 96, 96)]
+    ),
+    size=st.sampled_from([2, 3, 5]),
+    stride=strides,
+    padding=st.integers(0, 3),
+    sides=st.tuples(st.integers(9, 45), st.integers(9, 45)),
+)
+def test_a_1x1_or_depthwise_layer_with_batch_norm(
+    instruction_set, shape, size, stride, padding, sides
+):
+    channels, filters, groups = shape
+    if groups == 1:
+        size, stride, padding = 1, (1, 1), 0
+    layers = normalised(Geometry(stride, padding, 1, groups))
+    inputs = operands(3, channels, filters, size, sides, groups)
+    with mock.patch.object(conv_norm_backward, "_kernel", wraps=conv_norm_backward._kernel) as ours:
+        check(layers, *inputs, tolerance=1e-4)
+    assert ours.call_count == 1
+
+
 def test_torch_convolves_where_we_have_no_kernel(instruction_set):
     inputs = operands(1, 8, 8, 3, (9, 9))
     assert runs_ours(convolution(), *inputs) == (instruction_set != "portable")
@@ -188,7 +232,9 @@ def test_threads_change_no_bit(size, groups):
         for threads in (1, 3):
             torch.set_num_threads(threads)
             found = with_gradients(convolution(groups=groups), *inputs)
-            results.append(found[:3])  # torch sums the bias's
+            layers = normalised(Geometry((1, 1), size // 2, 1, groups))
+            # Torch sums the bias's gradient, which is left out.
+            results.append(found[:3] + with_gradients(layers, *inputs))
     finally:
         torch.set_num_threads(before)
     assert_near(*results, tolerance=0)

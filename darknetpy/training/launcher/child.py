@@ -20,7 +20,8 @@ _SETTINGS = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
     # By default an idle OpenMP thread spins for milliseconds, on a core that a loader needs.
-    "GOMP_SPINCOUNT": "2000",
+    # This is just long enough to outlast the Python between two layers, since waking it is slow.
+    "GOMP_SPINCOUNT": "20000",
 }
 
 

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kLanes = 8;
 using Vector = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+using WideVector = float __attribute__((vector_size(8 * kLanes)));  // for AVX-512
 
 constexpr int kPixels = 8;  // whose sums are kept in registers
 constexpr int kBlockFloats = 2048;  // of the input, whose windows stay in the first-level cache
@@ -103,40 +104,46 @@ struct PixelOffsets {
   }
 };
 
+// Makes one vector of channels, or the first `count` of them, for a block of pixels.
+template <class Lanes>
+void correlate_block(const float* const (&sources)[kPixels], const FilterTaps& taps, int64_t pixel, const float* bias,
+                     int64_t c, int64_t count, float* const (&targets)[kPixels]) {
+  Lanes sums[kPixels], weight, value;
+#pragma GCC unroll 8
+  for (Lanes& sum : sums) memcpy(&sum, bias + c, sizeof sum);
+  const float* weights = taps.weights.data() + c;
+  for (const int64_t offset : taps.offsets) {
+    memcpy(&weight, weights, sizeof weight), weights += pixel;
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels; ++i) memcpy(&value, sources[i] + (offset + c), sizeof value), sums[i] += weight * value;
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kPixels; ++i) {
+    const Lanes sum = sums[i];
+    memcpy(targets[i] + c, &sum, count * sizeof(float));
+  }
+}
+
 // Makes the first `rows` of the pixels, each of `bias` and the taps of its window.
 void correlate(const float* in, const FilterTaps& taps, const float* bias, const PixelOffsets& pixels, int64_t rows,
                int64_t channels, float* out) {
-  const int64_t *const offsets = taps.offsets.data(), count = taps.offsets.size();
   const int64_t *const windows = pixels.windows.data(), *const places = pixels.places.data();
   const int64_t pixel = round_up(channels, kLanes), last = rows * pixels.width - 1;
-  const float* const all_weights = taps.weights.data();
-  cpu::vectorised([=] {
+  const int64_t wide = cpu::active_isa() == cpu::Isa::avx512 ? channels / (2 * kLanes) * (2 * kLanes) : 0;
+  const int64_t ahead = round_up(ceil_div(cpu::kFloatsAhead, channels), kPixels);
+  cpu::vectorised([=, &taps] {
     for (int64_t first = 0; first <= last; first += kPixels) {
       const float* sources[kPixels];  // the last pixel is repeated to fill the last block
+      float* targets[kPixels];
 #pragma GCC unroll 8
-      for (int i = 0; i < kPixels; ++i) sources[i] = in + windows[std::min(first + i, last)];
-      for (int64_t c = 0; c < channels; c += kLanes) {
-        Vector sums[kPixels];
-#pragma GCC unroll 8
-        for (int i = 0; i < kPixels; ++i) sums[i] = vector_at(bias + c);
-        const float* weights = all_weights + c;
-        for (int64_t tap = 0; tap < count; ++tap, weights += pixel) {
-          const Vector weight = vector_at(weights);
-          const int64_t offset = offsets[tap] + c;
-#pragma GCC unroll 8
-          for (int i = 0; i < kPixels; ++i) sums[i] += weight * vector_at(sources[i] + offset);
-        }
-#pragma GCC unroll 8
-        for (int i = 0; i < kPixels; ++i) {
-          float* const target = out + places[std::min(first + i, last)] + c;
-          if (c + kLanes <= channels) {
-            vector_at(target) = sums[i];
-          } else {
-            const Vector rest = sums[i];
-            memcpy(target, &rest, (channels - c) * sizeof(float));
-          }
-        }
+      for (int i = 0; i < kPixels; ++i) {
+        sources[i] = in + windows[std::min(first + i, last)], targets[i] = out + places[std::min(first + i, last)];
+        cpu::fetch(out + places[std::min(first + i + ahead, last)], channels);
       }
+      int64_t c = 0;
+      for (; c < wide; c += 2 * kLanes) correlate_block<WideVector>(sources, taps, pixel, bias, c, 2 * kLanes, targets);
+      for (; c + kLanes <= channels; c += kLanes) correlate_block<Vector>(sources, taps, pixel, bias, c, kLanes, targets);
+      if (c < channels) correlate_block<Vector>(sources, taps, pixel, bias, c, channels - c, targets);
     }
   });
 }

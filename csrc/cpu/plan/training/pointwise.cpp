@@ -48,8 +48,6 @@ void both_gradients(const Geometry& g, const float* in, const cpu::NormGradient&
     for (int64_t index = own.first; index < own.end(); ++index) {
       const Span pixels(all, blocks, index);
       const float* source = in + pixels.first * g.in.pixel;
-      const Prefetch next_input{source + pixels.count * g.in.pixel, pixels.count * g.in.pixel};
-      const auto [next_gradient, next_output] = out_gradient.operands(pixels.end());
       out_gradient(pixels.first, pixels.count, incoming, filters);
       if (g.normalise) (*g.normalise)(source, g.in.pixel, pixels.count, normalised, channels), source = normalised;
       for (int64_t panel = 0; panel < panels; ++panel) {
@@ -57,14 +55,12 @@ void both_gradients(const Geometry& g, const float* in, const cpu::NormGradient&
         float* const sum = sums + panel * each;
         kernels.activate_add(Activation::linear, {incoming + panel * width, filters}, {}, pixels.count, columns,
                              {packed, width});
-        const Prefetch next = channels > filters ? next_input : Prefetch{next_gradient, pixels.count * filters};
         kernels.multiply({channels, pixels.count, columns, source, 1, over_pixels.data(), packed, sum, width, sum,
-                          width, 1.f, next.part(panel, panels)});
+                          width});
       }
       for (int64_t panel = 0; in_gradient && panel < transposed.panels(); ++panel) {
         float* const to = in_gradient + pixels.first * channels;
-        const Prefetch next = channels > filters ? Prefetch{to + pixels.count * channels, pixels.count * channels}
-                                                 : Prefetch{next_output, pixels.count * filters};
+        const Prefetch next{to + pixels.count * channels, pixels.count * channels};
         transposed.kernels.multiply({pixels.count, filters, transposed.columns(panel), incoming, filters,
                                      over_filters.data(), transposed.panel(panel), to + panel * transposed.kernels.panel,
                                      channels, nullptr, 0, 1.f, next.part(panel, transposed.panels())});
