@@ -25,6 +25,9 @@ from pathlib import Path
 import psutil
 import torch
 
+if not __package__:  # run by its path
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
 from benchmarks.gpu_parts import checks, detection, jobs, speed
 from benchmarks.gpu_parts.report import Report
 from benchmarks.gpu_parts.setting import Setting, Skipped
