@@ -221,6 +221,20 @@ def test_coco_files_state_the_split_of_one_folder(init, photo, put, folder):
     assert init().stems == [["my b", "my c", "my d"], ["my a"]]
 
 
+@pytest.mark.parametrize("listed", ["caf\u00e9", "cafe\u0301", None])
+def test_an_accent_in_either_unicode_form_is_one_class(init, photo, put, listed):
+    for stem, name in ("a", "caf\u00e9"), ("b", "cafe\u0301"):
+        photo(f"set/{stem}.jpg")
+        box = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>9</xmax><ymax>8</ymax></bndbox>"
+        put(
+            f"set/{stem}.xml", f"<annotation><object><name>{name}</name>{box}</object></annotation>"
+        )
+    if listed:
+        put("set/classes.txt", listed)
+    made = init()
+    assert [made.boxes(stem)[0][0] for stem in "ab"] == [listed or "caf\u00e9"] * 2
+
+
 def test_names_in_another_spelling_are_matched_by_place(init, photo, put):
     files = [photo(f"set/{stem}.jpg").name for stem in "ab"]
     put("set/all.json", json.dumps(coco(files, [(1, "car"), (4, "motorcycle")])))

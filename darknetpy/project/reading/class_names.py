@@ -145,8 +145,8 @@ def without_background(names: Sequence[str], classes: Collection[str]) -> list[s
 
 def number_classes(classes: Sequence[str], have_ids: bool, names: Sequence[str]) -> dict[str, int]:
     """Return the place in `names` of each of the annotations' classes that has one."""
-    places = {name.casefold(): place for place, name in enumerate(names)}
-    places.update({name: place for place, name in enumerate(names)})
+    places = {class_name(name).casefold(): place for place, name in enumerate(names)}
+    places.update({class_name(name): place for place, name in enumerate(names)})
     ids = {x: places.get(x, places.get(x.casefold(), -1)) for x in classes}
     ids = {name: place for name, place in ids.items() if place >= 0}
     in_step = all(ids.get(name, place) == place for place, name in enumerate(classes))

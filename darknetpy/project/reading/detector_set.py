@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from darknetpy.data.sets.annotations import SUFFIXES
+from darknetpy.data.sets.annotations.records import class_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.labels import LongRows, find_label
 from darknetpy.formats.printable import counted, excerpt
@@ -149,7 +150,7 @@ def _names_for(
         except DarknetError:
             continue
         # labelImg's stock list is mostly classes that the user never drew.
-        if "predefined" not in path.name and set(classes) <= set(names):
+        if "predefined" not in path.name and set(classes) <= set(map(class_name, names)):
             return class_names.without_background(names, classes), path
     return [], None
 

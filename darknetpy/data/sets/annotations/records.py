@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -69,7 +70,8 @@ def class_name(written: object) -> str:
     name = str(written) if isinstance(written, str | int) else ""
     if not name.isprintable():
         name = _UNWRITABLE.sub(" ", name)
-    return intern(" ".join(name.split()))
+    # macOS may write an accent apart from its letter, which must not make another class.
+    return intern(unicodedata.normalize("NFC", " ".join(name.split())))
 
 
 def stated_size(width: object, height: object) -> tuple[float, float] | None:
