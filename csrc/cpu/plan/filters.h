@@ -10,6 +10,9 @@ struct WeightView {
   float* data;
   int filters, channels, height, width;
   int64_t filter, channel, row, column;
+
+  // With filters and channels exchanged, as the input's gradient reads them.
+  WeightView transposed() const { return {data, channels, filters, height, width, channel, filter, row, column}; }
 };
 
 // (panels, channels, height, width, a panel of filters), padded with zeros. Winograd's larger form

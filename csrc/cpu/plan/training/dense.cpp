@@ -77,9 +77,7 @@ void input_gradient(const Geometry& g, float* out_gradient, const WeightView& w,
       to.images = from.images;
       to.height = down.inputs, to.row *= g.down.stride;
       to.width = across.inputs, to.pixel *= g.across.stride;
-      WeightView reversed = w;
-      std::swap(reversed.filters, reversed.channels);
-      std::swap(reversed.filter, reversed.channel);
+      WeightView reversed = w.transposed();
       reversed.data += down.last_tap * w.row + across.last_tap * w.column;
       reversed.height = down.axis.size, reversed.row *= -g.down.stride;
       reversed.width = across.axis.size, reversed.column *= -g.across.stride;

@@ -14,4 +14,7 @@ void input_gradient(const Geometry&, float* out_gradient, const WeightView&, flo
 
 void weight_gradient(const Geometry&, float* in, float* out_gradient, const WeightView& gradient);
 
+// Adds up `team.shared`, which holds each group's sums in panels of `width` filters, into `gradient`.
+void add_groups(Team&, int64_t groups, int width, const WeightView& gradient);
+
 }  // namespace darknetpy::plan

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "cpu/plan/training/dense.h"
+
 namespace darknetpy::plan::pointwise {
 namespace {
 
@@ -23,11 +25,9 @@ bool suits(const Geometry& g, const WeightView& weights) {
 void both_gradients(const Geometry& g, const float* in, const cpu::NormGradient& out_gradient,
                     const WeightView& weights, const WeightView& gradient, float* in_gradient) {
   const int channels = weights.channels, filters = weights.filters;
-  WeightView swapped = weights;
-  std::swap(swapped.filters, swapped.channels), std::swap(swapped.filter, swapped.channel);
   std::vector<Buffer>& spares = kept_memory().filters;
   spares.resize(std::max<size_t>(spares.size(), 1));
-  Filters transposed(swapped, nullptr, std::exchange(spares[0], {}));
+  Filters transposed(weights.transposed(), nullptr, std::exchange(spares[0], {}));
 
   const Kernels& kernels = kernels_for(filters);
   const int64_t width = kernels.panel, panels = ceil_div(filters, width), each = channels * width;
@@ -67,13 +67,7 @@ void both_gradients(const Geometry& g, const float* in, const cpu::NormGradient&
       }
     }
   });
-  team.parallel_for(panels, [&](int64_t panel, Worker&) {
-    float* const total = team.shared + panel * each;
-    for (int64_t group = 1; group < groups; ++group) {
-      for (int64_t i = 0; i < each; ++i) total[i] += total[group * panels * each + i];
-    }
-    for_each_weight(gradient, int(width), panel, [total](int64_t at, float& weight) { weight = total[at]; });
-  });
+  add_groups(team, groups, int(width), gradient);
   spares[0] = std::move(transposed.weights);
 }
 

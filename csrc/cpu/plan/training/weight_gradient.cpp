@@ -166,6 +166,14 @@ void add_up(const Problem& problem, const Sums& method, const WeightView& gradie
       method.add(block, own, worker.local, sums);
     }
   });
+  add_groups(team, groups, width, gradient);
+}
+
+}  // namespace
+
+void add_groups(Team& team, int64_t groups, int width, const WeightView& gradient) {
+  const int64_t panels = ceil_div(gradient.filters, width);
+  const int64_t each = int64_t{gradient.channels} * gradient.height * gradient.width * width;
   team.parallel_for(panels, [&](int64_t panel, Worker&) {
     float* total = team.shared + panel * each;
     for (int64_t group = 1; group < groups; ++group) {
@@ -175,8 +183,6 @@ void add_up(const Problem& problem, const Sums& method, const WeightView& gradie
                     [total](int64_t at, float& weight) { weight = total[at]; });
   });
 }
-
-}  // namespace
 
 void weight_gradient(const Geometry& g, float* in, float* out_gradient,
                      const WeightView& gradient) {
