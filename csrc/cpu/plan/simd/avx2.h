@@ -15,8 +15,10 @@ DK_INLINE void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
 DK_INLINE void store(float* to, Vector value, int count) {
   // Masked stores are very slow on AMD's cores.
   if (count >= kLanes) return store(to, value);
-  if (count <= 0) return;
   __m128 part = _mm256_castps256_ps128(value);
+  // Layers of four channels do so little else that the branches below would add a quarter to their time.
+  if (__builtin_expect(count == 4, true)) return _mm_storeu_ps(to, part);
+  if (count <= 0) return;
   if (count & 4) _mm_storeu_ps(to, part), part = _mm256_extractf128_ps(value, 1), to += 4;
   if (count & 2) _mm_storel_pi(reinterpret_cast<__m64*>(to), part), part = _mm_movehl_ps(part, part), to += 2;
   if (count & 1) _mm_store_ss(to, part);
