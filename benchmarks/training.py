@@ -27,7 +27,7 @@ import darknetpy
 from benchmarks.harness import runs
 from benchmarks.harness.turns import Timer, contender, take_turns
 from benchmarks.peers.plain_torch import plain_forward
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops.runtime import native
 from darknetpy.paths import shipped
 

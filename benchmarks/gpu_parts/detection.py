@@ -17,7 +17,7 @@ from benchmarks.harness.turns import take_turns, time_calls
 from benchmarks.peers.plain_torch import plain_boxes, plain_forward
 from darknetpy.infer.predict import NMS_LIMIT, Predictor
 from darknetpy.layers.head import PLAIN_NMS
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
 from darknetpy.paths import shipped
 

@@ -18,7 +18,7 @@ from benchmarks.gpu_parts import steps
 from benchmarks.gpu_parts.setting import Setting, Skipped, gap
 from benchmarks.harness.turns import time_calls
 from benchmarks.peers.plain_torch import plain_forward
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops import batch_norm as ops
 from darknetpy.ops.cuda import pooled_norm
 from darknetpy.ops.runtime import native

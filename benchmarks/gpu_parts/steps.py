@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.peers.plain_torch import plain_forward
 from darknetpy.data.stream import Batch
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.paths import shipped
 from darknetpy.training.clock import Clock

@@ -17,7 +17,7 @@ from darknetpy.infer.backends.plain_torch import torch_plan
 from darknetpy.infer.graph import Convolution, Graph, Join, MaxPool, Node, Repeat, lower
 from darknetpy.infer.passes import drop_identities, drop_unused
 from darknetpy.layers.base import INPUT
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops.runtime import native
 
 _NCNN_ACTIVATIONS = {"linear": "", "leaky": "9=2 -23310=1,0.1", "logistic": "9=4", "mish": "9=5"}

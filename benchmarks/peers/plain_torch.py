@@ -16,7 +16,7 @@ from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.route import Route
 from darknetpy.layers.upsample import Upsample
 from darknetpy.layers.yolo import Yolo
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops.activations import LEAKY_SLOPE, activate
 
 

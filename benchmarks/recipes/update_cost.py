@@ -12,7 +12,7 @@ import torch
 from benchmarks.harness import runs
 from darknetpy.data.stream import Batch
 from darknetpy.formats.training_state import Record
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.paths import shipped
 from darknetpy.training.clock import Clock

@@ -9,8 +9,8 @@ from typing import overload
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.api.arguments import CfgOrNetwork, class_names, model_of, whole_number
 from darknetpy.api.images import Image, Loaded, for_each
-from darknetpy.api.trained import CfgOrNetwork, class_names, model_of, whole_number
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.classify import ClassPredictor, best_classes
 from darknetpy.model.devices import DeviceName

@@ -10,8 +10,8 @@ import torch.utils.data
 from torch import Tensor
 
 from darknetpy import values
+from darknetpy.api.arguments import whole_number
 from darknetpy.api.detections import NoSuchRow
-from darknetpy.api.trained import whole_number
 from darknetpy.data.augment.class_samples import ClassSamples
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.class_set import load_class_set, read_class_labels

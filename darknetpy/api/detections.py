@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from darknetpy.api.images import Loaded, picture_of
 from darknetpy.errors import DarknetError
-from darknetpy.infer.shown import Shown
 from darknetpy.optional import require
+from darknetpy.results.visible import Shown
 
 _NOTEBOOK_SIDE = 1280  # a notebook stores what it shows, so larger pictures are scaled down
 

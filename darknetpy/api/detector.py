@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import overload
 
 from darknetpy import values
+from darknetpy.api.arguments import CfgOrNetwork, class_names, fraction, model_of, switch
 from darknetpy.api.detections import Detections
 from darknetpy.api.images import Image, Loaded, for_each
 from darknetpy.api.tracking import Tracks
-from darknetpy.api.trained import CfgOrNetwork, class_names, fraction, model_of, switch
 from darknetpy.data.media.images import Pixels
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
-from darknetpy.infer.search import Search
-from darknetpy.infer.shown import Shown
-from darknetpy.infer.video_input import find_in_frame
 from darknetpy.model.devices import DeviceName
+from darknetpy.results.postprocess import Search
+from darknetpy.results.video_input import find_in_frame
+from darknetpy.results.visible import Shown
 
 
 class Detector:

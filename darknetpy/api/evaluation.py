@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from darknetpy import values
-from darknetpy.api.trained import CfgOrNetwork, fraction, model_of, switch, whole_number
+from darknetpy.api.arguments import CfgOrNetwork, fraction, model_of, switch, whole_number
 from darknetpy.errors import DarknetError
-from darknetpy.evaluation.assessment import Assessment
 from darknetpy.evaluation.evaluation import Evaluation
+from darknetpy.evaluation.run_map import Assessment
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
-from darknetpy.infer.search import Search
 from darknetpy.model.devices import DeviceName
+from darknetpy.results.postprocess import Search
 from darknetpy.values import checked
 
 

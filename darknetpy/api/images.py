@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.api.trained import whole_number
+from darknetpy.api.arguments import whole_number
 from darknetpy.data.media.images import Pixels, decode_image, read_image
 from darknetpy.data.prefetch import prefetch
 from darknetpy.errors import DarknetError

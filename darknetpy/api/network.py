@@ -13,7 +13,7 @@ from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.plan import staged_plan
-from darknetpy.model import network
+from darknetpy.model import module
 from darknetpy.model.devices import DeviceName
 from darknetpy.model.loading import read_files, settle_device
 from darknetpy.values import checked
@@ -21,7 +21,7 @@ from darknetpy.values import checked
 Result = TypeVar("Result")
 
 
-class Network(network.Network):
+class Network(module.Network):
     """Maps NCHW images, RGB from 0 to 1, to a list with each detection head's raw input.
 
     For a classifier the list holds its output. `darknetpy.load` makes a Network.

@@ -10,8 +10,8 @@ from darknetpy.api.detections import Detections
 from darknetpy.api.images import Loaded
 from darknetpy.data.media.images import Pixels
 from darknetpy.data.media.video import VideoSource
-from darknetpy.infer.shown import Shown
-from darknetpy.infer.tracking import Tracker, require_tracking
+from darknetpy.results.tracking import Tracker, require_tracking
+from darknetpy.results.visible import Shown
 
 
 class Tracks(Iterator[Detections]):

@@ -14,10 +14,10 @@ from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.infer.predict import NMS_LIMIT, Predictor
-from darknetpy.infer.search import Search
 from darknetpy.model.loading import open_model
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
+from darknetpy.results.postprocess import Search
 
 logger = logging.getLogger(__name__)
 

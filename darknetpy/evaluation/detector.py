@@ -14,9 +14,9 @@ from darknetpy.evaluation.average_precision import MapResult, MapTally, Matches
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
 from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.predict import Fitted, Found, Predictor
-from darknetpy.infer.search import PLAIN_SEARCH, Search
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.heads.records import STATISTICS
+from darknetpy.results.postprocess import PLAIN_SEARCH, Search
 
 MAP_THRESHOLD = 0.005  # the lowest score that takes part in mAP
 

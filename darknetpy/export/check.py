@@ -14,7 +14,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.infer.plan import make_plan
 from darknetpy.infer.predict import Fitted, Predictor
 from darknetpy.model.model import Model, ModelSource
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 
 Results = dict[str, NDArray[np.float32]]
 

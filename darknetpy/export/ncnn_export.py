@@ -22,7 +22,7 @@ from darknetpy.export.onnx_graph import Unexportable
 from darknetpy.export.onnx_model import onnx_model, refusal, use_yolov8_layout
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import StrPath
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import NetworkSpec
 
 

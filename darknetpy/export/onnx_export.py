@@ -24,8 +24,8 @@ from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import StrPath
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.model.model import Model
-from darknetpy.model.network import Network
-from darknetpy.ops.suppress import suppress
+from darknetpy.model.module import Network
+from darknetpy.ops.nms import suppress
 
 _CANDIDATES = 300  # scores that enter the check of NMS
 

@@ -22,7 +22,7 @@ from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.layers.base import INPUT, Layer
 from darknetpy.layers.context import Context
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops.runtime import native
 
 VERSION = 1

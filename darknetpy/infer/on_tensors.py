@@ -22,8 +22,8 @@ from darknetpy.ops import host
 from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.ops.heads.dispatch import head_decode
 from darknetpy.ops.host import Floats
+from darknetpy.ops.nms import suppress
 from darknetpy.ops.resize import resize_image
-from darknetpy.ops.suppress import suppress
 
 _PACKED_BOXES = 256  # for each image; more than that take a second trip to the GPU
 

@@ -18,7 +18,7 @@ from darknetpy.ops.runtime.precision import settle_precision
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from darknetpy.model.network import Network
+    from darknetpy.model.module import Network
 
 logger = logging.getLogger(__name__)
 

@@ -55,7 +55,7 @@ class Cost(Objective):
     ) -> tuple[Tensor, Tensor]:
         import torch
 
-        from darknetpy.ops.heads.twin import pack_statistics
+        from darknetpy.ops.heads.reference import pack_statistics
 
         targets = truths.reshape(x.shape)
         error = torch.where(

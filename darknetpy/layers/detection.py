@@ -87,7 +87,7 @@ class DetectionHead(Head):
     ) -> Tensor:
         import torch
 
-        from darknetpy.ops.heads.twin import cell_corners, decoded_rows
+        from darknetpy.ops.heads.reference import cell_corners, decoded_rows
 
         scores, objectness, boxes = (
             part.unflatten(1, (self.side, self.side)) for part in self._split(x.detach())
@@ -108,7 +108,7 @@ class DetectionHead(Head):
         import torch
 
         from darknetpy.ops.heads.boxes import BoxPair
-        from darknetpy.ops.heads.twin import pack_statistics
+        from darknetpy.ops.heads.reference import pack_statistics
 
         scores, objectness, boxes = self._split(x.detach())
         truth, class_ids, filled = self._truth_of_each_cell(truths.float())

@@ -63,7 +63,7 @@ class Softmax(Objective):
     ) -> tuple[Tensor, Tensor]:
         import torch
 
-        from darknetpy.ops.heads.twin import pack_statistics
+        from darknetpy.ops.heads.reference import pack_statistics
 
         logarithms, targets = self._logarithms(block, x.detach()), truths.reshape(x.shape)
         counted = (targets != IGNORED) & (not self.noloss)

@@ -54,7 +54,7 @@ class TreeRegion(Region):
 
         from darknetpy.ops.heads.dispatch import by_prediction
         from darknetpy.ops.heads.records import RegionStatistics
-        from darknetpy.ops.heads.twin import pack_statistics
+        from darknetpy.ops.heads.reference import pack_statistics
 
         box, conditional = self._split(block, x.detach())
         classless = self._joined(box, torch.zeros_like(conditional))

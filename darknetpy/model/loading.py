@@ -13,7 +13,7 @@ from darknetpy.model.calibrated import with_calibration
 from darknetpy.model.devices import Device, DeviceName, find_device
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
-from darknetpy.model.stored import split_weights
+from darknetpy.model.weights import split_weights
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def model_from_weights(spec: NetworkSpec, stored: Weights | None) -> Model:
     arrays = split_weights(spec, stored, partial=False) if stored else []
     if stored and list(map(len, arrays)) == [len(layer.arrays()) for layer in spec.layers]:
         return Model(spec, tuple(arrays), stored.seen, weights_path=stored.path)
-    from darknetpy.model.network import Network
+    from darknetpy.model.module import Network
 
     return Network(spec, stored).snapshot()
 

@@ -13,8 +13,8 @@ from darknetpy.errors import DarknetError, located
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.model.loading import model_from_weights
-from darknetpy.model.misfit import without_port_header
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.weights import without_port_header
 
 logger = logging.getLogger(__name__)
 

@@ -62,7 +62,7 @@ def head_statistics(*arguments: Any) -> Floats:
 
 @HostKernel
 def suppress(rows: Floats, limit: float, exponent: float, threads: int) -> Floats:
-    from darknetpy.ops import suppress as torch_ops
+    from darknetpy.ops import nms as torch_ops
 
     return _on_tensors(torch_ops.suppress.twin, rows, limit, exponent).numpy()
 

@@ -15,11 +15,10 @@ from darknetpy.data.sets.findings import LOST_CONTRAST
 from darknetpy.errors import DarknetError
 from darknetpy.formats.printable import counted
 from darknetpy.formats.weights import Weights, read_weights
-from darknetpy.model.misfit import without_port_header
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.model.stored import split_weights
 from darknetpy.model.transfer import stored_classes
+from darknetpy.model.weights import split_weights, without_port_header
 from darknetpy.project import notes
 from darknetpy.project.cfgs.fitted_cfg import CfgFitter, FittedCfg, model_for
 from darknetpy.project.labelled_images import LabelledImage

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from darknetpy.ops import batch_norm, pool, resize, suppress, update
+from darknetpy.ops import batch_norm, nms, pool, resize, update
 from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import TILES, SlidingWindow
 from darknetpy.ops.heads import dispatch
@@ -282,7 +282,7 @@ SAMPLES: dict[Op, Callable[[TensorMaker], Iterator[Sample]]] = {
     pool.pool_gradient: _pool_gradients,
     dispatch.head_loss: _losses,
     dispatch.head_decode: _decodings,
-    suppress.suppress: _suppressions,
+    nms.suppress: _suppressions,
     update.momentum_update: _updates,
     resize.resize_image: _resizings,
     scale_pixels: _scalings,

@@ -15,7 +15,7 @@ from aiohttp import web
 
 from darknetpy import values
 from darknetpy.errors import DarknetError
-from darknetpy.infer.shown import JSON_THRESHOLD, Shown
+from darknetpy.results.visible import JSON_THRESHOLD, Shown
 from darknetpy.serving.batcher import Batcher
 from darknetpy.serving.uploads import Refusal, read_upload
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
 
 from darknetpy.data.media.video import without_password
-from darknetpy.infer.shown import Shown
+from darknetpy.results.visible import Shown
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.training_state import Buffers, Record, read_state, write_checkpoint
 from darknetpy.formats.weights import weights_chunks, write_weights
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.training.backup import Backup
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import Emit, Saved

@@ -12,7 +12,7 @@ import torch
 
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import default_batch
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import Scored

@@ -16,11 +16,10 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.training_state import Buffers, Record, read_record
 from darknetpy.formats.weights import Weights, read_seen, read_weights
-from darknetpy.model.misfit import without_port_header
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.model.stored import split_weights
+from darknetpy.model.weights import split_weights, without_port_header
 from darknetpy.training.backup import Backup
 from darknetpy.training.fine_tuning import for_these_classes
 from darknetpy.training.options import TrainOptions

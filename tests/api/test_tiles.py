@@ -8,7 +8,7 @@ import pytest
 import darknetpy
 from darknetpy.cli.main import main
 from darknetpy.infer.predict import Found
-from darknetpy.infer.tiles import detect_in_tiles, tiles
+from darknetpy.results.tiles import detect_in_tiles, tiles
 
 SIZE = 64, 48
 

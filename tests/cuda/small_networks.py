@@ -4,7 +4,7 @@ import torch
 
 from benchmarks.shapes import HEAD, cfg_text, convolution
 from darknetpy.data.stream import Batch
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.replicas import RankInfo, Replicas

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import torch
 
-from darknetpy.ops import batch_norm, pool, suppress
+from darknetpy.ops import batch_norm, nms, pool
 from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import SlidingWindow
 from darknetpy.ops.runtime.registry import OPS
@@ -58,17 +58,17 @@ BUGS = {
         "address",
         "misaligned",
     ),
-    "shared overrun": ("suppress", "suppress.cu", "sizeof(Group)", "512", "address", "overflow"),
-    "short warp": ("suppress", "suppress.cu", ".x < kWarp", ".x < 31", "address", "do not reach"),
+    "shared overrun": ("suppress", "nms.cu", "sizeof(Group)", "512", "address", "overflow"),
+    "short warp": ("suppress", "nms.cu", ".x < kWarp", ".x < 31", "address", "do not reach"),
     "block barrier": (
         "suppress",
-        "suppress.cu",
+        "nms.cu",
         "__syncthreads();  // its",
         "//",
         "thread",
         "data race",
     ),
-    "warp barrier": ("suppress", "suppress.cu", "__syncwarp();", "", "thread", "data race"),
+    "warp barrier": ("suppress", "nms.cu", "__syncwarp();", "", "thread", "data race"),
     "staging barrier": ("head_decode", "heads.cu", "__syncthreads();", "", "thread", "data race"),
 }
 
@@ -166,8 +166,8 @@ def test_boxes_that_are_not_finite_harm_no_others(emulator):
     rows[0, ::7, 2], rows[0, 1::9, 5], rows[0, 2::11, 4] = torch.inf, torch.nan, torch.nan
     rows[0, 3, 0], rows[0, 4, 6] = torch.nan, torch.inf
     found, expected = (
-        emulator.run(suppress.suppress)(rows, 0.45, -1),
-        suppress.suppress.twin(rows, 0.45, -1),
+        emulator.run(nms.suppress)(rows, 0.45, -1),
+        nms.suppress.twin(rows, 0.45, -1),
     )
     sound = rows[..., :4].isfinite().all(-1)  # the others are never reported
     assert torch.equal(found[sound], expected[sound])

@@ -10,13 +10,13 @@ from darknetpy.infer.backends.cuda import CudaPlan
 from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.layers.context import Context
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.ops.cuda import graph as cuda_graph
 from darknetpy.ops.cuda.host_watch import HostWatch
+from darknetpy.ops.nms import suppress
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.registry import Op
-from darknetpy.ops.suppress import suppress
 from small_networks import Trainer
 from support import ROOT
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import darknetpy.ops
-from darknetpy.ops import suppress
+from darknetpy.ops import nms
 from darknetpy.ops.runtime import cuda_library, native
 from darknetpy.ops.runtime.cuda_library import CudaLibrary, NotChecked, check_apart
 from darknetpy.ops.runtime.registry import OPS
@@ -122,5 +122,5 @@ def test_an_op_that_fails_is_named_and_not_run(card, tmp_path, monkeypatch, capl
     assert len(caplog.messages) == 2
     assert "suppress failed its check on GPU 0 (3 values differ)" in caplog.messages[1]
 
-    monkeypatch.setattr(suppress.suppress, "twin", lambda *_: "the twin")
-    assert suppress.suppress._run(SimpleNamespace(device=GPU)) == "the twin"
+    monkeypatch.setattr(nms.suppress, "twin", lambda *_: "the twin")
+    assert nms.suppress._run(SimpleNamespace(device=GPU)) == "the twin"

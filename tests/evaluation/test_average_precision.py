@@ -6,7 +6,7 @@ import torch
 
 from darknetpy.evaluation.average_precision import MapTally
 from darknetpy.evaluation.batches import in_shrinking_batches
-from darknetpy.evaluation.report import map_lines
+from darknetpy.evaluation.darknet_lines import map_lines
 from darknetpy.infer.predict import Found
 
 A, B, C, ELSEWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.9))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from darknetpy.infer.predict import Found
-from darknetpy.infer.shown import Shown
-from darknetpy.infer.tracking import Tracker
+from darknetpy.results.tracking import Tracker
+from darknetpy.results.visible import Shown
 
 pytest.importorskip("trackforge")
 

@@ -7,8 +7,8 @@ import pytest
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.weights import read_weights
-from darknetpy.model.misfit import without_port_header
 from darknetpy.model.spec import read_spec
+from darknetpy.model.weights import without_port_header
 
 MAP = "detector map obj.data net.cfg net.weights -iou_thresh .1"
 

@@ -8,7 +8,7 @@ from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.layers.base import ACTIVATIONS
 from darknetpy.layers.context import Context
 from darknetpy.layers.table import LAYERS
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops import activations
 
 STEM = "conv filters=4 size=3 pad=1 activation=tanh"

@@ -6,9 +6,9 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.infer.plan import staged_plan
 from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
-from darknetpy.ops.suppress import suppress
+from darknetpy.ops.nms import suppress
 from support import reference_cases
 
 NMS_EXPONENTS = {"nms_default": -1.0, "nms_greedynms": 0.6, "nms_diounms": 0.9}

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from darknetpy.formats.weights import read_weights
 from darknetpy.layers.context import Context
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.ops import convolution
 from darknetpy.ops.activations import activate

@@ -7,7 +7,7 @@ import torch
 
 import darknetpy
 from darknetpy.errors import DarknetError
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser

@@ -8,7 +8,7 @@ from nets import spec_of
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.weights import Weights
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 
 
 def blocks(folder, layers, count, version=(0, 2, 5)):

@@ -3,7 +3,7 @@ import torch
 
 from darknetpy.layers.context import Context
 from darknetpy.model.memory import training_bytes
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.ops import convolution, pool
 from darknetpy.paths import shipped

@@ -11,7 +11,7 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.infer.plan import staged_plan
 from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from support import SHARED, reference_cases
 

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from darknetpy.ops.nms import suppress
 from darknetpy.ops.resize import resize_image
-from darknetpy.ops.suppress import suppress
 from darknetpy.ops.update import momentum_update
 
 seeds, sides = st.integers(0, 10**6), st.integers(1, 50)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from darknetpy.layers.context import Context
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from support import reference_cases
 

@@ -6,7 +6,7 @@ import torch
 
 from darknetpy.data.stream import Batch
 from darknetpy.formats.weights import read_weights
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.replicas import RankInfo, Replicas

@@ -8,7 +8,7 @@ import torch
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.formats.weights import read_weights
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 
 

@@ -15,9 +15,9 @@ from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.sets.class_set import load_class_set, read_class_labels
 from darknetpy.errors import DarknetError
-from darknetpy.evaluation.assessment import Assessment
 from darknetpy.evaluation.batches import read_ahead
 from darknetpy.evaluation.classifier import read_leaves, running_accuracy
+from darknetpy.evaluation.run_map import Assessment
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.calibration import Calibration, calibration_path, write_calibration
 from darknetpy.formats.datafile import DataFile, read_data

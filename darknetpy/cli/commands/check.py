@@ -24,11 +24,10 @@ from darknetpy.formats.lists import read_numbered_list
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import counted
 from darknetpy.formats.weights import read_weights
-from darknetpy.model.misfit import without_port_header
 from darknetpy.model.spec import NetworkSpec, read_spec
-from darknetpy.model.stored import split_weights
 from darknetpy.model.training_sizes import check_training_inputs
 from darknetpy.model.transfer import stored_classes
+from darknetpy.model.weights import split_weights, without_port_header
 from darknetpy.training.inputs import check_trainable
 from darknetpy.training.pitfalls import warn_of_mirroring, warn_of_schedule
 

@@ -28,9 +28,9 @@ from darknetpy.data.media.video import VideoSource
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.printable import printable
-from darknetpy.infer.shown import Shown
-from darknetpy.infer.tracking import Tracker, require_tracking
-from darknetpy.infer.video_input import find_in_frame
+from darknetpy.results.tracking import Tracker, require_tracking
+from darknetpy.results.video_input import find_in_frame
+from darknetpy.results.visible import Shown
 
 _CLEAR_SCREEN = "\033[H\033[J"
 

@@ -11,9 +11,9 @@ from tqdm import tqdm
 from darknetpy.cli.networks import open_network, print_heads, read_cfg_argument, read_search
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
-from darknetpy.evaluation.assessment import Assessment
+from darknetpy.evaluation.darknet_lines import map_lines
 from darknetpy.evaluation.evaluation import further_lines
-from darknetpy.evaluation.report import map_lines
+from darknetpy.evaluation.run_map import Assessment
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.datafile import read_data
 from darknetpy.infer.predict import Predictor

@@ -25,9 +25,9 @@ from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.growing import growing_json_array
-from darknetpy.infer.saved_labels import save_labels
-from darknetpy.infer.shown import Shown
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.results.saved_labels import save_labels
+from darknetpy.results.visible import Shown
 
 
 def detector_test(arguments: Arguments) -> int:

@@ -20,7 +20,7 @@ from darknetpy.model.spec import NetworkSpec
 from darknetpy.optional import require
 
 if TYPE_CHECKING:
-    from darknetpy.model.network import Network
+    from darknetpy.model.module import Network
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def export(arguments: Arguments) -> None:
             "ONNX's NMS uses plain IoU, unlike nms_kind in the cfg: it keeps fewer boxes."
         )
 
-    from darknetpy.model.network import Network
+    from darknetpy.model.module import Network
 
     (_write_onnx if to_onnx else _write_ncnn)(arguments, Network(spec, weights).eval(), path)
 

@@ -11,7 +11,7 @@ from darknetpy.data.media.images import Pixels, write_image
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
 from darknetpy.formats.growing import growing_json_array
-from darknetpy.infer.shown import Shown
+from darknetpy.results.visible import Shown
 from darknetpy.serving.streams import JsonStream, MjpegStream, open_stream
 from darknetpy.serving.webhook import Webhook
 

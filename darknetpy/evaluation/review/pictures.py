@@ -18,7 +18,7 @@ from darknetpy.evaluation.detector import MAP_THRESHOLD
 from darknetpy.evaluation.evaluation import Evaluation
 from darknetpy.evaluation.review.errors import RIGHT, Kind, sort_errors
 from darknetpy.infer.predict import Predictor
-from darknetpy.infer.search import Search
+from darknetpy.results.postprocess import Search
 
 SIDE = 400  # of a thumbnail, in pixels
 _QUALITY = 70

@@ -22,7 +22,7 @@ from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import label_path
 from darknetpy.infer.predict import Predictor
-from darknetpy.infer.search import Search
+from darknetpy.results.postprocess import Search
 
 VERSION = 1
 _MOST_SUSPECTS = 1000

@@ -16,7 +16,7 @@ from darknetpy.infer.quantise import Int8Convolution
 from darknetpy.layers.base import INPUT
 from darknetpy.layers.context import Context
 from darknetpy.machine import avoid_lost_threads
-from darknetpy.model.block import Block
+from darknetpy.model.module import Block
 from darknetpy.ops.activations import activate
 from darknetpy.ops.pool import max_pool
 

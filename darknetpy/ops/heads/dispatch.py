@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
+from darknetpy.ops.heads.reference import STATISTICS
 from darknetpy.ops.heads.region import RegionTwin
-from darknetpy.ops.heads.twin import STATISTICS
 from darknetpy.ops.heads.yolo import YoloTwin
 from darknetpy.ops.runtime.registry import Op
 

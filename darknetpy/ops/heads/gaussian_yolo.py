@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.heads import twin
+from darknetpy.ops.heads import reference
 from darknetpy.ops.heads.boxes import MSE, BoxPair, iou_delta
-from darknetpy.ops.heads.twin import UsableTruths
+from darknetpy.ops.heads.reference import UsableTruths
 from darknetpy.ops.heads.yolo import YoloTwin, yolo_output
 
 _SIGMA_FLOOR = 0.3
@@ -43,7 +43,7 @@ class GaussianYoloTwin:
     def decode(self, frames: Tensor, threshold: float) -> Tensor:
         objectness = self.objectness[..., None]
         scores = objectness * self.scores * (1 - self.sigmas.mean(-1, keepdim=True))
-        rows = twin.decoded_rows(self.boxes, objectness, scores * (scores > threshold), frames)
+        rows = reference.decoded_rows(self.boxes, objectness, scores * (scores > threshold), frames)
         return torch.where(rows[..., 4:5] > threshold, rows, 0)
 
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,7 +64,7 @@ class GaussianYoloTwin:
         delta[..., :8] /= (delta[..., 9:] > 0).sum(-1, keepdim=True).clamp(min=1)
         overall = torch.ones_like(self.objectness), self.objectness
         squares = delta[..., 8:].square(), delta[..., :4].square(), delta[..., 4:8].square()
-        return delta, twin.pack_statistics(*matched, *(x.sum() for x in (*overall, *squares)))
+        return delta, reference.pack_statistics(*matched, *(x.sum() for x in (*overall, *squares)))
 
     def _background(self, truths: UsableTruths, class_weights: Tensor) -> Tensor:
         options, smooth = self.options, bool(self.options.objectness_smooth)
@@ -88,7 +88,7 @@ class GaussianYoloTwin:
     def _box_delta(self, at: tuple[Tensor, ...], truths: Tensor, weights: Tensor) -> Tensor:
         options, output, sigmas = self.options, self.plain.output[at][:, :4], self.sigmas[at]
         points = truths[:, :2] + self.corner * truths[:, 2:]
-        offsets = points * twin.grid_size(self.raw) - self.plain.corners[at]
+        offsets = points * reference.grid_size(self.raw) - self.plain.corners[at]
         wanted = torch.cat([offsets, (truths[:, 2:] / self.plain.own_anchors[at]).log()], 1)
         z, floored = (wanted - output) / sigmas, sigmas + _SIGMA_FLOOR
         density = (-0.5 * z * z).exp() / (math.sqrt(2 * math.pi) * floored)

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.heads import twin
+from darknetpy.ops.heads import reference
 from darknetpy.ops.heads.boxes import BoxPair
 from darknetpy.ops.heads.records import RegionOptions
-from darknetpy.ops.heads.twin import UsableTruths, centred
+from darknetpy.ops.heads.reference import UsableTruths, centred
 
 
 def region_output(raw: Tensor, softmax: bool) -> Tensor:
@@ -25,9 +25,9 @@ class RegionTwin:
         self.raw, self.options = raw, RegionOptions(*options)
         output = region_output(raw, bool(self.options.softmax))
         self.objectness, self.scores = output[..., 4], output[..., 5:]
-        self.corners = twin.cell_corners(raw)
+        self.corners = reference.cell_corners(raw)
         self.anchors = anchors[mask.long()].expand_as(self.corners)
-        centres = (self.corners + raw[..., :2].sigmoid()) / twin.grid_size(raw)
+        centres = (self.corners + raw[..., :2].sigmoid()) / reference.grid_size(raw)
         self.boxes = torch.cat([centres, raw[..., 2:4].exp() * self.anchors], -1)
 
     def decode(self, frames: Tensor, threshold: float) -> Tensor:
@@ -36,7 +36,7 @@ class RegionTwin:
             objectness = torch.where(objectness < 0.5, 0, objectness)
         scores = objectness * self.scores
         scores = torch.where(scores > threshold, scores, 0)
-        return twin.decoded_rows(self.boxes, torch.ones_like(objectness), scores, frames)
+        return reference.decoded_rows(self.boxes, torch.ones_like(objectness), scores, frames)
 
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
         options, objectness = self.options, self.objectness
@@ -49,7 +49,7 @@ class RegionTwin:
             scores = self.scores[at]
             true_scores = scores.gather(1, class_ids[:, None])
             if options.focal_loss:
-                scale = scale * twin.focal_factor(true_scores)
+                scale = scale * reference.focal_factor(true_scores)
             delta[..., 5:][at] = scale * (F.one_hot(class_ids, scores.shape[1]) - scores)
             class_targets.add_(len(class_ids))
             class_score.add_(true_scores.sum())
@@ -69,7 +69,7 @@ class RegionTwin:
             sizes = self.anchors[cells] if options.bias_match else self.boxes[cells][..., 2:]
             shapes = BoxPair(centred(sizes), centred(boxes[:, None, 2:]))
             at = (*cells, shapes.iou.nan_to_num(0).argmax(1))
-            offsets = boxes[:, :2] * twin.grid_size(self.raw) - self.corners[at]
+            offsets = boxes[:, :2] * reference.grid_size(self.raw) - self.corners[at]
             wanted = torch.cat([offsets, (boxes[:, 2:] / self.anchors[at]).log()], 1)
             delta[..., :4][at] = options.coord_scale * _box_delta(self.raw[at], wanted)
             overlaps = BoxPair(self.boxes[at], boxes).iou
@@ -83,7 +83,7 @@ class RegionTwin:
 
         matched = matches, iou, recalled, found, class_targets, class_score
         overall = torch.ones_like(objectness).sum(), objectness.sum(), delta.square().sum()
-        return delta, twin.pack_statistics(*matched, *overall)
+        return delta, reference.pack_statistics(*matched, *overall)
 
 
 def _box_delta(raw: Tensor, target: Tensor) -> Tensor:

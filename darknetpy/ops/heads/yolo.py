@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknetpy.ops.heads import twin
+from darknetpy.ops.heads import reference
 from darknetpy.ops.heads.boxes import GIOU, MSE, BoxPair, iou_delta
 from darknetpy.ops.heads.records import YoloOptions
-from darknetpy.ops.heads.twin import Placed, UsableTruths, centred
+from darknetpy.ops.heads.reference import Placed, UsableTruths, centred
 
 
 def yolo_output(raw: Tensor, scale_x_y: float, new_coords: bool) -> Tensor:
@@ -26,9 +26,9 @@ class YoloTwin:
         self.raw, self.anchors, self.mask = raw, anchors, mask.long()
         self.options = YoloOptions(*options)
         self.output = yolo_output(raw, self.options.scale_x_y, bool(self.options.new_coords))
-        self.corners = twin.cell_corners(raw)
+        self.corners = reference.cell_corners(raw)
         self.own_anchors = anchors[self.mask].expand_as(self.corners)
-        centres = (self.corners + self.output[..., :2]) / twin.grid_size(raw)
+        centres = (self.corners + self.output[..., :2]) / reference.grid_size(raw)
         sizes = 4 * raw[..., 2:4].square() if self.options.new_coords else raw[..., 2:4].exp()
         self.boxes = torch.cat([centres, sizes * self.own_anchors], -1)
 
@@ -36,7 +36,7 @@ class YoloTwin:
         objectness = self.output[..., 4:5]
         scores = objectness * self.output[..., 5:]
         scores = torch.where(scores > threshold, scores, 0)
-        rows = twin.decoded_rows(self.boxes, objectness, scores, frames)
+        rows = reference.decoded_rows(self.boxes, objectness, scores, frames)
         return torch.where(rows[..., 4:5] > threshold, rows, 0)
 
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,7 +61,7 @@ class YoloTwin:
             rising = (delta[..., 5:] > 0).sum(-1, keepdim=True).clamp(min=1)
             delta[..., :4] /= torch.where(delta[..., 4:5] != 0, rising, 1)
         squares = delta[..., :4].square().sum(), delta[..., 4:].square().sum()
-        return delta, twin.pack_statistics(matches, iou, iou_loss, *squares)
+        return delta, reference.pack_statistics(matches, iou, iou_loss, *squares)
 
     def assign(self, placed: Placed) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
         """The index of each matched prediction, with its truth's box and class."""
@@ -105,7 +105,7 @@ class YoloTwin:
         options, output = self.options, self.output[at][:, :4]
         normalizer = options.iou_normalizer * weights[:, None]
         if options.iou_loss == MSE:
-            offsets = truths[:, :2] * twin.grid_size(self.raw) - self.corners[at]
+            offsets = truths[:, :2] * reference.grid_size(self.raw) - self.corners[at]
             ratios = truths[:, 2:] / self.own_anchors[at]
             sizes = (ratios / 4).sqrt() if options.new_coords else ratios.log()
             scale = (2 - truths[:, 2:3] * truths[:, 3:]) * normalizer
@@ -125,7 +125,7 @@ class YoloTwin:
         low = options.label_smooth_eps / 2
         own = (1 - low - scores) * weights[:, None]
         if options.focal_loss:
-            first = (is_true.float() - scores) * twin.focal_factor(scores[is_true])[:, None]
+            first = (is_true.float() - scores) * reference.focal_factor(scores[is_true])[:, None]
         else:
             first = torch.where(is_true, own * options.true_class_normalizer, low - scores)
         later = torch.where(is_true, own, before)

@@ -17,8 +17,8 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknetpy.training.parallel.meeting import JOIN_TIMEOUT, meet
 from darknetpy.training.parallel.ranks import RankInfo
+from darknetpy.training.parallel.rendezvous import JOIN_TIMEOUT, meet
 
 Arrays = Mapping[str, NDArray[Any]]
 

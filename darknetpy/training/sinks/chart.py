@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.evaluation.figures import caption, new_figure, save_figure
+from darknetpy.evaluation.plots import caption, new_figure, save_figure
 from darknetpy.training.events import DevicesChosen, Event, Planned, Scored, Stepped
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from darknetpy.layers.base import Array, Layer
 from darknetpy.layers.convolutional import Convolutional
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 
 _ALIGNMENT = 16  # floats, for wide loads
 _LEARNS, _ROLLS, _FIXED = range(3)

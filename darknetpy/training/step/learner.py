@@ -10,7 +10,7 @@ from torch import Tensor
 
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import AnchorHead
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.ops.cuda.graph import Replayer
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.precision import Precision

@@ -12,8 +12,8 @@ from darknetpy.data.randomness import Purpose, torch_seed
 from darknetpy.data.stream import Batch
 from darknetpy.layers.context import Context
 from darknetpy.layers.net import Net
-from darknetpy.model.network import Network
-from darknetpy.ops.heads.twin import STATISTICS
+from darknetpy.model.module import Network
+from darknetpy.ops.heads.reference import STATISTICS
 from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.batch_split import Part
 from darknetpy.training.parallel.replicas import Replicas

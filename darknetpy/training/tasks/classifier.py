@@ -13,7 +13,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.evaluation.classifier import Accuracy, read_leaves, running_accuracy
 from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.classify import ClassPredictor, count_classes
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays

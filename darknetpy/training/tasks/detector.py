@@ -8,13 +8,13 @@ from dataclasses import asdict, replace
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import load_training_set, load_validation_set
 from darknetpy.data.stream import Samples
+from darknetpy.evaluation.darknet_lines import map_lines
 from darknetpy.evaluation.detector import DetectorScore, load_difficult
 from darknetpy.evaluation.evaluation import summarise
-from darknetpy.evaluation.report import map_lines
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.names import read_names
 from darknetpy.infer.predict import Predictor
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays

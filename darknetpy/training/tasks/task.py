@@ -7,7 +7,7 @@ from typing import Protocol
 
 from darknetpy.data.stream import Samples
 from darknetpy.formats.datafile import DataFile
-from darknetpy.model.network import Network
+from darknetpy.model.module import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays

@@ -11,8 +11,8 @@ from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.names import read_names
-from darknetpy.infer.search import PLAIN_SEARCH, Search
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.results.postprocess import PLAIN_SEARCH, Search
 
 if TYPE_CHECKING:
     from darknetpy.evaluation.average_precision import MapResult, Matches

@@ -10,9 +10,9 @@ import numpy as np
 
 from darknetpy.data.media.images import Pixels
 from darknetpy.infer.predict import NMS_LIMIT, Found, Predictor
-from darknetpy.infer.tiles import detect_in_tiles
 from darknetpy.machine import compute_threads
 from darknetpy.ops.host import suppress
+from darknetpy.results.tiles import detect_in_tiles
 
 _TILES_AT_ONCE = {"cpu": 4, "cuda": 16}
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from darknetpy.data.media.images import Pixels
 from darknetpy.infer.predict import Found
-from darknetpy.infer.seams import Corners, as_found, merge, sightings
+from darknetpy.results.seams import Corners, as_found, merge, sightings
 
 _OVERLAP = 0.35  # the least share of a tile that its neighbour also sees
 _SMALL = 0.25  # a box below this share of a scaled-down tile is left to the finer ones

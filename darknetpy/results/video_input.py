@@ -7,7 +7,7 @@ import numpy as np
 
 from darknetpy.data.media.images import Pixels
 from darknetpy.infer.predict import Found, Predictor
-from darknetpy.infer.search import Search
+from darknetpy.results.postprocess import Search
 
 
 def find_in_frame(predictor: Predictor, search: Search, rgb: Pixels, thresh: float) -> Found:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.infer.shown import Shown
 from darknetpy.optional import require
+from darknetpy.results.visible import Shown
 
 _FRAMES_TO_CONFIRM = 3  # so that a box that flickers up is no object
 _SECONDS_OF_PATIENCE = 1.0  # for which a hidden object keeps its number

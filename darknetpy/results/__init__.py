@@ -1,0 +1,1 @@
+"""All that comes after the boxes: tiles, tracks, and what is printed, drawn and saved."""
