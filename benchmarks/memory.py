@@ -90,14 +90,15 @@ def validation(folder: Path) -> tuple[str, bool]:
 
 def rank_nine_million() -> None:
     from darknetpy.evaluation.average_precision import MapTally
-    from darknetpy.infer.predict import Found
+    from darknetpy.infer.predict import RawDetections
 
     rng, tally = np.random.default_rng(0), MapTally(180)
     boxes = rng.uniform(0.1, 0.9, (50, 4)).astype(np.float32)
     truths = np.column_stack([boxes, np.arange(50, dtype=np.float32)])
     for _ in range(1000):
         tally.add(
-            Found(boxes, boxes[:, 0], rng.uniform(0.01, 1, (50, 180)).astype(np.float32)), truths
+            RawDetections(boxes, boxes[:, 0], rng.uniform(0.01, 1, (50, 180)).astype(np.float32)),
+            truths,
         )
     print(f"detections_count = {tally.result().detections}")
 

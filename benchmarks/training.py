@@ -47,7 +47,7 @@ KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def in_torch(network: Network, images: Tensor) -> list[Tensor]:
-    with native.twins_only():  # or the pools would be ours
+    with native.references_only():  # or the pools would be ours
         return plain_forward(network, images)
 
 

@@ -60,7 +60,7 @@ void head_decode(Queue&, const HeadSetup&, int64_t images, const float* raw, con
 
 // kept: (images, predictions, classes), the scores of `rows` with the suppressed ones zeroed.
 // Rows without objectness are skipped, and of equal scores the earlier row wins.
-void suppress(Queue&, const float* rows, int64_t images, int64_t predictions, int64_t classes,
+void nms(Queue&, const float* rows, int64_t images, int64_t predictions, int64_t classes,
               float limit, float exponent, float* kept);
 
 void momentum_update(Queue&, UpdateRule, int64_t count, float* weights, float* velocity,

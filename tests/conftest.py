@@ -20,13 +20,13 @@ for number, usual in (
         signal.signal(number, usual)
 
 
-@pytest.fixture(params=["native", "twins"])
+@pytest.fixture(params=["native", "references"])
 def kernels(request, monkeypatch):
-    """Runs a test once on the native kernels and once on their twins, in every thread."""
+    """Runs a test once on the native kernels and once on their references, in every thread."""
     from darknetpy.ops.runtime import native
 
     assert native.library("cpu"), "the native library did not build"
-    if request.param == "twins":
+    if request.param == "references":
         monkeypatch.setitem(native._libraries, "cpu", None)
     return request.param
 

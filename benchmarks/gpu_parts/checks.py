@@ -37,7 +37,7 @@ WARM_UP = 10  # steps
 def selftest(setting: Setting) -> None:
     done = subprocess.run([*runs.DARKNETPY, "selftest"], capture_output=True, text=True)
     print(output := done.stdout + done.stderr, end="")
-    setting.check("every kernel equals its twin", done.returncode == 0, output=output)
+    setting.check("every kernel equals its reference", done.returncode == 0, output=output)
 
 
 def tests(setting: Setting) -> None:
@@ -94,7 +94,7 @@ def one_rank_nccl(setting: Setting) -> None:
     run.replicas.average = average  # type: ignore[assignment, method-assign]
     run.train()
     dist.destroy_process_group()
-    replays = run.step.learner.replayer.replays
+    replays = run.step.learner.graph_runner.replays
     setting.check(f"{sum(unchanged)} of 12 all-reduces were right", sum(unchanged) == 12)
     setting.judge(f"there were {replays} replays between them", replays > 0)
 

@@ -26,7 +26,7 @@ CANDIDATES = 50  # scores above the threshold, as in a busy photo
 ROUNDING = 1e-3  # of the outputs' norm, in float32
 
 # From corners, scores, classes and the IoU limit to the places of the boxes that stay.
-Suppress = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+Nms = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
 
 def _opencv_nms(corners: Tensor, scores: Tensor, classes: Tensor, limit: float) -> Tensor:
@@ -35,7 +35,7 @@ def _opencv_nms(corners: Tensor, scores: Tensor, classes: Tensor, limit: float) 
     return torch.tensor(list(kept), dtype=torch.int64, device=corners.device)
 
 
-def _peer_nms(setting: Setting) -> tuple[Suppress, bool]:
+def _peer_nms(setting: Setting) -> tuple[Nms, bool]:
     """torchvision's, if that works here, and whether it does."""
     try:
         from torchvision.ops import batched_nms
@@ -48,20 +48,20 @@ def _peer_nms(setting: Setting) -> tuple[Suppress, bool]:
     return batched_nms, True
 
 
-def _survivors(rows: Tensor, threshold: float, suppress: Suppress) -> Tensor:
+def _survivors(rows: Tensor, threshold: float, nms: Nms) -> Tensor:
     """From one image's decoded rows, (place, class, box, score) for each detection."""
     places, classes = (rows[:, 5:] > threshold).nonzero(as_tuple=True)
     boxes, scores = rows[places, :4], rows[places, 5 + classes]
     corners = torch.cat([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2], 1)
     table = torch.cat([places[:, None], classes[:, None], boxes, scores[:, None]], 1)
-    return table[suppress(corners, scores, classes, NMS_LIMIT)]
+    return table[nms(corners, scores, classes, NMS_LIMIT)]
 
 
 class _Eager:
     """The network in plain torch, then torch's decoding and a peer's NMS."""
 
-    def __init__(self, network: Network, precision: str, suppress: Suppress) -> None:
-        self.precision, self.dtype, self.suppress = precision, activation_type(precision), suppress
+    def __init__(self, network: Network, precision: str, nms: Nms) -> None:
+        self.precision, self.dtype, self.nms = precision, activation_type(precision), nms
         self.network = Network(network.spec).to(network.device).eval().requires_grad_(False)
         self.network.load_state_dict(network.state_dict())
         for block in self.network.blocks:
@@ -75,23 +75,23 @@ class _Eager:
         return plain_boxes(self.network, outputs)[0]
 
     def __call__(self, image: np.ndarray, threshold: float) -> Tensor:
-        return _survivors(self.rows(image), threshold, self.suppress).cpu()
+        return _survivors(self.rows(image), threshold, self.nms).cpu()
 
 
-def _compare(setting: Setting, network: Network, image: np.ndarray, suppress: Suppress) -> float:
+def _compare(setting: Setting, network: Network, image: np.ndarray, nms: Nms) -> float:
     """Checks ours against the peers in float32. Returns a threshold that leaves CANDIDATES."""
     ours = Predictor(network)
     fitted = [ours.fit(image)]
     rows = ours.decode(ours.forward(fitted), fitted, 0.0)
     on_device = torch.as_tensor(rows)[0]
-    found = gap(on_device, _Eager(network, "fp32", suppress).rows(image))
+    found = gap(on_device, _Eager(network, "fp32", nms).rows(image))
     finding = f"in float32 the boxes and scores differ from eager's by {found:.1e} of the norm"
     setting.check(finding, found <= ROUNDING, gap=found)
 
     threshold = float(on_device[:, 5:].flatten().topk(CANDIDATES).values[-1]) - 1e-6
-    kept = ours.ops.to_host(ours.ops.suppress(rows, NMS_LIMIT, PLAIN_NMS))[0]
+    kept = ours.ops.to_host(ours.ops.nms(rows, NMS_LIMIT, PLAIN_NMS))[0]
     own = np.argwhere(kept > threshold).tolist()
-    peers = sorted(_survivors(on_device, threshold, suppress)[:, :2].long().tolist())
+    peers = sorted(_survivors(on_device, threshold, nms)[:, :2].long().tolist())
     setting.check(f"our NMS keeps {len(own)} boxes, and the peer's {len(peers)}", own == peers)
     return threshold
 
@@ -102,14 +102,14 @@ def detection(model: str, setting: Setting) -> None:
     network = random_network(shipped("cfg") / f"{model}.cfg", side, setting.folder)
     network.to(setting.device).eval()
     image = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
-    suppress, judged = _peer_nms(setting)
-    threshold = _compare(setting, network, image, suppress)
+    nms, judged = _peer_nms(setting)
+    threshold = _compare(setting, network, image, nms)
     wanted = [setting.wanted_precision] if setting.wanted_precision else ["fp32", "fp16"]
     for precision in dict.fromkeys(map(setting.settled, wanted)):
         network.inference_precision = precision
         ways: dict[str, Callable[[], object]] = {
             "darknetpy": functools.partial(Predictor(network), [image], threshold),
-            "eager": functools.partial(_Eager(network, precision, suppress), image, threshold),
+            "eager": functools.partial(_Eager(network, precision, nms), image, threshold),
         }
         firsts = []
         for _ in range(5):

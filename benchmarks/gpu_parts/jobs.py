@@ -23,7 +23,7 @@ TRAIN = "detector", "train", "obj.data", "net.cfg", "-dont_show"
 DEMO_MAP = 0.8
 BF16_LOSS = 0.02  # of mAP, at most
 WAITING = 0.1  # the share of the time that a run may wait for data
-_FALLBACK = re.compile(r".*(?:twin|without CUDA graphs|cuDNN runs|failed).*")
+_FALLBACK = re.compile(r".*(?:reference|without CUDA graphs|cuDNN runs|failed).*")
 
 
 class Trained(NamedTuple):

@@ -30,8 +30,8 @@ SPEED, MEMORY, SPEED_WITHOUT_KERNELS, BANDWIDTH = 1.5, 0.65, 0.95, 0.7
 RANDOM_TIME, RANDOM_MEMORY = 1.1, 1.15  # with changing sizes, against steady ones
 ERROR = 3.0  # times eager's, unless it is under these shares of the norm
 OUTPUT_FLOOR, GRADIENT_FLOOR = 1e-4, 0.02  # a few values fall on the other side of leaky's kink
-TWIN_ROUNDING = 0.01  # of the norm, in 16 bits too
-EAGER, OURS, FAST, TWINS, COMPILED = (
+REFERENCE_ROUNDING = 0.01  # of the norm, in 16 bits too
+EAGER, OURS, FAST, REFERENCES, COMPILED = (
     "eager torch", "darknetpy", "-recipe fast", "without nvcc", "torch.compile",
 )  # fmt: skip
 
@@ -76,14 +76,16 @@ def batch_norm(setting: Setting) -> None:
     ]
     for name, op, passes, arguments, out in cases:
         if out is None:
-            found = gap(op(*arguments), op.twin(*arguments))
+            found = gap(op(*arguments), op.reference(*arguments))
         else:
-            op.twin(*arguments, expected := torch.empty_like(out))
+            op.reference(*arguments, expected := torch.empty_like(out))
             op(*(arguments := (*arguments, out)))
             found = gap(out, expected)
         share = passes / _seconds(setting, functools.partial(op, *arguments)) / copying
         label = f"{op.name} {name}".strip()
-        setting.check(f"{label} differs from its twin by {found:.1e}", found <= TWIN_ROUNDING)
+        setting.check(
+            f"{label} differs from its reference by {found:.1e}", found <= REFERENCE_ROUNDING
+        )
         finding = f"{label}: {share:.0%} of a copy, target {BANDWIDTH:.0%}"
         setting.judge(finding, share >= BANDWIDTH, share=share)
 
@@ -127,15 +129,15 @@ def _time_step(way: str, model: str, images: int, name: str, setting: Setting) -
         step = steps.torch_step(network, precision, forward)
     else:
         ours, step = steps.our_step(network, precision, fast=way == FAST)
-        ours.learner.replayer.enabled &= way != TWINS
-    with native.twins_only() if way == TWINS else nullcontext():
+        ours.learner.graph_runner.enabled &= way != REFERENCES
+    with native.references_only() if way == REFERENCES else nullcontext():
         step(batch)  # cuDNN's search tries whatever memory is free
         setting.forget_peak()
         for _ in range(setting.pick(4, 0)):
             step(batch)
         seconds = _seconds(setting, lambda: step(batch))
     if way == OURS:
-        setting.judge("the step is replayed as a graph", ours.learner.replayer.replays > 0)
+        setting.judge("the step is replayed as a graph", ours.learner.graph_runner.replays > 0)
     return [seconds, setting.peak_mib()]
 
 
@@ -168,7 +170,7 @@ def training(model: str, images: int, setting: Setting, precision: str | None = 
     measure(FAST)
     extra = 1000 * (figures[FAST][0] - figures[OURS][0])
     setting.note(f"Muon's update adds {extra:.2f} ms to a step", milliseconds=extra)
-    speed = measure(TWINS)
+    speed = measure(REFERENCES)
     finding = f"without nvcc, {speed:.2f} times eager's speed, target {SPEED_WITHOUT_KERNELS}"
     setting.judge(finding, speed >= SPEED_WITHOUT_KERNELS, ratio=speed)
     if setting.hurried:
@@ -188,7 +190,7 @@ def profile(setting: Setting) -> None:
     native.prepare(device)
     network = steps.make_network("yolov4-tiny", images, side, device)
     ours, step = steps.our_step(network, Precision(setting.precision, device, one_size=True))
-    ours.learner.replayer.enabled = False  # not every driver reports the kernels within a graph
+    ours.learner.graph_runner.enabled = False  # not every driver reports the kernels within a graph
     batch, kinds = steps.make_batch(images, side, device), torch.profiler.ProfilerActivity
     step(batch)
     setting.wait()
@@ -220,7 +222,7 @@ def random_sizes(setting: Setting) -> None:
     network = steps.make_network("yolov4-tiny", images, sides[0], device)
     ours, step = steps.our_step(network, Precision(setting.precision, device))
     batches = {side: steps.make_batch(images, side, device) for side in sides}
-    replayer, steady = ours.learner.replayer, {}
+    graph_runner, steady = ours.learner.graph_runner, {}
 
     def run(order: list[int]) -> float:
         began = time.perf_counter()
@@ -239,12 +241,12 @@ def random_sizes(setting: Setting) -> None:
             largest_alone = setting.peak_mib()
     order = random.Random(0).choices(sides, k=setting.pick(50, 3))
     setting.forget_peak()
-    captures = replayer.captures
+    captures = graph_runner.captures
     slower = run(order) / sum(steady[side] for side in order)
-    captures, memory = replayer.captures - captures, setting.peak_mib() / largest_alone
+    captures, memory = graph_runner.captures - captures, setting.peak_mib() / largest_alone
     finding = f"{len(order)} changes of size record {captures} graphs, and take {slower:.2f} times"
     finding += f" as long as steady sizes, at most {RANDOM_TIME}"
-    met = slower <= RANDOM_TIME and replayer.graphs > 1
+    met = slower <= RANDOM_TIME and graph_runner.graphs > 1
     setting.judge(finding, met, ratio=slower, captures=captures)
-    finding = f"{replayer.graphs} graphs hold {memory:.2f} times the largest one's memory"
+    finding = f"{graph_runner.graphs} graphs hold {memory:.2f} times the largest one's memory"
     setting.judge(f"{finding}, at most {RANDOM_MEMORY}", memory <= RANDOM_MEMORY, ratio=memory)

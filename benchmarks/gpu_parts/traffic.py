@@ -30,7 +30,7 @@ from darknetpy.ops.runtime.registry import OPS, Op
 from darknetpy.training.step.precision import Precision
 
 META, CPU = torch.device("meta"), torch.device("cpu")
-EAGER, KERNELS, TWINS = "eager torch", "with kernels", "without nvcc"
+EAGER, KERNELS, REFERENCES = "eager torch", "with kernels", "without nvcc"
 # As shares of eager torch's, for yolov4-tiny.
 BYTES, PEAK, BYTES_WITHOUT_KERNELS = 0.75, 0.65, 1.05
 
@@ -56,7 +56,7 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if func.namespace == "darknetpy" and not OPS[name].is_native(META):
-            return self._twin(OPS[name], args)
+            return self._reference(OPS[name], args)
         results = None if name == "_fused_sgd_" else func(*args, **kwargs)
         if name.startswith(_KEEP_LAYOUT):
             results = _channels_last(results)
@@ -69,11 +69,11 @@ class Trace(TorchDispatchMode):
             self.read_again += sum(_size(one) for one in _tensors(args) if one.dim() == 4)
         return results
 
-    def _twin(self, op: Op, args: Any) -> Any:
+    def _reference(self, op: Op, args: Any) -> Any:
         """Counted op by op. The loss's ops depend on values, so it gets some, on the CPU."""
         if op.name != "head_loss":
             with self:
-                return op.twin(*args)
+                return op.reference(*args)
         raw, _, anchors, mask, weights, *options = args
         random = torch.Generator().manual_seed(0)
         values = (
@@ -84,7 +84,7 @@ class Trace(TorchDispatchMode):
             torch.ones(weights.shape),
         )
         with self:
-            op.twin(*values, *options)
+            op.reference(*values, *options)
             return op.allocate(*args)
 
     def _follow(self, storage: torch.UntypedStorage) -> None:
@@ -162,7 +162,7 @@ def main() -> int:
     options = parser.parse_args()
     figures = {}
     print(f"{'':14s}{'GB moved':>16s}{'peak GB':>16s}{'GB, read again':>16s}")
-    for way in (EAGER, KERNELS, TWINS):
+    for way in (EAGER, KERNELS, REFERENCES):
         trace = trace_step(way, options.model, options.batch, options.side)
         moved = trace.moved.total()
         figures[way] = moved, trace.peak, moved + trace.read_again
@@ -176,7 +176,7 @@ def main() -> int:
     for what, way, column, most in (
         ("bytes", KERNELS, 0, BYTES),
         ("peak", KERNELS, 1, PEAK),
-        ("bytes", TWINS, 0, BYTES_WITHOUT_KERNELS),
+        ("bytes", REFERENCES, 0, BYTES_WITHOUT_KERNELS),
     ):
         share = figures[way][column] / figures[EAGER][column]
         print(f"{what} {way}: {share:.3f} of eager's, at most {most}: {verdict(share <= most)}")

@@ -14,7 +14,7 @@ import torch
 
 import darknetpy
 from darknetpy.infer.backends.plain_torch import torch_plan
-from darknetpy.infer.graph import Convolution, Graph, Join, MaxPool, Node, Repeat, lower
+from darknetpy.infer.graph import Concat, Convolution, Graph, MaxPool, Node, Upsample, lower
 from darknetpy.infer.passes import drop_identities, drop_unused
 from darknetpy.layers.base import INPUT
 from darknetpy.model.module import Network
@@ -50,7 +50,7 @@ def write_models(cfg: Path, side: int, folder: Path) -> list[np.ndarray]:
     (folder / "net.data").write_text(f"classes={classes}\nnames=net.names\n")
     graph = drop_unused(drop_identities(lower(network)))  # fusing is each peer's own business
     _write_ncnn(graph, folder)
-    with native.twins_only(), warnings.catch_warnings():
+    with native.references_only(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of tracing, which is meant: the size is fixed
         module = torch.nn.Module()
         module.forward = torch_plan(graph).__call__
@@ -100,8 +100,8 @@ def _ncnn_layer(node: Node) -> tuple[str, str]:
         return "Convolution", keys
     if isinstance(node, MaxPool):
         return "Pooling", f"0=0 1={node.size} 2={node.stride[0]} 3={node.padding // 2} 5=1"
-    if isinstance(node, Repeat):
+    if isinstance(node, Upsample):
         return "Interp", f"0=1 1={node.side}.0 2={node.side}.0"
-    if isinstance(node, Join) and len(node.parts) == 1:
+    if isinstance(node, Concat) and len(node.parts) == 1:
         return "Crop", f"-23309=1,{node.parts[0].start} -23310=1,{node.parts[0].stop} -23311=1,0"
-    return ("Concat", "0=0") if isinstance(node, Join) else ("BinaryOp", "0=0")
+    return ("Concat", "0=0") if isinstance(node, Concat) else ("BinaryOp", "0=0")

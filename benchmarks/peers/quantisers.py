@@ -24,9 +24,9 @@ def ours(folder: Path, target: Path) -> None:
     from darknetpy.formats.calibration import Calibration, write_calibration
     from darknetpy.infer.calibrate import Calibrator
     from darknetpy.model.calibrated import model_digest
-    from darknetpy.model.loading import open_model
+    from darknetpy.model.loading import load_model
 
-    model = open_model(folder / "net.cfg", folder / "net.weights", "cpu")
+    model = load_model(folder / "net.cfg", folder / "net.weights", "cpu")
     calibrator = Calibrator(model)
     for sample in _samples(folder):
         calibrator.observe(np.rint(sample[0].transpose(1, 2, 0) * 255).astype(np.uint8))

@@ -38,9 +38,9 @@ def ours_on_arrays(folder: Path, threads: int, precision: str = "fp32") -> Forwa
     """As the commands run it, without torch."""
     os.environ["OMP_NUM_THREADS"] = str(threads)
     from darknetpy.infer.plan import make_plan
-    from darknetpy.model.loading import open_model
+    from darknetpy.model.loading import load_model
 
-    plan = make_plan(open_model(folder / "net.cfg", folder / "net.weights", "cpu", precision))
+    plan = make_plan(load_model(folder / "net.cfg", folder / "net.weights", "cpu", precision))
     images = np.load(folder / "input.npy")
     return lambda: plan(images)
 
@@ -53,7 +53,7 @@ def plain_torch(folder: Path, threads: int) -> Forward:
     from darknetpy.ops.runtime import native
 
     network, images = _network(folder, threads)
-    plan = native.twins_only()(torch_plan(optimise(lower(network))))
+    plan = native.references_only()(torch_plan(optimise(lower(network))))
     return lambda: [output.numpy() for output in plan(images)]
 
 

@@ -1,4 +1,4 @@
-// Resizing, decoding, NMS, the heads' loss and mAP's matching on NumPy arrays. The twins are in
+// Resizing, decoding, NMS, the heads' loss and mAP's matching on NumPy arrays. The references are in
 // darknetpy/ops. It is a part of module.cpp, since each source with pybind11 slows the build.
 #pragma once
 
@@ -111,7 +111,7 @@ Array<float> head_statistics(Array<float> raw, Array<float> truths, Array<float>
   return statistics;
 }
 
-Array<float> suppress(Array<float> rows, float limit, float exponent, int threads) {
+Array<float> nms(Array<float> rows, float limit, float exponent, int threads) {
   require(rows.ndim() == 3 && rows.shape(2) > kRowHeader && rows.shape(1) <= INT32_MAX,
           "expected rows as (images, predictions, 5 + classes)");
   const py::ssize_t images = rows.shape(0), predictions = rows.shape(1);
@@ -120,7 +120,7 @@ Array<float> suppress(Array<float> rows, float limit, float exponent, int thread
   float* target = kept.mutable_data();
   {
     HostCall call(threads);
-    kernels::suppress(call, rows.data(), images, predictions, classes, limit, exponent, target);
+    kernels::nms(call, rows.data(), images, predictions, classes, limit, exponent, target);
   }
   return kept;
 }
@@ -144,7 +144,7 @@ void bind_detection(py::module_& module) {
   module.def("resize_image", &resize_image);
   module.def("head_decode", &head_decode);
   module.def("head_statistics", &head_statistics);
-  module.def("suppress", &suppress);
+  module.def("nms", &nms);
 }
 
 }  // namespace

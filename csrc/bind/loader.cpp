@@ -1,4 +1,4 @@
-// The training loader's functions. Their twins are in darknetpy/ops/augment.py and data/augment.
+// The training loader's functions. Their references are in darknetpy/ops/augment.py and data/augment.
 #include "bind/loader.h"
 
 #include <cstring>

@@ -1,6 +1,6 @@
 // Reads again the JPEG files that have passed their checks but are not cached. It is native because
 // the same few lines of Python would hold the interpreter lock for 3% of the loader's time.
-// The twins are in darknetpy/data/prefetch.py and augment/sources.py. It is a part of loader.cpp.
+// The references are in darknetpy/data/prefetch.py and augment/sources.py. It is a part of loader.cpp.
 #pragma once
 
 #include <fcntl.h>

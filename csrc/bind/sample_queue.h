@@ -1,5 +1,5 @@
 // Makes a detector's samples without the interpreter lock, which it takes only for an image that it
-// has not met in the cache. The twins are in darknetpy/data. It is a part of loader.cpp.
+// has not met in the cache. The references are in darknetpy/data. It is a part of loader.cpp.
 #pragma once
 
 #include <condition_variable>

@@ -14,7 +14,7 @@ struct Candidate {
 // Survivors by coordinate, so that a candidate is measured against many of them at once.
 class Survivors {
  public:
-  bool suppress(Box box, float limit, float exponent) const {
+  bool overlap(Box box, float limit, float exponent) const {
     constexpr size_t kRun = 64;
     for (size_t begin = 0; begin < x_.size(); begin += kRun) {
       const size_t end = std::min(begin + kRun, x_.size());
@@ -43,7 +43,7 @@ class Survivors {
 
 }  // namespace
 
-void suppress(Queue&, const float* rows, int64_t images, int64_t predictions, int64_t classes,
+void nms(Queue&, const float* rows, int64_t images, int64_t predictions, int64_t classes,
               float limit, float exponent, float* kept) {
   const int64_t width = kRowHeader + classes;
   std::fill_n(kept, images * predictions * classes, 0.f);
@@ -66,7 +66,7 @@ void suppress(Queue&, const float* rows, int64_t images, int64_t predictions, in
         Survivors survivors;
         for (const Candidate& candidate : candidates) {
           bool dropped = false;
-          cpu::vectorised([&] { dropped = survivors.suppress(candidate.box, limit, exponent); });
+          cpu::vectorised([&] { dropped = survivors.overlap(candidate.box, limit, exponent); });
           if (dropped) continue;
           survivors.add(candidate.box);
           kept[candidate.row * classes + class_id] = candidate.score;

@@ -117,7 +117,7 @@ namespace darknetpy::kernels {
 
 using namespace cuda;
 
-void suppress(Queue& queue, const float* rows, int64_t images, int64_t predictions, int64_t classes,
+void nms(Queue& queue, const float* rows, int64_t images, int64_t predictions, int64_t classes,
               float limit, float exponent, float* kept) {
   const int64_t each = predictions * classes;
   if (images * each == 0) return;

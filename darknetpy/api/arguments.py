@@ -13,7 +13,7 @@ from darknetpy.formats.files import StrPath
 from darknetpy.formats.limits import MAX_SIDE
 from darknetpy.formats.names import read_names
 from darknetpy.model.devices import DeviceName, find_device
-from darknetpy.model.loading import open_model
+from darknetpy.model.loading import load_model
 from darknetpy.model.model import Model
 from darknetpy.values import checked
 
@@ -37,7 +37,7 @@ def model_of(
     if not hasattr(cfg, "snapshot") or isinstance(cfg, type):
         cfg = checked("cfg", cfg, _path_but_for_a_network)
         weights = None if weights is None else checked("weights", weights, values.path)
-        return open_model(cfg, weights, device, precision or "fp32", keys)
+        return load_model(cfg, weights, device, precision or "fp32", keys)
     if weights is not None:
         raise DarknetError(
             "a Network has its own weights: leave out `weights`, and give the names as names=..."

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.api.arguments import CfgOrNetwork, class_names, model_of, whole_number
-from darknetpy.api.images import Image, Loaded, for_each
+from darknetpy.api.images import Image, LoadedImage, for_each
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.classify import ClassPredictor, best_classes
 from darknetpy.model.devices import DeviceName
@@ -57,7 +57,7 @@ class Classifier:
         """Return the `top` classes of an image, or of each of many, as `Detector` takes them."""
         top = whole_number("top", top, 1)
 
-        def work(images: list[Loaded]) -> list[Classification]:
+        def work(images: list[LoadedImage]) -> list[Classification]:
             scores = self._predictor([one.pixels for one in images])
             return [
                 Classification([self.names[i] for i in best], own[best], best.astype(np.int64))

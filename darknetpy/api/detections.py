@@ -14,10 +14,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.api.images import Loaded, picture_of
+from darknetpy.api.images import LoadedImage, picture_of
 from darknetpy.errors import DarknetError
 from darknetpy.optional import require
-from darknetpy.results.visible import Shown
+from darknetpy.results.visible import VisibleDetections
 
 _NOTEBOOK_SIDE = 1280  # a notebook stores what it shows, so larger pictures are scaled down
 
@@ -46,14 +46,16 @@ class Detections:
     names: list[str]  # of each row's class
     track_ids: NDArray[np.int64] | None  # from `Detector.track`; -1 until a track is confirmed
 
-    def __init__(self, shown: Shown, image: Loaded, frame_id: int = 1) -> None:
+    def __init__(self, shown: VisibleDetections, image: LoadedImage, frame_id: int = 1) -> None:
         self._frame_id = frame_id
         self._source, self._size = image.source, image.pixels.shape[1::-1]
         places, class_ids = shown.scores.nonzero()
         order = np.argsort(-shown.scores[places, class_ids], kind="stable")
         self._set_rows(shown, places[order], class_ids[order])
 
-    def _set_rows(self, shown: Shown, places: NDArray[np.intp], class_ids: NDArray[Any]) -> None:
+    def _set_rows(
+        self, shown: VisibleDetections, places: NDArray[np.intp], class_ids: NDArray[Any]
+    ) -> None:
         """`places` are the numbers of the rows' boxes in `shown`."""
         self._shown, self._places = shown, places
         centres, sizes = np.hsplit(shown.boxes[places], 2)

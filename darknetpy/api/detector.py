@@ -8,15 +8,15 @@ from typing import overload
 from darknetpy import values
 from darknetpy.api.arguments import CfgOrNetwork, class_names, fraction, model_of, switch
 from darknetpy.api.detections import Detections
-from darknetpy.api.images import Image, Loaded, for_each
+from darknetpy.api.images import Image, LoadedImage, for_each
 from darknetpy.api.tracking import Tracks
 from darknetpy.data.media.images import Pixels
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
 from darknetpy.model.devices import DeviceName
-from darknetpy.results.postprocess import Search
-from darknetpy.results.video_input import find_in_frame
-from darknetpy.results.visible import Shown
+from darknetpy.results.postprocess import PostprocessOptions
+from darknetpy.results.video_input import detect_in_frame
+from darknetpy.results.visible import VisibleDetections
 
 
 class Detector:
@@ -75,12 +75,12 @@ class Detector:
         than `nms`, unless that is 0. A list is run `batch` images at a time.
         `tile` and `agnostic` replace the Detector's own for this call.
         """
-        thresh, search = fraction("thresh", thresh), self._search(nms, tile, agnostic)
+        thresh, postprocess = fraction("thresh", thresh), self._postprocess(nms, tile, agnostic)
 
-        def work(images: list[Loaded]) -> list[Detections]:
-            found = search.find(self._predictor, [one.pixels for one in images], thresh)
+        def work(images: list[LoadedImage]) -> list[Detections]:
+            found = postprocess.detect(self._predictor, [one.pixels for one in images], thresh)
             pairs = zip(found, images, strict=True)
-            return [Detections(Shown(boxes, self.names), one) for boxes, one in pairs]
+            return [Detections(VisibleDetections(boxes, self.names), one) for boxes, one in pairs]
 
         return for_each(image, work, self._predictor.channels, batch)
 
@@ -89,17 +89,21 @@ class Detector:
 
         Iterate over the result for each frame's Detections. Its `counts` has the totals.
         """
-        thresh, search = fraction("thresh", thresh), self._search(nms)
+        thresh, postprocess = fraction("thresh", thresh), self._postprocess(nms)
 
-        def detect(frame: Pixels) -> Shown:
-            return Shown(find_in_frame(self._predictor, search, frame, thresh), self.names)
+        def detect(frame: Pixels) -> VisibleDetections:
+            return VisibleDetections(
+                detect_in_frame(self._predictor, postprocess, frame, thresh), self.names
+            )
 
         if isinstance(video, int):
             return Tracks(values.checked("a camera", video, values.integer(0, 9999)), detect)
         return Tracks(values.checked("video", video, values.path), detect)
 
-    def _search(self, nms: float, tile: bool | None = None, agnostic: bool | None = None) -> Search:
-        return Search(
+    def _postprocess(
+        self, nms: float, tile: bool | None = None, agnostic: bool | None = None
+    ) -> PostprocessOptions:
+        return PostprocessOptions(
             fraction("nms", nms),
             self._tile if tile is None else switch("tile", tile),
             self._agnostic if agnostic is None else switch("agnostic", agnostic),

@@ -13,7 +13,7 @@ from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
 from darknetpy.model.devices import DeviceName
-from darknetpy.results.postprocess import Search
+from darknetpy.results.postprocess import PostprocessOptions
 from darknetpy.values import checked
 
 
@@ -43,14 +43,18 @@ def evaluate(
     limits = fraction("iou_thresh", iou_thresh), fraction("thresh", thresh)
     if (points := whole_number("points", points, 0)) == 1:
         raise DarknetError("points needs two recall levels at least, or 0 for the area")
-    search = Search(fraction("nms", nms), switch("tile", tile), switch("agnostic", agnostic))
+    postprocess = PostprocessOptions(
+        fraction("nms", nms), switch("tile", tile), switch("agnostic", agnostic)
+    )
     letter_box, coco = switch("letter_box", letter_box), switch("coco", coco)
     plots = _folder("plots", plots)
     review = _folder("review", review)
     lists = read_data(checked("data", data, values.path))
     model = model_of(cfg, weights, device, precision, overrides)
     assessment, predictor = Assessment(lists, model.spec), Predictor(model, letter_box)
-    return assessment.run(predictor, *limits, points, coco, plots, review=review, search=search)[1]
+    return assessment.run(
+        predictor, *limits, points, coco, plots, review=review, postprocess=postprocess
+    )[1]
 
 
 def _folder(name: str, value: object) -> str | None:

@@ -31,14 +31,14 @@ _BYTES = "the bytes given"  # in the place of a path, in messages
 _TO_RGB = {1: cv2.COLOR_GRAY2RGB, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGB}
 
 
-class Loaded(NamedTuple):
+class LoadedImage(NamedTuple):
     pixels: Pixels  # with the network's channels
     source: Path | bytes | Pixels  # for `picture_of`; not decoded, so that long lists stay small
 
 
 def for_each(
     images: Image | Iterable[Image],
-    work: Callable[[list[Loaded]], list[Result]],
+    work: Callable[[list[LoadedImage]], list[Result]],
     channels: int,
     batch: int,
 ) -> Result | list[Result]:
@@ -58,12 +58,12 @@ def for_each(
         return list(in_shrinking_batches(work, loading, batch))
 
 
-def load_image(image: object, channels: int) -> Loaded:
+def load_image(image: object, channels: int) -> LoadedImage:
     return _load(_own_copy(image), channels)
 
 
 def picture_of(source: Path | bytes | Pixels) -> Pixels:
-    """Return the RGB picture of a `Loaded.source`."""
+    """Return the RGB picture of a `LoadedImage.source`."""
     return _load(source, 3).pixels
 
 
@@ -85,17 +85,17 @@ def _own_copy(image: Any) -> Path | bytes | Pixels:
     )
 
 
-def _load(source: Path | bytes | Pixels, channels: int) -> Loaded:
+def _load(source: Path | bytes | Pixels, channels: int) -> LoadedImage:
     if isinstance(source, Path):
-        return Loaded(read_image(source, channels), source.absolute())
+        return LoadedImage(read_image(source, channels), source.absolute())
     if isinstance(source, bytes):
-        return Loaded(decode_image(source, _BYTES, channels), source)
+        return LoadedImage(decode_image(source, _BYTES, channels), source)
     if channels == 1:
         grey = np.asarray(cv2.cvtColor(source, cv2.COLOR_RGB2GRAY), np.uint8)
-        return Loaded(grey[:, :, None], source)
+        return LoadedImage(grey[:, :, None], source)
     if channels != 3:
         raise DarknetError(f"images have 1 or 3 channels, but the cfg has channels={channels}")
-    return Loaded(source, source)
+    return LoadedImage(source, source)
 
 
 def _from_pil(image: PIL.Image.Image) -> Pixels:

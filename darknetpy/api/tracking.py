@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from darknetpy.api.detections import Detections
-from darknetpy.api.images import Loaded
+from darknetpy.api.images import LoadedImage
 from darknetpy.data.media.images import Pixels
 from darknetpy.data.media.video import VideoSource
 from darknetpy.results.tracking import Tracker, require_tracking
-from darknetpy.results.visible import Shown
+from darknetpy.results.visible import VisibleDetections
 
 
 class Tracks(Iterator[Detections]):
@@ -22,7 +22,7 @@ class Tracks(Iterator[Detections]):
 
     frame_rate: float
 
-    def __init__(self, video: str | int, detect: Callable[[Pixels], Shown]) -> None:
+    def __init__(self, video: str | int, detect: Callable[[Pixels], VisibleDetections]) -> None:
         require_tracking()
         stack = ExitStack()
         source = stack.enter_context(VideoSource(video))
@@ -44,7 +44,7 @@ class Tracks(Iterator[Detections]):
             raise
         shown = self._detect(frame)
         self._tracker.update(shown, *self._size)
-        return Detections(shown, Loaded(frame, frame), number)
+        return Detections(shown, LoadedImage(frame, frame), number)
 
     def close(self) -> None:
         self._frames = enumerate(())

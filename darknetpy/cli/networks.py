@@ -14,10 +14,10 @@ from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.infer.predict import NMS_LIMIT, Predictor
-from darknetpy.model.loading import open_model
+from darknetpy.model.loading import load_model
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
-from darknetpy.results.postprocess import Search
+from darknetpy.results.postprocess import PostprocessOptions
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def open_network(arguments: Arguments, spec: NetworkSpec) -> Model:
         logger.warning("No weights are given, so the network is untrained.")
     announce = functools.partial(print, flush=True)
     precision = arguments.get("precision", "fp32")
-    model = open_model(spec, path, device, precision, untrained_ok=True, announce=announce)
+    model = load_model(spec, path, device, precision, untrained_ok=True, announce=announce)
     print(*spec.table(), sep="\n", file=sys.stderr)
     if path:
         print(f"Loading weights from {printable(str(path))}...", file=sys.stderr)
@@ -67,9 +67,9 @@ def open_predictor(arguments: Arguments, model: Model) -> Predictor:
     return Predictor(model, arguments.get("letter_box", False), arguments.get("hier", 0.5))
 
 
-def read_search(arguments: Arguments) -> Search:
+def read_postprocess(arguments: Arguments) -> PostprocessOptions:
     tile, agnostic = arguments.get("tile", False), arguments.get("agnostic", False)
-    return Search(
+    return PostprocessOptions(
         arguments.get("nms_thresh", NMS_LIMIT), tile, agnostic, arguments.get("skip_classes", ())
     )
 

@@ -22,15 +22,15 @@ from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.machine import compute_threads
-from darknetpy.model.loading import open_model
-from darknetpy.ops.host import suppress
+from darknetpy.model.loading import load_model
+from darknetpy.ops import host
 
 _REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
 
 
 @checks_arguments
 def load_net_custom(cfg: AnyPath, weights: AnyPath, clear: int, batch: int) -> NetworkHandle:
-    model = open_model(os.fsdecode(cfg), os.fsdecode(weights), c_library.settings.device)
+    model = load_model(os.fsdecode(cfg), os.fsdecode(weights), c_library.settings.device)
     if c_library.settings.verbose:
         c_library.report(model.spec.table())
     return NetworkHandle(model, max(batch, 1))
@@ -165,7 +165,7 @@ def _store(number: int, target: Any) -> None:
 
 
 def _suppressed(rows: Floats, limit: float) -> Floats:
-    return suppress(rows[None], limit, PLAIN_NMS, compute_threads())[0]
+    return host.nms(rows[None], limit, PLAIN_NMS, compute_threads())[0]
 
 
 def nothing_to_do(*arguments: object) -> None:

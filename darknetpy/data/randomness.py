@@ -36,7 +36,7 @@ def random_scale(rng: np.random.Generator | Draws, limit: float) -> float:
 
 
 class Draws:
-    """SplitMix64, a stream that costs nothing to start: the twin of `Draws` in views.h."""
+    """SplitMix64, a stream that costs nothing to start: the reference of `Draws` in views.h."""
 
     def __init__(self, key: int, index: int) -> None:
         self._state = _scramble(key + _scramble(index))

@@ -12,7 +12,7 @@ from darknetpy.ops.augment import Pixels, Truths
 
 
 class SampleQueue:
-    """Calls `fill` for a share of each batch on each thread. The twin of `NativeSampleQueue`."""
+    """The reference of `NativeSampleQueue`: each thread calls `fill` for a share of each batch."""
 
     def __init__(self, fill: Callable[[Sequence[int], Pixels, Truths], None], threads: int) -> None:
         self._fill, self._threads = fill, threads

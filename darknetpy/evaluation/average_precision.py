@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.evaluation.thresholds import ThresholdCounts
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.ops.match import match_truths
 
 Rows = NDArray[np.float32]  # x, y, w, h, class
@@ -71,7 +71,9 @@ class Matches(NamedTuple):
         return self.ranked & (self.scores > np.float32(thresh))
 
 
-def match_image(found: Found, truths: Rows, difficult: Rows | None, iou_thresh: float) -> Matches:
+def match_image(
+    found: RawDetections, truths: Rows, difficult: Rows | None, iou_thresh: float
+) -> Matches:
     rows, class_ids = found.scores.nonzero()
     scores = found.scores[rows, class_ids]
     detections = np.column_stack([found.boxes[rows], class_ids.astype(np.float32)])
@@ -97,7 +99,7 @@ class MapTally:
         self._counts = np.zeros((4, classes))
         self._by_threshold = ThresholdCounts()
 
-    def add(self, found: Found, truths: Rows, difficult: Rows | None = None) -> Matches:
+    def add(self, found: RawDetections, truths: Rows, difficult: Rows | None = None) -> Matches:
         matches = match_image(found, truths, difficult, self.iou_thresh)
         class_ids, scores = matches.class_ids, matches.scores
         confident = scores > np.float32(self.thresh)

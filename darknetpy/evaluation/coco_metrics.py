@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darknetpy.evaluation.average_precision import Rows
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.optional import require
 
 _FIGURES = (
@@ -33,7 +33,7 @@ class CocoTally:
         self._truths, self._detections = bytearray(), bytearray()
 
     def add(
-        self, found: Found, size: tuple[int, int], truths: Rows, difficult: Rows | None
+        self, found: RawDetections, size: tuple[int, int], truths: Rows, difficult: Rows | None
     ) -> None:
         """Add an image. Difficult boxes become COCO's crowds, which may be found or missed."""
         rows, class_ids = found.scores.nonzero()

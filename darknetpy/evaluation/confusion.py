@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from darknetpy.evaluation.average_precision import Rows, first_claims, without_class
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.ops.match import match_truths
 
 
@@ -19,7 +19,7 @@ class Confusion:
         self.iou_thresh, self.thresh = iou_thresh, thresh
         self.counts = np.zeros((classes + 1, classes + 1), np.int32)
 
-    def add(self, found: Found, truths: Rows) -> None:
+    def add(self, found: RawDetections, truths: Rows) -> None:
         rows, class_ids = (found.scores > np.float32(self.thresh)).nonzero()
         ranked = np.argsort(-found.scores[rows, class_ids], kind="stable")
         detections = np.column_stack([found.boxes[rows], class_ids.astype(np.float32)])[ranked]

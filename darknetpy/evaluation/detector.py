@@ -13,10 +13,10 @@ from darknetpy.data.sets.dataset import DetectionSet, load_difficult_set
 from darknetpy.evaluation.average_precision import MapResult, MapTally, Matches
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
 from darknetpy.formats.datafile import DataFile
-from darknetpy.infer.predict import Fitted, Found, Predictor
+from darknetpy.infer.predict import Predictor, RawDetections, ResizedImage
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.heads.records import STATISTICS
-from darknetpy.results.postprocess import PLAIN_SEARCH, Search
+from darknetpy.results.postprocess import DEFAULT_POSTPROCESS, PostprocessOptions
 
 MAP_THRESHOLD = 0.005  # the lowest score that takes part in mAP
 
@@ -37,19 +37,21 @@ class DetectorScore:
         indices: range,
         batch: int,
         difficult: DetectionSet | None = None,
-        on_image: Callable[[int, Found, tuple[int, int], Matches], object] = lambda *_: None,
-        search: Search = PLAIN_SEARCH,
+        on_image: Callable[[int, RawDetections, tuple[int, int], Matches], object] = lambda *_: (
+            None
+        ),
+        postprocess: PostprocessOptions = DEFAULT_POSTPROCESS,
     ) -> None:
         """Add these images of the set. `on_image` gets each one's index, boxes, size, matches."""
         sizes: dict[int, tuple[int, int]] = {}
 
-        def detect(items: list[tuple[int, Fitted]]) -> list[tuple[int, Found]]:
+        def detect(items: list[tuple[int, ResizedImage]]) -> list[tuple[int, RawDetections]]:
             numbers, fitted = zip(*items, strict=True)
             outputs = predictor.forward(fitted)
             rows = predictor.decode(outputs, fitted, MAP_THRESHOLD)
             found = [
-                search.across_classes(predictor, one)
-                for one in predictor.select(rows, search.class_nms)
+                postprocess.across_classes(predictor, one)
+                for one in predictor.select(rows, postprocess.class_nms)
             ]
             truths = _in_network_frame([dataset.truths(i) for i in numbers], fitted)
             self._statistics += predictor.ops.statistics(predictor.context, outputs, truths)
@@ -64,22 +66,22 @@ class DetectorScore:
                     dataset.unreadable.add(index)
                 else:
                     sizes[index] = image.shape[1], image.shape[0]
-                    yield index, image if search.tile else predictor.fit(image)
+                    yield index, image if postprocess.tile else predictor.fit(image)
 
-        def count(index: int, found: Found) -> None:
+        def count(index: int, found: RawDetections) -> None:
             excused = difficult.truths(index) if difficult else None
             matches = self.tally.add(found, dataset.truths(index), excused)
             on_image(index, found, sizes.pop(index, (predictor.width, predictor.height)), matches)
 
-        if search.tile:
+        if postprocess.tile:
             for index, image in readable():
-                count(index, search.find(predictor, [image], MAP_THRESHOLD)[0])
+                count(index, postprocess.detect(predictor, [image], MAP_THRESHOLD)[0])
         else:
             for index, found in in_shrinking_batches(detect, readable(), batch):
                 count(index, found)
         empty = np.zeros((0, 5 + self.tally.classes), np.float32)
         for index in sorted(dataset.unreadable.intersection(indices)):  # their truths are missed
-            count(index, Found(empty[:, :4], empty[:, 4], empty[:, 5:]))
+            count(index, RawDetections(empty[:, :4], empty[:, 4], empty[:, 5:]))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {**self.tally.arrays(), "statistics": self._statistics, "images": self._images}
@@ -97,7 +99,7 @@ class DetectorScore:
 
 
 def _in_network_frame(
-    truths: list[NDArray[np.float32]], fitted: tuple[Fitted, ...]
+    truths: list[NDArray[np.float32]], fitted: tuple[ResizedImage, ...]
 ) -> NDArray[np.float32]:
     """Return the truths that have an area, as fractions of the input, padded for the loss."""
     padded = np.zeros((len(truths), max(1, *map(len, truths)), 5), np.float32)

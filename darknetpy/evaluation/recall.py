@@ -45,7 +45,7 @@ def running_recall(predictor: Predictor, dataset: DetectionSet) -> Iterator[Reca
             fitted, ops = [predictor.fit(image)], predictor.ops
             rows = predictor.decode(predictor.forward(fitted), fitted, _OBJECTNESS)
             rows = rows[..., [0, 1, 2, 3, 4, 4]]  # one class, scored by objectness
-            boxes = ops.survivors(rows, ops.suppress(rows, _NMS_LIMIT, PLAIN_NMS))[1][:, :4]
+            boxes = ops.survivors(rows, ops.nms(rows, _NMS_LIMIT, PLAIN_NMS))[1][:, :4]
         truths = dataset.truths(index)[:, :4]
         class_zero = (0, 0), (0, 1)
         _, best = match_truths(np.pad(truths, class_zero), np.pad(boxes, class_zero), 0)

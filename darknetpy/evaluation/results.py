@@ -19,7 +19,7 @@ from darknetpy.evaluation.batches import default_batch, in_shrinking_batches, re
 from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.growing import JsonArray
 from darknetpy.formats.printable import printable
-from darknetpy.infer.predict import Fitted, Predictor
+from darknetpy.infer.predict import Predictor, ResizedImage
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def detect_all(
 ) -> Iterator[ImageResults]:
     """Yield each readable image's results. As in Darknet, NMS works in pixels here."""
 
-    def detect(items: list[tuple[int, tuple[int, int], Fitted]]) -> list[ImageResults]:
+    def detect(items: list[tuple[int, tuple[int, int], ResizedImage]]) -> list[ImageResults]:
         positions, sizes, fitted = zip(*items, strict=True)
         rows = predictor.decode(predictor.forward(fitted), fitted, threshold)
         rows[..., :4] *= predictor.ops.to_device(np.tile(np.array(sizes, np.float32), 2)[:, None])
@@ -84,7 +84,7 @@ def coco_image_ids(paths: Sequence[Path]) -> list[int]:
     images = len(set(paths))
     # Darknet reads the number that a name starts with. COCO 2014's names end with theirs.
     for pattern in (r"^[0-9]{1,18}", r"[0-9]{1,18}$"):
-        numbers = [int(match[0]) for path in paths if (match := re.search(pattern, path.stem))]
+        numbers = [int(match[0]) for path in paths if (match := re.postprocess(pattern, path.stem))]
         if len(numbers) == len(paths) and len(set(numbers)) == images:
             return numbers
     logger.info(

@@ -12,11 +12,11 @@ from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.names import read_names
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.results.postprocess import PLAIN_SEARCH, Search
+from darknetpy.results.postprocess import DEFAULT_POSTPROCESS, PostprocessOptions
 
 if TYPE_CHECKING:
     from darknetpy.evaluation.average_precision import MapResult, Matches
-    from darknetpy.infer.predict import Found, Predictor
+    from darknetpy.infer.predict import Predictor, RawDetections
 
 
 class Assessment:
@@ -36,7 +36,7 @@ class Assessment:
         plots: StrPath | None,
         on_image: Callable[[], object] = lambda: None,
         review: StrPath | None = None,
-        search: Search = PLAIN_SEARCH,
+        postprocess: PostprocessOptions = DEFAULT_POSTPROCESS,
     ) -> tuple[MapResult, Evaluation]:
         from darknetpy.evaluation.batches import default_batch
         from darknetpy.evaluation.coco_metrics import CocoTally
@@ -56,7 +56,9 @@ class Assessment:
 
             reviewer = Review(review, validation, difficult, score.tally)
 
-        def count(index: int, found: Found, size: tuple[int, int], matches: Matches) -> None:
+        def count(
+            index: int, found: RawDetections, size: tuple[int, int], matches: Matches
+        ) -> None:
             truths = validation.truths(index)
             if coco_tally:
                 coco_tally.add(found, size, truths, difficult.truths(index) if difficult else None)
@@ -68,7 +70,7 @@ class Assessment:
 
         batch = default_batch(predictor.device)
         score.measure(
-            predictor, validation, range(len(validation)), batch, difficult, count, search
+            predictor, validation, range(len(validation)), batch, difficult, count, postprocess
         )
         result = score.result(points)
         evaluation = summarise(result, self.names, coco_tally.result() if coco_tally else None)
@@ -76,5 +78,5 @@ class Assessment:
             plot_curves(folder / "precision_recall.png", score.tally, evaluation)
             plot_confusion(folder / "confusion_matrix.png", confusion.counts, evaluation)
         if reviewer:
-            reviewer.write(evaluation, predictor, search)
+            reviewer.write(evaluation, predictor, postprocess)
         return result, evaluation

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from darknetpy.errors import DarknetError
 from darknetpy.infer.plan import make_plan
-from darknetpy.infer.predict import Fitted, Predictor
+from darknetpy.infer.predict import Predictor, ResizedImage
 from darknetpy.model.model import Model, ModelSource
 from darknetpy.model.module import Network
 
@@ -84,7 +84,7 @@ def own_results(source: ModelSource, images: Tensor) -> Results:
     model = source.snapshot()
     if not model.spec.heads:
         return {"scores": make_plan(model)(images.numpy())[0].reshape(len(images), -1)}
-    predictor, whole = Predictor(model), [Fitted(x, (0, 0, 1, 1)) for x in images]
+    predictor, whole = Predictor(model), [ResizedImage(x, (0, 0, 1, 1)) for x in images]
     rows = predictor.decode(predictor.plan(images.numpy()), whole, -math.inf)
     return {"boxes": rows[..., :4], "scores": rows[..., 5:]}
 

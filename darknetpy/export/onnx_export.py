@@ -14,8 +14,8 @@ from darknetpy.export.check import FailedCheck, Probe, Results
 from darknetpy.export.onnx_int8 import use_int8
 from darknetpy.export.onnx_model import (
     THRESHOLD,
-    Suppression,
-    add_suppression,
+    NmsOptions,
+    add_nms,
     describe,
     onnx_model,
     use_yolov8_layout,
@@ -25,7 +25,7 @@ from darknetpy.formats.files import StrPath
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.model.model import Model
 from darknetpy.model.module import Network
-from darknetpy.ops.nms import suppress
+from darknetpy.ops.nms import nms
 
 _CANDIDATES = 300  # scores that enter the check of NMS
 
@@ -35,7 +35,7 @@ def export(
     path: StrPath,
     names: Sequence[str] | None = None,
     half: bool = False,
-    nms: Suppression | None = None,
+    nms_options: NmsOptions | None = None,
     yolov8: bool = False,
     calibrated: Model | None = None,
 ) -> tuple[onnx.ModelProto, float]:
@@ -52,9 +52,9 @@ def export(
         if calibrated:
             use_int8(model, calibrated)
             difference = probe.compare_int8(run_model(model, probe.images), calibrated)
-        if nms:
-            add_suppression(model, nms)
-            _check_suppression(model, probe.images, probe.expected["scores"], nms.iou_limit)
+        if nms_options:
+            add_nms(model, nms_options)
+            _check_nms(model, probe.images, probe.expected["scores"], nms_options.iou_limit)
             del model.graph.output[:2]
         describe(model, network, names)
         file.write(model.SerializeToString())
@@ -77,7 +77,7 @@ def run_model(model: onnx.ModelProto, images: Tensor) -> Results:
     return {output.name: one for output, one in zip(model.graph.output, results, strict=True)}
 
 
-def _check_suppression(
+def _check_nms(
     model: onnx.ModelProto, images: Tensor, scores: NDArray[np.float32], limit: float
 ) -> None:
     """Compare the graph's NMS with ours, at a threshold low enough for pictures of nothing."""
@@ -88,7 +88,7 @@ def _check_suppression(
     constant.CopyFrom(onnx.numpy_helper.from_array(threshold, THRESHOLD))
     boxes, scores, theirs = run_model(trial, images).values()
     rows = np.dstack([boxes, np.ones_like(boxes[..., :1]), scores * (scores > threshold)])
-    kept = suppress(torch.from_numpy(rows), limit, PLAIN_NMS).numpy()
+    kept = nms(torch.from_numpy(rows), limit, PLAIN_NMS).numpy()
     image, box, class_id = kept.nonzero()
     ours = np.column_stack([image, boxes[image, box], kept[image, box, class_id], class_id])
     # An IoU at the very limit may round either way.

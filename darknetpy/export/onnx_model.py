@@ -31,12 +31,12 @@ THRESHOLD = "thresh"  # the name of the constant that NMS reads
 _LARGEST_FILE = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes
 
 
-class Suppression(NamedTuple):
+class NmsOptions(NamedTuple):
     thresh: float
     iou_limit: float
 
 
-@native.twins_only()
+@native.references_only()
 def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.ModelProto:
     """Return a model whose outputs are `boxes` and `scores`, or a classifier's `scores`.
 
@@ -122,7 +122,7 @@ def use_yolov8_layout(model: onnx.ModelProto) -> None:
     model.graph.MergeFrom(graph.model(model.graph.name, {}, {YOLOV8_OUTPUT: output}).graph)
 
 
-def add_suppression(model: onnx.ModelProto, nms: Suppression) -> None:
+def add_nms(model: onnx.ModelProto, nms: NmsOptions) -> None:
     """Adds the output `detections`, with rows of image, x, y, w, h, score and class."""
     graph = GraphBuilder()
     graph.scope = "nms"

@@ -65,8 +65,8 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
         if not (rule := RULES.get(name.removesuffix("_"))):
-            with self:  # ours run as their twins, and composite ops as their parts
-                own = OPS[name].twin if op.namespace == "darknetpy" else op.decompose
+            with self:  # ours run as their references, and composite ops as their parts
+                own = OPS[name].reference if op.namespace == "darknetpy" else op.decompose
                 if (result := own(*args, **kwargs)) is not NotImplemented:
                     return result
         operands, result = self.operand(args), op(*args, **kwargs)

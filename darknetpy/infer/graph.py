@@ -18,7 +18,7 @@ from darknetpy.layers.dropout import Dropout
 from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.route import Route
 from darknetpy.layers.shortcut import Shortcut
-from darknetpy.layers.upsample import Upsample
+from darknetpy.layers.upsample import Upsample as UpsampleLayer
 from darknetpy.model.model import Arrays, Model, ModelSource
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
@@ -70,7 +70,7 @@ class MaxPool(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Repeat(Node):
+class Upsample(Node):
     """Each pixel becomes a square."""
 
     side: int
@@ -84,7 +84,7 @@ class Add(Node):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Join(Node):
+class Concat(Node):
     """Some channels of each source, side by side."""
 
     parts: tuple[range, ...]
@@ -95,7 +95,9 @@ class Opaque(Node):
     """Any other layer, or a usual one with a rare option. Only its own `forward` can run it."""
 
     arrays: Arrays = field(repr=False)
-    lender: Opaque | None = None  # the layer whose arrays it uses, if it has none of its own
+    shares_weights_with: Opaque | None = (
+        None  # the layer whose arrays it uses, if it has none of its own
+    )
 
 
 class Graph(NamedTuple):
@@ -117,8 +119,16 @@ def lower(source: ModelSource, type: ValueType = FLOAT32) -> Graph:
 
 def opaque(model: Model, layer: Layer, type: ValueType = FLOAT32) -> Opaque:
     """Any layer as a node that runs its `forward`."""
-    lender = None if layer.lender is None else opaque(model, model.spec.layers[layer.lender], type)
-    return Opaque(**_wiring(layer, type), arrays=model.arrays[layer.index], lender=lender)
+    shares_weights_with = (
+        None
+        if layer.shares_weights_with is None
+        else opaque(model, model.spec.layers[layer.shares_weights_with], type)
+    )
+    return Opaque(
+        **_wiring(layer, type),
+        arrays=model.arrays[layer.index],
+        shares_weights_with=shares_weights_with,
+    )
 
 
 def _wiring(layer: Layer, type: ValueType) -> dict[str, Any]:
@@ -134,14 +144,14 @@ def _lower_layer(model: Model, layer: Layer, result_type: ValueType) -> Node:
         return Convolution(**wiring, arrays=model.arrays[layer.index])
     if type(layer) is Maxpool:
         return MaxPool(**wiring, size=layer.size, stride=layer.stride, padding=layer.padding)
-    if type(layer) is Upsample and layer.stride > 0 and layer.scale == 1:
-        return Repeat(**wiring, side=layer.stride)
+    if type(layer) is UpsampleLayer and layer.stride > 0 and layer.scale == 1:
+        return Upsample(**wiring, side=layer.stride)
     if type(layer) is Shortcut and layer.inputs == (layer.shape, layer.shape):
         return Add(**wiring, activation=layer.activation)
     if type(layer) is Dropout:
-        return Join(**wiring, parts=(range(layer.shape.channels),))
+        return Concat(**wiring, parts=(range(layer.shape.channels),))
     if type(layer) is Route:
         widths = [shape.channels // layer.groups for shape in layer.inputs]
         parts = tuple(range(layer.group_id * n, (layer.group_id + 1) * n) for n in widths)
-        return Join(**wiring, parts=parts)
+        return Concat(**wiring, parts=parts)
     return opaque(model, layer, result_type)

@@ -89,9 +89,9 @@ class ArrayOps:
         output = _region_output(head, raw) if isinstance(head, Region) else _yolo_output(head, raw)
         return output.transpose(1, 2, 0, 3, 4).reshape(x.shape)
 
-    def suppress(self, rows: Any, limit: float, exponent: float) -> Any:
+    def nms(self, rows: Any, limit: float, exponent: float) -> Any:
         """The scores of `rows`, with those of suppressed boxes zeroed."""
-        return host.suppress(rows, limit, exponent, compute_threads())
+        return host.nms(rows, limit, exponent, compute_threads())
 
     def survivors(self, rows: Any, kept: Any) -> tuple[NDArray[np.intp], Floats, Floats]:
         """For each row that kept a score: its image's number, the row, and the scores kept."""

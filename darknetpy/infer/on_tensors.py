@@ -19,10 +19,10 @@ from darknetpy.layers.head import Head
 from darknetpy.machine import compute_threads
 from darknetpy.model.model import Model
 from darknetpy.ops import host
-from darknetpy.ops.cuda.graph import Replayer
+from darknetpy.ops.cuda.graph import CudaGraphRunner
 from darknetpy.ops.heads.dispatch import head_decode
 from darknetpy.ops.host import Floats
-from darknetpy.ops.nms import suppress
+from darknetpy.ops.nms import nms
 from darknetpy.ops.resize import resize_image
 
 _PACKED_BOXES = 256  # for each image; more than that take a second trip to the GPU
@@ -34,7 +34,7 @@ class TensorOps:
         self._blocks = {
             head.index: block_of(opaque(model, head), self.device) for head in self._heads
         }
-        self.replayer = Replayer("Detection", self.device)
+        self.graph_runner = CudaGraphRunner("Detection", self.device)
 
     def to_device(self, array: NDArray[Any]) -> Any:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
@@ -67,12 +67,12 @@ class TensorOps:
     def head_output(self, context: Context, head: Head, x: Any) -> Floats:
         return self.to_host(self._blocks[head.index](x, context=context).float())
 
-    def suppress(self, rows: Any, limit: float, exponent: float) -> Any:
-        if rows.is_cuda and not suppress.is_native(self.device):
-            # The twin would wait for the GPU several times for each class of each image.
-            kept = host.suppress(self.to_host(rows), limit, exponent, compute_threads())
+    def nms(self, rows: Any, limit: float, exponent: float) -> Any:
+        if rows.is_cuda and not nms.is_native(self.device):
+            # The reference would wait for the GPU several times for each class of each image.
+            kept = host.nms(self.to_host(rows), limit, exponent, compute_threads())
             return self.to_device(kept)
-        return suppress(rows.contiguous(), limit, exponent)
+        return nms(rows.contiguous(), limit, exponent)
 
     def survivors(
         self, rows: Any, kept: Any, packed: Any = None
@@ -97,9 +97,9 @@ class TensorOps:
             rows, kept = work(*inputs)
             return [rows, kept, _pack(rows, kept, _PACKED_BOXES * len(rows))]
 
-        if not all(op.is_native(self.device) for op in (suppress, head_decode)):
-            return packing(*inputs)  # the twins cannot be replayed
-        return self.replayer(key, packing, *inputs)
+        if not all(op.is_native(self.device) for op in (nms, head_decode)):
+            return packing(*inputs)  # the references cannot be replayed
+        return self.graph_runner(key, packing, *inputs)
 
     def _download(self, packed: Any) -> Floats:
         """Copy a table to the host, through pinned memory that the GPU writes to directly."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from darknetpy.infer.graph import Add, Convolution, Graph, Join, MaxPool, Node
+from darknetpy.infer.graph import Add, Concat, Convolution, Graph, MaxPool, Node
 
 
 def optimise(graph: Graph) -> Graph:
@@ -20,7 +20,7 @@ def drop_identities(graph: Graph) -> Graph:
     nodes = []
     for node in graph.nodes:
         sources = tuple(same.get(source, source) for source in node.sources)
-        if isinstance(node, Join) and node.parts == (range(node.layer.inputs[0].channels),):
+        if isinstance(node, Concat) and node.parts == (range(node.layer.inputs[0].channels),):
             same[node.result] = sources[0]
         else:
             nodes.append(replace(node, sources=sources))

@@ -16,14 +16,14 @@ from darknetpy.model.model import ModelSource
 NMS_LIMIT = 0.45
 
 
-class Fitted(NamedTuple):
+class ResizedImage(NamedTuple):
     """An image at the network's size."""
 
     pixels: Any  # (height, width, channels): a NumPy array, or a tensor on a GPU
     frame: tuple[float, float, float, float]  # left, top, width, height of the image, as fractions
 
 
-class Found(NamedTuple):
+class RawDetections(NamedTuple):
     """One image's boxes after NMS, in the order in which Darknet leaves them."""
 
     boxes: NDArray[np.float32]  # centre x, centre y, width, height, as fractions of the image
@@ -55,7 +55,7 @@ class Predictor:
 
     def __call__(
         self, images: Sequence[NDArray[np.uint8]], threshold: float, nms: float = NMS_LIMIT
-    ) -> list[Found]:
+    ) -> list[RawDetections]:
         """Images are (height, width, channels), RGB or grey, of any sizes."""
         fitted = [self.fit(image) for image in images]
 
@@ -67,41 +67,41 @@ class Predictor:
         inputs = self.ops.batch([one.pixels for one in fitted]), self._frames_of(fitted)
         return self._found(*self.ops.replay(key, search, *inputs))
 
-    def fit(self, image: NDArray[np.uint8]) -> Fitted:
+    def fit(self, image: NDArray[np.uint8]) -> ResizedImage:
         height, width = self.height, self.width
         if self.letter_box:
             width, height = letter_box_size(image.shape[1], image.shape[0], width, height)
         left, top = (self.width - width) // 2, (self.height - height) // 2
         # The image lies at the floored offset, yet Darknet maps boxes back with the exact one.
         pixels = self.ops.resize(image, self.height, self.width, [left, top, width, height])
-        return Fitted(pixels, frame_of(width, height, self.width, self.height))
+        return ResizedImage(pixels, frame_of(width, height, self.width, self.height))
 
-    def forward(self, fitted: Sequence[Fitted]) -> list[Any]:
+    def forward(self, fitted: Sequence[ResizedImage]) -> list[Any]:
         """Each head's input."""
         return self.plan(self.ops.batch([one.pixels for one in fitted]))
 
-    def decode(self, outputs: list[Any], fitted: Sequence[Fitted], threshold: float) -> Any:
+    def decode(self, outputs: list[Any], fitted: Sequence[ResizedImage], threshold: float) -> Any:
         """Rows of x, y, w, h, objectness and scores, as (images, predictions, 5 + classes)."""
         return self.ops.decode(self.context, outputs, self._frames_of(fitted), threshold)
 
-    def select(self, rows: Any, nms: float = NMS_LIMIT) -> list[Found]:
-        """Suppress overlapping boxes, unless `nms` is 0, and bring the rest to the host."""
+    def select(self, rows: Any, nms: float = NMS_LIMIT) -> list[RawDetections]:
+        """Nms overlapping boxes, unless `nms` is 0, and bring the rest to the host."""
         return self._found(rows, self._kept(rows, nms))
 
-    def _frames_of(self, fitted: Sequence[Fitted]) -> Any:
+    def _frames_of(self, fitted: Sequence[ResizedImage]) -> Any:
         return self.ops.to_device(np.array([one.frame for one in fitted], np.float32))
 
     def _kept(self, rows: Any, nms: float) -> Any:
-        return self.ops.suppress(rows, nms, self.head.nms_exponent) if nms else rows[..., 5:]
+        return self.ops.nms(rows, nms, self.head.nms_exponent) if nms else rows[..., 5:]
 
-    def _found(self, rows: Any, *rest: Any) -> list[Found]:
+    def _found(self, rows: Any, *rest: Any) -> list[RawDetections]:
         owners, before, after = self.ops.survivors(rows, *rest)
         sound = np.isfinite(before).all(1)  # untrained weights overflow, which is no box
         found = []
         for image in range(len(rows)):
             own = np.flatnonzero((owners == image) & sound)
             order = own[_darknet_order(before[own, 5:])]
-            found.append(Found(before[order, :4], before[order, 4], after[order]))
+            found.append(RawDetections(before[order, :4], before[order, 4], after[order]))
         return found
 
 
@@ -113,7 +113,7 @@ def letter_box_size(across: int, down: int, width: int, height: int) -> tuple[in
 
 
 def frame_of(across: int, down: int, width: int, height: int) -> tuple[float, float, float, float]:
-    """`Fitted.frame` for an image of `across` x `down` in the middle of `width` x `height`."""
+    """`ResizedImage.frame` for an image of `across` x `down`, centred in `width` x `height`."""
     return (width - across) / 2 / width, (height - down) / 2 / height, across / width, down / height
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.formats.calibration import Ranges
-from darknetpy.infer.graph import Convolution, Graph, Join, MaxPool, Node, Repeat, ValueType
+from darknetpy.infer.graph import Concat, Convolution, Graph, MaxPool, Node, Upsample, ValueType
 from darknetpy.layers.base import INPUT
 
 _LARGEST_DEPTH = 1 << 18  # weights in a filter; with more, a sum could overflow 32 bits
@@ -133,4 +133,4 @@ def store_as_bytes(graph: Graph) -> Graph:
 
 
 def _passes_on(node: Node) -> bool:
-    return isinstance(node, Join | MaxPool | Repeat)
+    return isinstance(node, Concat | MaxPool | Upsample)

@@ -11,7 +11,7 @@ from darknetpy.formats.printable import excerpt
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Layer,
-    Place,
+    ParseContext,
 )
 from darknetpy.ops.support import FUSED_ACTIVATIONS
 
@@ -48,9 +48,9 @@ class Activation(Layer):
     activation: str
 
     @classmethod
-    def parse(cls, place: Place) -> Activation:
-        activation = place.section.word("activation", "linear", ACTIVATIONS)
-        return cls(**place.wiring(), activation=activation)
+    def parse(cls, parsing: ParseContext) -> Activation:
+        activation = parsing.section.word("activation", "linear", ACTIVATIONS)
+        return cls(**parsing.wiring(), activation=activation)
 
     @property
     def is_plain(self) -> bool:

@@ -57,7 +57,7 @@ def weight_array(shape: tuple[int, ...], inputs: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Control:
+class LayerTraining:
     """The training keys that any layer may have."""
 
     learning_rate: float = 1.0
@@ -72,7 +72,7 @@ class Control:
     frozen: bool = False  # lies before a `stopbackward=1`
 
     @classmethod
-    def parse(cls, section: Section) -> Control:
+    def parse(cls, section: Section) -> LayerTraining:
         return cls(
             learning_rate=section.number("learning_rate", 1.0),
             stopbackward=section.integer("stopbackward", 0, low=0),
@@ -87,7 +87,7 @@ class Control:
 
 
 @dataclass(frozen=True)
-class Place:
+class ParseContext:
     """What a layer is parsed from: its section, [net] and the layers before it."""
 
     section: Section
@@ -128,7 +128,7 @@ class Place:
             "inputs": tuple(
                 self.net.shape if i == INPUT else self.earlier[i].shape for i in sources
             ),
-            "control": Control.parse(self.section),
+            "training": LayerTraining.parse(self.section),
         }
 
 
@@ -144,15 +144,15 @@ class Layer:
     index: int
     sources: tuple[int, ...]
     inputs: tuple[Shape, ...]
-    control: Control
+    training: LayerTraining
     shape: Shape = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", self.output_shape())
 
     @classmethod
-    def parse(cls, place: Place) -> Layer:
-        return cls(**place.wiring())
+    def parse(cls, parsing: ParseContext) -> Layer:
+        return cls(**parsing.wiring())
 
     @property
     def is_plain(self) -> bool:
@@ -165,7 +165,7 @@ class Layer:
         return False
 
     @property
-    def lender(self) -> int | None:
+    def shares_weights_with(self) -> int | None:
         """The layer whose arrays this one uses, if it has none of its own."""
         return None
 
@@ -190,14 +190,14 @@ class Layer:
         raise NotImplementedError
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        """`block` has the arrays and constants as attributes, `training` and `lender`."""
+        """`block` has the arrays, the constants, `training` and `shares_weights_with`."""
         raise NotImplementedError
 
     def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
         """`forward` in training, on values that may be deferred (see ops/deferred.py)."""
-        from darknetpy.ops.deferred import written
+        from darknetpy.ops.deferred import materialize
 
-        return self.forward(block, context, *map(written, inputs))
+        return self.forward(block, context, *map(materialize, inputs))
 
     def describe_change(self) -> str:
         cost = f" {self.flops() / 1e9:5.3f} BF" if self.flops() else ""
@@ -213,7 +213,7 @@ class Objective(Layer):
     ) -> tuple[Tensor, Tensor]:
         """Return the delta (minus the gradient, shaped like `x`) and the sums behind the cost.
 
-        The sums are padded by `ops.heads.twin.pack_statistics`. Those of two parts of a mini-batch
+        The sums are padded by `pack_statistics`. Those of two parts of a mini-batch
         must add up to those of the whole.
         """
         raise NotImplementedError

@@ -30,9 +30,9 @@ class Batchnorm(Layer):
 def normalise(block: Any, context: Context, x: Tensor, activation: str) -> Tensor:
     """Apply a block's batch norm, then an activation."""
     from darknetpy.ops.batch_norm import Norm
-    from darknetpy.ops.deferred import written
+    from darknetpy.ops.deferred import materialize
     from darknetpy.ops.normalise import batch_norm_activate
 
     norm = Norm(block.scale, block.bias, block.rolling_mean, block.rolling_variance)
-    training = block.training and not block.spec.control.frozen
-    return written(batch_norm_activate(x, norm, activation, training, context.shared))
+    training = block.training and not block.spec.training.frozen
+    return materialize(batch_norm_activate(x, norm, activation, training, context.shared))

@@ -10,7 +10,7 @@ from darknetpy.layers.base import (
     ACTIVATIONS,
     Array,
     Layer,
-    Place,
+    ParseContext,
     Shape,
     norm_arrays,
     weight_array,
@@ -30,10 +30,10 @@ class Connected(Layer):
     activation: str
 
     @classmethod
-    def parse(cls, place: Place) -> Connected:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Connected:
+        section = parsing.section
         return cls(
-            **place.wiring(),
+            **parsing.wiring(),
             outputs=section.integer("output", 1, low=1, high=limits.MAX_TENSOR_VALUES),
             batch_normalize=section.flag("batch_normalize"),
             activation=section.word("activation", "logistic", ACTIVATIONS),

@@ -10,7 +10,7 @@ from darknetpy.formats import limits
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Array,
-    Place,
+    ParseContext,
     Shape,
     norm_arrays,
     weight_array,
@@ -45,14 +45,14 @@ class Convolutional(Windowed):
     share_index: int | None = None
 
     @classmethod
-    def parse(cls, place: Place) -> Convolutional:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Convolutional:
+        section = parsing.section
         size = section.integer("size", 1, low=1, high=limits.MAX_SIDE)
         dilation = section.integer("dilation", 1, low=1, high=limits.MAX_SIDE) if size > 1 else 1
         padding = section.integer("padding", 0, low=0, high=limits.MAX_SIDE)
         section.accept("dilation", "bin_output", "dot", "angle", "stream", "wait_stream")
         layer = cls(
-            **place.wiring(),
+            **parsing.wiring(),
             filters=section.integer("filters", 1, low=1, high=limits.MAX_CHANNELS),
             size=size,
             stride=cls.parse_stride(section),
@@ -67,11 +67,15 @@ class Convolutional(Windowed):
             flipped=section.flag("flipped"),
             coordconv=section.flag("coordconv"),
         )
-        return layer._sharing(place) if "share_index" in section else layer
+        return layer._sharing(parsing) if "share_index" in section else layer
 
-    def _sharing(self, place: Place) -> Convolutional:
-        owner = place.earlier[place.reference("share_index")]
-        owner = owner if owner.lender is None else place.earlier[owner.lender]
+    def _sharing(self, parsing: ParseContext) -> Convolutional:
+        owner = parsing.earlier[parsing.reference("share_index")]
+        owner = (
+            owner
+            if owner.shares_weights_with is None
+            else parsing.earlier[owner.shares_weights_with]
+        )
         if not (
             isinstance(owner, Convolutional)
             and (owner.weight_shape, owner.batch_normalize)
@@ -90,7 +94,7 @@ class Convolutional(Windowed):
         return not rare and self.share_index is None and self.activation in FUSED_ACTIVATIONS
 
     @property
-    def lender(self) -> int | None:
+    def shares_weights_with(self) -> int | None:
         return self.share_index
 
     def output_shape(self) -> Shape:
@@ -144,30 +148,30 @@ class Convolutional(Windowed):
         return f"conv{kind:2s}{self.filters:5d}{groups:5s} {window}{self.describe_change()}"
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        from darknetpy.ops.deferred import written
+        from darknetpy.ops.deferred import materialize
 
-        return written(self.forward_deferred(block, context, *inputs))
+        return materialize(self.forward_deferred(block, context, *inputs))
 
     def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
         from darknetpy.ops.batch_norm import Norm
         from darknetpy.ops.convolution import Geometry, conv_bias_activate, conv_norm_activate
-        from darknetpy.ops.deferred import written
+        from darknetpy.ops.deferred import materialize
 
-        held = block if self.share_index is None else block.lender
+        held = block if self.share_index is None else block.shares_weights_with
         weight = held.weight.t().reshape(self.weight_shape) if self.flipped else held.weight
         weight = _binary_weights(weight) if self.binary else weight
-        x = _signs(written(inputs[0])) if self.xnor else inputs[0]
+        x = _signs(materialize(inputs[0])) if self.xnor else inputs[0]
         geometry = Geometry(self.step, self.padding, self.dilation, self.groups)
         if self.batch_normalize:
             norm = Norm(held.scale, held.bias, held.rolling_mean, held.rolling_variance)
-            training = block.training and not held.spec.control.frozen
+            training = block.training and not held.spec.training.frozen
             x = conv_norm_activate(
                 x, weight, geometry, norm, self.activation, training, context.shared
             )
         else:
             x = conv_bias_activate(x, weight, geometry, held.bias, self.activation)
-        x = self.blur(written(x)) if self.antialiasing else x
-        return _with_coordinates(written(x)) if self.coordconv else x
+        x = self.blur(materialize(x)) if self.antialiasing else x
+        return _with_coordinates(materialize(x)) if self.coordconv else x
 
 
 def _binary_weights(weight: Tensor) -> Tensor:

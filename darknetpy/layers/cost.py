@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.layers.base import Objective, Place
+from darknetpy.layers.base import Objective, ParseContext
 from darknetpy.layers.class_tree import IGNORED
 from darknetpy.layers.softmax import Softmax
 
@@ -28,16 +28,16 @@ class Cost(Objective):
     softmax: Softmax | None
 
     @classmethod
-    def parse(cls, place: Place) -> Cost:
-        section = place.section
-        before = place.earlier[-1] if place.earlier else None
+    def parse(cls, parsing: ParseContext) -> Cost:
+        section = parsing.section
+        before = parsing.earlier[-1] if parsing.earlier else None
         softmax = before if isinstance(before, Softmax) else None
         section.accept("ratio")  # Darknet computes a threshold from it, and then uses 0
         return cls(
-            **place.wiring(*(softmax.sources if softmax else ())),
+            **parsing.wiring(*(softmax.sources if softmax else ())),
             kind=section.word("type", "sse", ("sse", "masked", "smooth")),
             # Darknet divides the rate by loss_scale, and only a softmax multiplies by it.
-            scale=section.number("scale", 1.0) / (1 if softmax else place.net.loss_scale),
+            scale=section.number("scale", 1.0) / (1 if softmax else parsing.net.loss_scale),
             softmax=softmax,
         )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, Place, Shape
+from darknetpy.layers.base import Layer, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,10 +29,10 @@ class Crop(Layer):
     noadjust: bool  # else values from 0 to 1 become -1 to 1
 
     @classmethod
-    def parse(cls, place: Place) -> Crop:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Crop:
+        section = parsing.section
         return cls(
-            **place.wiring(),
+            **parsing.wiring(),
             height=section.integer("crop_height", 1, low=1, high=limits.MAX_SIDE),
             width=section.integer("crop_width", 1, low=1, high=limits.MAX_SIDE),
             flip=section.flag("flip"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Place, Shape
+from darknetpy.layers.base import ParseContext, Shape
 from darknetpy.layers.head import Head, named_sums
 
 if TYPE_CHECKING:
@@ -46,14 +46,14 @@ class DetectionHead(Head):
     delta_scale: float
 
     @classmethod
-    def parse(cls, place: Place) -> DetectionHead:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> DetectionHead:
+        section = parsing.section
         if section.integer("coords", 1) != 4:
             raise section.error("coords", "[detection] needs coords=4")
         section.accept("reorg")
         forced = section.flag("forced")
         scales = (f"{name}_scale" for name in ("coord", "object", "noobject", "class"))
-        common = cls.parse_common(place, classes=1)
+        common = cls.parse_common(parsing, classes=1)
         common.update({key: section.number(key, 1.0) for key in scales}, random=0.0)
         return cls(
             **common,
@@ -63,7 +63,7 @@ class DetectionHead(Head):
             sqrt=section.flag("sqrt"),
             rescore=section.flag("rescore"),
             forced=forced,
-            delta_scale=1 / place.net.loss_scale,
+            delta_scale=1 / parsing.net.loss_scale,
         )
 
     def output_shape(self) -> Shape:

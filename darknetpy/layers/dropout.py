@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, Place
+from darknetpy.layers.base import Layer, ParseContext
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -21,20 +21,20 @@ class Dropout(Layer):
     probability: float
 
     @classmethod
-    def parse(cls, place: Place) -> Dropout:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Dropout:
+        section = parsing.section
         probability = section.number("probability", 0.2, low=0, high=0.999999)
         share = section.number("dropblock_size_rel", 0.0, low=0)
         side = int(section.number("dropblock_size_abs", 0.0, low=0, high=limits.MAX_SIDE))
         if not section.flag("dropblock"):
-            return cls(**place.wiring(), probability=probability)
-        wiring = place.wiring()
+            return cls(**parsing.wiring(), probability=probability)
+        wiring = parsing.wiring()
         return Dropblock(
             **wiring,
             probability=probability,
             side=min(side, *wiring["inputs"][0][1:]) or (0 if share else 7),
             share=share,
-            full_from=0.85 * place.net.schedule.max_batches,
+            full_from=0.85 * parsing.net.schedule.max_batches,
         )
 
     def describe(self) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Layer,
-    Place,
+    ParseContext,
     Shape,
 )
 from darknetpy.ops.support import FUSED_ACTIVATIONS
@@ -26,10 +26,10 @@ class Gate(Layer):
     per: Literal["value", "channel", "pixel"]
 
     @classmethod
-    def parse(cls, place: Place) -> Gate:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Gate:
+        section = parsing.section
         return cls(
-            **place.wiring(place.previous, place.reference("from")),
+            **parsing.wiring(parsing.previous, parsing.reference("from")),
             activation=section.word("activation", "linear", ACTIVATIONS),
             per="value"
             if section.name == "sam"

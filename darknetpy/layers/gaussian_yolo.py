@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from darknetpy.layers.base import Place
+from darknetpy.layers.base import ParseContext
 from darknetpy.layers.head import named_sums
 from darknetpy.layers.yolo import Yolo
 from darknetpy.ops.heads.records import GaussianStatistics
@@ -30,19 +30,19 @@ class GaussianYolo(Yolo):
     corner: float
 
     @classmethod
-    def parse(cls, place: Place) -> GaussianYolo:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> GaussianYolo:
+        section = parsing.section
         head = cls(
-            **cls.parse_family(place),
+            **cls.parse_family(parsing),
             # Darknet divides the rate by loss_scale, and this head does not multiply by it.
-            delta_scale=section.number("delta_normalizer", 1.0) / place.net.loss_scale,
+            delta_scale=section.number("delta_normalizer", 1.0) / parsing.net.loss_scale,
             new_coords=False,
             focal_loss=False,
             show_details=True,
             uc_normalizer=section.number("uc_normalizer", 1.0),
             corner=_CORNERS[section.word("yolo_point", "center", _CORNERS)],
         )
-        head.check_filters(place)
+        head.check_filters(parsing)
         return head
 
     def describe(self) -> str:

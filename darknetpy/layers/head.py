@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section
-from darknetpy.layers.base import INPUT, Objective, Place
+from darknetpy.layers.base import INPUT, Objective, ParseContext
 from darknetpy.layers.class_tree import read_class_map
 from darknetpy.layers.hierarchy import named_file
 
@@ -41,10 +41,10 @@ class Head(Objective):
         return 1.4 if self.random == 1 else self.random
 
     @staticmethod
-    def parse_common(place: Place, classes: int = 20) -> dict[str, Any]:
-        section = place.section
+    def parse_common(parsing: ParseContext, classes: int = 20) -> dict[str, Any]:
+        section = parsing.section
         return {
-            **place.wiring(),
+            **parsing.wiring(),
             "classes": section.integer("classes", classes, low=1, high=limits.MAX_CHANNELS),
             "jitter": section.number("jitter", 0.2, low=0, high=10),
             "resize": section.number("resize", 1.0, low=0.01, high=100),
@@ -79,7 +79,7 @@ class AnchorHead(Head):
         """How many of the anchors' units span the image, across and down."""
         return context.input_size
 
-    def check_filters(self, place: Place) -> None:
+    def check_filters(self, parsing: ParseContext) -> None:
         found, each = self.inputs[0].channels, self.classes + self.box_values + 1
         if found == (needed := len(self.mask) * each):
             return
@@ -90,7 +90,7 @@ class AnchorHead(Head):
         fitting, rest = divmod(found, len(self.mask))
         if not rest and fitting > self.box_values + 1:
             reason += f". As it is, it suits classes={fitting - self.box_values - 1}"
-        if self.sources[0] != INPUT and "filters" in (before := place.earlier[-1].section):
+        if self.sources[0] != INPUT and "filters" in (before := parsing.earlier[-1].section):
             line = before.line_of("filters")
             raise before.error("filters", f"filters={found} on line {line} should be {reason}")
         raise self.section.error(None, f"the head gets {found} channels but needs {reason}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Array, Layer, Place, Shape
+from darknetpy.layers.base import Array, Layer, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,10 +24,10 @@ class Implicit(Layer):
     spread: float
 
     @classmethod
-    def parse(cls, place: Place) -> Implicit:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Implicit:
+        section = parsing.section
         return cls(
-            **place.wiring(),
+            **parsing.wiring(),
             filters=section.integer("filters", 128, low=1, high=limits.MAX_CHANNELS),
             atoms=section.integer("atoms", 1, low=1, high=limits.MAX_SIDE),
             mean=section.number("mean", 0.0),

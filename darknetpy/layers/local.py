@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import ACTIVATIONS, Array, Place, Shape, weight_array
+from darknetpy.layers.base import ACTIVATIONS, Array, ParseContext, Shape, weight_array
 from darknetpy.layers.window import Windowed
 
 if TYPE_CHECKING:
@@ -24,8 +24,8 @@ class Local(Windowed):
     activation: str
 
     @classmethod
-    def parse(cls, place: Place) -> Local:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Local:
+        section = parsing.section
         size = section.integer("size", 1, low=1, high=limits.MAX_SIDE)
         stride = section.integer("stride", 1, low=1, high=limits.MAX_SIDE)
         if (padding := section.integer("pad", 0, low=0)) and size != 2 * padding + 1:
@@ -34,7 +34,7 @@ class Local(Windowed):
                 f"pad counts pixels in [local]: use 0, or {padding} with size={2 * padding + 1}",
             )
         return cls(
-            **place.wiring(),
+            **parsing.wiring(),
             size=size,
             stride=(stride, stride),
             padding=padding,

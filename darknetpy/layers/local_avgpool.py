@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.layers.base import Place
+from darknetpy.layers.base import ParseContext
 from darknetpy.layers.pool import Pool
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ class LocalAvgpool(Pool):
     """The mean of each window's real pixels."""
 
     @classmethod
-    def parse(cls, place: Place) -> LocalAvgpool:
-        return cls(**cls.parse_window(place))
+    def parse(cls, parsing: ParseContext) -> LocalAvgpool:
+        return cls(**cls.parse_window(parsing))
 
     def describe(self) -> str:
         return self.describe_as("avg")

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.layers.base import Place, Shape
+from darknetpy.layers.base import ParseContext, Shape
 from darknetpy.layers.pool import Pool
 
 if TYPE_CHECKING:
@@ -22,11 +22,11 @@ class Maxpool(Pool):
     zero_nonmax: bool = False  # keeps only the pixels that are the largest around them
 
     @classmethod
-    def parse(cls, place: Place) -> Maxpool:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Maxpool:
+        section = parsing.section
         out_channels = section.integer("out_channels", 1, low=1)
         return cls(
-            **cls.parse_window(place),
+            **cls.parse_window(parsing),
             antialiasing=section.integer("antialiasing", 0, low=0, high=2),
             out_channels=out_channels if section.flag("maxpool_depth") else 0,
             zero_nonmax=section.flag("maxpool_zero_nonmax"),
@@ -69,8 +69,8 @@ class Maxpool(Pool):
         return self.blur(x * (x == pooled) if self.zero_nonmax else pooled)
 
     def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
-        from darknetpy.ops.deferred import pooled_as_written, written
+        from darknetpy.ops.deferred import materialize, pooled_as_written
 
         halves = self.is_plain and (self.size, self.stride) == (2, (2, 2)) and self.padding < 2
         pooled = pooled_as_written(inputs[0]) if halves else None
-        return self.forward(block, context, written(inputs[0])) if pooled is None else pooled
+        return self.forward(block, context, materialize(inputs[0])) if pooled is None else pooled

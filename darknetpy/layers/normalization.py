@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, Place
+from darknetpy.layers.base import Layer, ParseContext
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,10 +22,10 @@ class Normalization(Layer):
     kappa: float
 
     @classmethod
-    def parse(cls, place: Place) -> Normalization:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Normalization:
+        section = parsing.section
         return cls(
-            **place.wiring(),
+            **parsing.wiring(),
             size=section.integer("size", 5, low=1, high=limits.MAX_CHANNELS),
             alpha=section.number("alpha", 0.0001),
             beta=section.number("beta", 0.75),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Place, Shape
+from darknetpy.layers.base import ParseContext, Shape
 from darknetpy.layers.window import Windowed
 
 
@@ -16,13 +16,13 @@ class Pool(Windowed):
     padding: int  # the total along an axis, with the smaller half first
 
     @classmethod
-    def parse_window(cls, place: Place) -> dict[str, Any]:
-        section = place.section
+    def parse_window(cls, parsing: ParseContext) -> dict[str, Any]:
+        section = parsing.section
         stride = cls.parse_stride(section)
         size = section.integer("size", section.integer("stride", 1), low=1, high=limits.MAX_SIDE)
         # With more, a window would hold nothing but padding.
         padding = section.integer("padding", size - 1, low=0, high=2 * size - 2)
-        return {**place.wiring(), "size": size, "stride": stride, "padding": padding}
+        return {**parsing.wiring(), "size": size, "stride": stride, "padding": padding}
 
     def output_shape(self) -> Shape:
         sides = self.after_blur(self.positions(self.size, self.padding))

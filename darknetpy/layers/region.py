@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from darknetpy.layers.base import Place
+from darknetpy.layers.base import ParseContext
 from darknetpy.layers.head import AnchorHead, named_sums, parse_anchors, parse_class_map
 from darknetpy.ops.heads.records import RegionOptions, RegionStatistics
 
@@ -34,19 +34,19 @@ class Region(AnchorHead):
     class_scale: float
 
     @classmethod
-    def parse(cls, place: Place) -> Region:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Region:
+        section = parsing.section
         anchors = parse_anchors(section)
         section.refuse("coords", neutral=4)
         section.accept("absolute", "log", "sqrt", "mask_scale")
-        common = cls.parse_common(place)
+        common = cls.parse_common(parsing)
         head = cls(
             **common,
             class_map=parse_class_map(section, common["classes"]),
             anchors=anchors,
             mask=tuple(range(len(anchors))),
             # Darknet divides the rate by loss_scale, and this head does not multiply by it.
-            delta_scale=1 / place.net.loss_scale,
+            delta_scale=1 / parsing.net.loss_scale,
             softmax=section.flag("softmax"),
             bias_match=section.flag("bias_match"),
             rescore=section.flag("rescore"),
@@ -58,7 +58,7 @@ class Region(AnchorHead):
             noobject_scale=section.number("noobject_scale", 1.0),
             class_scale=section.number("class_scale", 1.0),
         )
-        head.check_filters(place)
+        head.check_filters(parsing)
         return head
 
     def describe(self) -> str:

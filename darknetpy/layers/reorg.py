@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, Place, Shape
+from darknetpy.layers.base import Layer, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -55,13 +55,13 @@ class Reorg3d(Layer):
     reverse: bool
 
     @classmethod
-    def parse(cls, place: Place) -> Layer:
-        place.section.refuse("flatten")  # pjreddie's, like `extra`
-        if extra := place.section.integer("extra", 0, low=0, high=limits.MAX_CHANNELS):
-            place.section.accept("stride")
-            return Extend(**place.wiring(), extra=extra)
-        stride = place.section.integer("stride", 1, low=1, high=limits.MAX_SIDE)
-        return cls(**place.wiring(), stride=stride, reverse=place.section.flag("reverse"))
+    def parse(cls, parsing: ParseContext) -> Layer:
+        parsing.section.refuse("flatten")  # pjreddie's, like `extra`
+        if extra := parsing.section.integer("extra", 0, low=0, high=limits.MAX_CHANNELS):
+            parsing.section.accept("stride")
+            return Extend(**parsing.wiring(), extra=extra)
+        stride = parsing.section.integer("stride", 1, low=1, high=limits.MAX_SIDE)
+        return cls(**parsing.wiring(), stride=stride, reverse=parsing.section.flag("reverse"))
 
     @property
     def is_plain(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.layers.base import Layer, Place, Shape
+from darknetpy.layers.base import Layer, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,12 +22,12 @@ class Route(Layer):
     group_id: int
 
     @classmethod
-    def parse(cls, place: Place) -> Route:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Route:
+        section = parsing.section
         groups = section.integer("groups", 1, low=1)
         section.accept("stream", "wait_stream")
         return cls(
-            **place.wiring(*place.references("layers")),
+            **parsing.wiring(*parsing.references("layers")),
             groups=groups,
             group_id=section.integer("group_id", 0, low=0, high=groups - 1),
         )
@@ -57,11 +57,11 @@ class Route(Layer):
         return f"route  {' '.join(map(str, self.sources))}{gap}{group:>14s} -> {self.shape} "
 
     def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        from darknetpy.ops.deferred import written
+        from darknetpy.ops.deferred import materialize
 
-        return written(self.forward_deferred(block, context, *inputs))
+        return materialize(self.forward_deferred(block, context, *inputs))
 
     def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
-        from darknetpy.ops.deferred import channel_group, joined
+        from darknetpy.ops.deferred import channel_group, concat
 
-        return joined([channel_group(x, self.group_id, self.groups) for x in inputs])
+        return concat([channel_group(x, self.group_id, self.groups) for x in inputs])

@@ -9,7 +9,7 @@ from darknetpy.layers.base import (
     ACTIVATIONS,
     Array,
     Layer,
-    Place,
+    ParseContext,
     Shape,
 )
 from darknetpy.ops.support import FUSED_ACTIVATIONS
@@ -37,13 +37,13 @@ class Shortcut(Layer):
     normalization: int = 0
 
     @classmethod
-    def parse(cls, place: Place) -> Shortcut:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Shortcut:
+        section = parsing.section
         section.refuse("alpha", "beta", neutral=1)  # pjreddie's
         weights_type = _WEIGHTS_TYPES[section.word("weights_type", "none", _WEIGHTS_TYPES)]
         normalization = section.word("weights_normalization", "none", _NORMALIZATIONS)
         return cls(
-            **place.wiring(place.previous, *place.references("from")),
+            **parsing.wiring(parsing.previous, *parsing.references("from")),
             activation=section.word("activation", "linear", ACTIVATIONS),
             weights_type=weights_type,
             normalization=_NORMALIZATIONS[normalization],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.layers.base import Objective, Place, Shape
+from darknetpy.layers.base import Objective, ParseContext, Shape
 from darknetpy.layers.class_tree import IGNORED, Tree
 from darknetpy.layers.hierarchy import log_conditional, parse_tree, tree_constants
 
@@ -26,9 +26,9 @@ class Softmax(Objective):
     tree: Tree | None = None  # if there is one, a class's output is its share among siblings
 
     @classmethod
-    def parse(cls, place: Place) -> Softmax:
-        section = place.section
-        wiring = place.wiring()
+    def parse(cls, parsing: ParseContext) -> Softmax:
+        section = parsing.section
+        wiring = parsing.wiring()
         return cls(
             **wiring,
             tree=parse_tree(section, wiring["inputs"][0].values),

@@ -8,7 +8,7 @@ from darknetpy.formats.cfg import Section
 from darknetpy.formats.printable import excerpt, suggestion
 from darknetpy.layers.activation import Activation, Empty, translate_activation
 from darknetpy.layers.avgpool import Avgpool
-from darknetpy.layers.base import Layer, Place
+from darknetpy.layers.base import Layer, ParseContext
 from darknetpy.layers.batchnorm import Batchnorm
 from darknetpy.layers.connected import Connected
 from darknetpy.layers.convolutional import Convolutional
@@ -92,15 +92,15 @@ def refuse_unsupported(section: Section) -> None:
         )
 
 
-def parse_layer(place: Place) -> Layer:
-    section = place.section
+def parse_layer(parsing: ParseContext) -> Layer:
+    section = parsing.section
     name = ALIASES.get(section.name, section.name)
     if name not in LAYERS:
         remedy = suggestion(name, LAYERS) or f" Use one of: {', '.join(LAYERS)}."
         raise section.error(None, f"[{excerpt(name)}] is no layer that darknetpy knows.{remedy}")
     if "activation" in {field.name for field in fields(LAYERS[name])}:
         translate_activation(section)
-    layer = parse_past_training_faults(section, lambda: LAYERS[name].parse(place))
+    layer = parse_past_training_faults(section, lambda: LAYERS[name].parse(parsing))
     section.accept(*layer.unsupported_in_training)
     section.warn_unread()
     return layer

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
-from darknetpy.layers.base import Place
+from darknetpy.layers.base import ParseContext
 from darknetpy.layers.class_tree import Tree
 from darknetpy.layers.head import named_sums
 from darknetpy.layers.hierarchy import (
@@ -30,9 +30,9 @@ class TreeRegion(Region):
     tree: Tree
 
     @classmethod
-    def parse(cls, place: Place) -> Region:
-        plain = Region.parse(place)
-        if (tree := parse_tree(place.section, plain.classes)) is None:
+    def parse(cls, parsing: ParseContext) -> Region:
+        plain = Region.parse(parsing)
+        if (tree := parse_tree(parsing.section, plain.classes)) is None:
             return plain
         values = {one.name: getattr(plain, one.name) for one in fields(plain) if one.init}
         # With these, and logits of 0, the kernel's class delta is a multiple of the one-hot target.

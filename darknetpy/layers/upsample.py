@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, Place, Shape
+from darknetpy.layers.base import Layer, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,10 +20,10 @@ class Upsample(Layer):
     scale: float
 
     @classmethod
-    def parse(cls, place: Place) -> Upsample:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Upsample:
+        section = parsing.section
         stride = section.integer("stride", 2, low=-limits.MAX_SIDE, high=limits.MAX_SIDE)
-        return cls(**place.wiring(), stride=stride, scale=section.number("scale", 1.0))
+        return cls(**parsing.wiring(), stride=stride, scale=section.number("scale", 1.0))
 
     def output_shape(self) -> Shape:
         channels, height, width = self.inputs[0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from darknetpy.formats.cfg import Section
-from darknetpy.layers.base import Place
+from darknetpy.layers.base import ParseContext
 from darknetpy.layers.head import PLAIN_NMS, AnchorHead, named_sums, parse_anchors, parse_class_map
 from darknetpy.ops.heads.records import YoloOptions, YoloStatistics
 
@@ -42,27 +42,30 @@ class Yolo(AnchorHead):
     show_details: bool
 
     @classmethod
-    def parse(cls, place: Place) -> Yolo:
-        section = place.section
+    def parse(cls, parsing: ParseContext) -> Yolo:
+        section = parsing.section
         section.accept(
             "uc_normalizer", "beta1", "embedding_layer", "track_history_size", "sim_thresh",
             "dets_for_show", "dets_for_track", "track_ciou_norm",
         )  # fmt: skip
         head = cls(
-            **cls.parse_family(place),
+            **cls.parse_family(parsing),
             delta_scale=section.number("delta_normalizer", 1.0),
             new_coords=section.flag("new_coords"),
             focal_loss=section.flag("focal_loss"),
             show_details=section.flag("show_details", True),
         )
-        head.check_filters(place)
+        head.check_filters(parsing)
         return head
 
     @classmethod
-    def parse_family(cls, place: Place) -> dict[str, Any]:
+    def parse_family(cls, parsing: ParseContext) -> dict[str, Any]:
         """The fields that [Gaussian_yolo] reads alike."""
-        section = place.section
-        common, anchors = cls.parse_common(place), parse_anchors(section, section.integers("mask"))
+        section = parsing.section
+        common, anchors = (
+            cls.parse_common(parsing),
+            parse_anchors(section, section.integers("mask")),
+        )
         max_delta = section.number("max_delta", math.inf, low=0)
         return dict(
             **common,

@@ -18,7 +18,7 @@ from darknetpy.model.weights import split_weights
 logger = logging.getLogger(__name__)
 
 
-def open_model(
+def load_model(
     cfg: StrPath | NetworkSpec,
     weights: StrPath | None,
     device: DeviceName | None = None,

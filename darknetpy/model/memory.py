@@ -37,7 +37,7 @@ def _kept_for_backward(spec: NetworkSpec) -> int:
         inputs = [storage[source] for source in layer.sources]
         is_view = isinstance(layer, Route) and len(inputs) == 1
         storage[layer.index] = inputs[0] if is_view else (layer.index, layer.shape.values)
-        if not layer.control.frozen:
+        if not layer.training.frozen:
             own += _own_floats(layer)
             kept.update(() if isinstance(layer, _FORGET_THEIR_INPUTS) else inputs)
     return own + sum(values for _, values in kept)

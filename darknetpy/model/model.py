@@ -18,7 +18,7 @@ Arrays = Mapping[str, NDArray[Any]]  # one layer's, under the names of `Layer.ar
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`loading.open_model` reads one from files, and `Network.snapshot` copies a live network."""
+    """`loading.load_model` reads one from files, and `Network.snapshot` copies a live network."""
 
     spec: NetworkSpec
     arrays: tuple[Arrays, ...] = field(repr=False)  # by layer, in host memory on any device

@@ -19,7 +19,7 @@ from darknetpy.model.devices import Device
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.weights import split_weights
-from darknetpy.ops.deferred import Value, written
+from darknetpy.ops.deferred import Value, materialize
 
 _OUTSIDE_A_NETWORK = Context()
 
@@ -27,10 +27,12 @@ _OUTSIDE_A_NETWORK = Context()
 class Block(nn.Module):
     """Holds a layer's arrays, uninitialised at first, under their names."""
 
-    def __init__(self, spec: Layer, lender: Block | None = None) -> None:
+    def __init__(self, spec: Layer, shares_weights_with: Block | None = None) -> None:
         super().__init__()
         self.spec = spec
-        object.__setattr__(self, "lender", lender)  # not as a child: its arrays are stored once
+        object.__setattr__(
+            self, "shares_weights_with", shares_weights_with
+        )  # not as a child: its arrays are stored once
         for array in spec.arrays():
             # Channels last like the activations, so that no convolution has to reorder them.
             layout = torch.channels_last if len(array.shape) == 4 else torch.contiguous_format
@@ -38,7 +40,7 @@ class Block(nn.Module):
             if array.role == "statistic":
                 self.register_buffer(array.name, tensor)
             else:
-                self.register_parameter(array.name, nn.Parameter(tensor, not spec.control.frozen))
+                self.register_parameter(array.name, nn.Parameter(tensor, not spec.training.frozen))
         for name, tensor in spec.constants().items():
             self.register_buffer(name, tensor, persistent=False)
 
@@ -102,7 +104,14 @@ class Network(nn.Module):
         blocks: list[Block] = []
         for layer in spec.layers:
             arrays = stored[layer.index] if layer.index < len(stored) else {}
-            blocks.append(Block(layer, None if layer.lender is None else blocks[layer.lender]))
+            blocks.append(
+                Block(
+                    layer,
+                    None
+                    if layer.shares_weights_with is None
+                    else blocks[layer.shares_weights_with],
+                )
+            )
             if len(arrays) < len(layer.arrays()):
                 blocks[-1].initialise(generator)
             blocks[-1].load(arrays)
@@ -176,18 +185,18 @@ class Network(nn.Module):
             index = layer.index
             if index in wanted or index in self._last_reader or not isinstance(layer, Head):
                 inputs = [outputs[source] for source in layer.sources]
-                if index < learns_from or layer.control.onlyforward:
-                    inputs = [written(x) for x in inputs]  # with a gradient, for other readers
+                if index < learns_from or layer.training.onlyforward:
+                    inputs = [materialize(x) for x in inputs]  # with a gradient, for other readers
                     with torch.no_grad():
                         outputs[index] = block(*inputs, context=context).detach()
                 elif defers and not block.has_hooks:
                     outputs[index] = layer.forward_deferred(block, context, *inputs)
                 else:
-                    outputs[index] = block(*map(written, inputs), context=context)
+                    outputs[index] = block(*map(materialize, inputs), context=context)
             for source in layer.sources:
                 if self._last_reader[source] == index and source not in wanted:
                     outputs.pop(source, None)
-        return [written(outputs[index]) for index in wanted]
+        return [materialize(outputs[index]) for index in wanted]
 
     def head_losses(self, images: Tensor, truths: Tensor, context: Context) -> list[HeadLoss]:
         """A forward pass, and the loss of each of `spec.objectives`."""
@@ -198,7 +207,7 @@ class Network(nn.Module):
         head_losses = []
         for objective, x in zip(objectives, inputs, strict=True):
             delta, statistics = objective.loss(self.layers[objective.index], context, x, truths)
-            if objective.control.onlyforward:
+            if objective.training.onlyforward:
                 x, statistics = x.detach(), torch.zeros_like(statistics)
             head_losses.append(
                 HeadLoss(x.detach() if objective.index < learns_from else x, delta, statistics)
@@ -212,7 +221,7 @@ class Network(nn.Module):
         """The backward pass ends above the last layer whose `stopbackward` holds."""
         first = 0
         for layer in self.spec.layers:
-            if layer.control.stopbackward == 1 or layer.control.stopbackward > iteration:
+            if layer.training.stopbackward == 1 or layer.training.stopbackward > iteration:
                 first = layer.index + 1
         return first
 

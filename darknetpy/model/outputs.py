@@ -42,7 +42,11 @@ def _producer(spec: NetworkSpec, index: int) -> Layer | None:
     while index != INPUT:
         layer = spec.layers[index]
         if isinstance(layer, Convolutional | Connected):
-            return layer if layer.lender is None else spec.layers[layer.lender]
+            return (
+                layer
+                if layer.shares_weights_with is None
+                else spec.layers[layer.shares_weights_with]
+            )
         if not layer.inputs or layer.inputs[0].channels != layer.shape.channels:
             break
         index = layer.sources[0]

@@ -12,7 +12,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section, read_cfg
 from darknetpy.formats.section import without_warnings
-from darknetpy.layers.base import INPUT, Layer, Objective, Place
+from darknetpy.layers.base import INPUT, Layer, Objective, ParseContext
 from darknetpy.layers.class_tree import Tree
 from darknetpy.layers.cost import Cost
 from darknetpy.layers.head import Head
@@ -151,7 +151,7 @@ def _parse_layers(net: Net, sections: list[Section]) -> Iterator[Layer]:
     layers: list[Layer] = []
     stored = 0
     for section in sections:
-        layers.append(_within_limits(parse_layer(Place(section, net, layers))))
+        layers.append(_within_limits(parse_layer(ParseContext(section, net, layers))))
         stored += sum(array.values for array in layers[-1].arrays())
         if stored > limits.MAX_PARAMETERS:
             raise section.error(
@@ -202,10 +202,10 @@ def _within_limits(layer: Layer) -> Layer:
 
 def _spread_freezing(layers: list[Layer]) -> tuple[Layer, ...]:
     """`stopbackward=1` reaches the layers before its own; `train_only_bn` includes its own."""
-    frozen = max((one.index for one in layers if one.control.stopbackward == 1), default=0)
-    fixed = max((one.index for one in layers if one.control.train_only_bn), default=-1)
+    frozen = max((one.index for one in layers if one.training.stopbackward == 1), default=0)
+    fixed = max((one.index for one in layers if one.training.train_only_bn), default=-1)
     return tuple(
-        replace(one, control=replace(one.control, frozen=i < frozen, train_only_bn=i <= fixed))
+        replace(one, control=replace(one.training, frozen=i < frozen, train_only_bn=i <= fixed))
         for i, one in enumerate(layers)
     )
 

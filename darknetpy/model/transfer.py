@@ -89,7 +89,7 @@ def _resizable_outputs(spec: NetworkSpec, weights: Weights) -> list[OutputLayer]
     outputs = output_layers(spec)
     for layer, *_ in outputs:
         odd = layer.flipped or layer.groups > 1 if isinstance(layer, Convolutional) else False
-        if odd or weights.transposed or layer.control.dontload:
+        if odd or weights.transposed or layer.training.dontload:
             return []
     return outputs
 

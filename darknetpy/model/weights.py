@@ -58,7 +58,7 @@ def _layout(spec: NetworkSpec, weights: Weights) -> Layout:
     # A file trained with `dontload` holds every array, and Darknet itself would misread it.
     if sum(_sizes(whole)) == weights.values.size:
         if skipping := next((one for one in spec.layers if asked[one.index] != one.arrays()), None):
-            key = "dontload" if skipping.control.dontload else "dontloadscales"
+            key = "dontload" if skipping.training.dontload else "dontloadscales"
             skipping.section.warn(
                 key,
                 f"{key} is not applied, since {weights.path.name} holds exactly this network. "
@@ -74,9 +74,9 @@ def _layout(spec: NetworkSpec, weights: Weights) -> Layout:
 
 
 def _asked_for(layer: Layer) -> tuple[Array, ...]:
-    if layer.control.dontload:
+    if layer.training.dontload:
         return ()
-    if layer.control.dontloadscales and not isinstance(layer, Batchnorm):
+    if layer.training.dontloadscales and not isinstance(layer, Batchnorm):
         return tuple(array for array in layer.arrays() if array.name in ("bias", "weight"))
     return layer.arrays()
 

@@ -1,1 +1,1 @@
-"""Native kernels, each with its wrapper and its plain twin."""
+"""Native kernels, each with its wrapper and its plain reference."""

@@ -1,4 +1,4 @@
-"""The numpy twins of csrc/cpu/augment/render.h, which says what each function does."""
+"""The numpy references of csrc/cpu/augment/render.h, which says what each function does."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ class SharedBatch(Protocol):
     def images(self) -> int:
         """How many there are in all."""
 
-    def add_up(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over all the processes."""
 
 
@@ -50,7 +50,7 @@ def roll_statistics(
     rolling_variance.lerp_(unbiased.to(rolling_variance.dtype), rate)
 
 
-def _moments_twin(x: Tensor) -> Tensor:
+def _moments_reference(x: Tensor) -> Tensor:
     variance, mean = torch.var_mean(x.float(), dim=0, correction=0)
     return torch.stack([mean, variance])
 
@@ -59,26 +59,26 @@ def _unit(x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     return (x.float() - mean) * torch.rsqrt(variance + NORM_EPSILON)
 
 
-def _forward_twin(
+def _forward_reference(
     x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, bias: Tensor, activation: int
 ) -> Tensor:
     y = activate(_unit(x, mean, variance) * scale + bias, FUSED_ACTIVATIONS[activation])
     return y.to(x.dtype).contiguous()
 
 
-def _into_twin(*arguments: Any) -> None:
+def _into_reference(*arguments: Any) -> None:
     *inputs, y = arguments
-    y.copy_(_forward_twin(*inputs))
+    y.copy_(_forward_reference(*inputs))
 
 
-def _sums_twin(gradient: Tensor, x: Tensor, *norm: Any) -> Tensor:
+def _sums_reference(gradient: Tensor, x: Tensor, *norm: Any) -> Tensor:
     mean, variance, scale, bias, activation = norm
     unit = _unit(x, mean, variance)
     inner = gradient * derivative(unit * scale + bias, FUSED_ACTIVATIONS[activation])
     return torch.stack([inner.sum(0), (inner * unit).sum(0)])
 
 
-def _input_gradient_twin(gradient: Tensor, x: Tensor, *rest: Any) -> None:
+def _input_gradient_reference(gradient: Tensor, x: Tensor, *rest: Any) -> None:
     mean, variance, scale, bias, activation, sums, inverse_count, x_gradient = rest
     unit = _unit(x, mean, variance)
     inner = gradient * derivative(unit * scale + bias, FUSED_ACTIVATIONS[activation])
@@ -97,18 +97,20 @@ def _same_shape(x: Tensor, *_: Any) -> Tensor:
 NORM_ARGUMENTS = "Tensor x, Tensor mean, Tensor variance, Tensor scale, Tensor bias"
 _NORM = f"{NORM_ARGUMENTS}, int activation"
 
-channel_moments = Op("channel_moments(Tensor x) -> Tensor", two_rows, _moments_twin)
-normalise_activate = Op(f"normalise_activate({_NORM}) -> Tensor", _same_shape, _forward_twin)
+channel_moments = Op("channel_moments(Tensor x) -> Tensor", two_rows, _moments_reference)
+normalise_activate = Op(f"normalise_activate({_NORM}) -> Tensor", _same_shape, _forward_reference)
 # The same, into `y`, which may be some of the columns of a route's matrix.
-normalise_into = Op(f"normalise_into({_NORM}, Tensor(a!) y) -> ()", lambda *_: None, _into_twin)
+normalise_into = Op(
+    f"normalise_into({_NORM}, Tensor(a!) y) -> ()", lambda *_: None, _into_reference
+)
 normalise_backward_sums = Op(
-    f"normalise_backward_sums(Tensor gradient, {_NORM}) -> Tensor", two_rows, _sums_twin
+    f"normalise_backward_sums(Tensor gradient, {_NORM}) -> Tensor", two_rows, _sums_reference
 )
 normalise_backward_input = Op(
     f"normalise_backward_input(Tensor gradient, {_NORM}, Tensor sums, float inverse_count, "
     "Tensor(a!) x_gradient) -> ()",
     lambda *_: None,
-    _input_gradient_twin,
+    _input_gradient_reference,
 )
 TRAINING_OPS = (channel_moments, normalise_into, normalise_backward_sums, normalise_backward_input)
 

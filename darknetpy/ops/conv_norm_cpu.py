@@ -1,6 +1,6 @@
 """Training's pass through a convolution and its batch norm on a CPU, as one op each way.
 
-The twins are the separate ops of convolution_cpu.py and batch_norm.py, in the same order.
+The references are the separate ops of convolution_cpu.py and batch_norm.py, in the same order.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from darknetpy.ops.deferred import (
     Piece,
     Value,
     halves_of,
+    materialize,
     sole_piece,
-    written,
 )
 from darknetpy.ops.runtime.registry import Op
 from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry
@@ -51,7 +51,7 @@ class _Layer(NamedTuple):
 
     def input(self) -> Tensor:
         x, mean, *_ = self.source
-        rows = x if mean is None else batch_norm.normalise_activate.twin(*self.source)
+        rows = x if mean is None else batch_norm.normalise_activate.reference(*self.source)
         return from_rows(rows, torch.Size(self.shape))
 
     def output_shape(self) -> torch.Size:
@@ -67,10 +67,12 @@ def _forward_results(*arguments: Any) -> tuple[Tensor, ...]:
     return empty((images * height * width, filters)), empty(filters), empty(filters)
 
 
-def _forward_twin(*arguments: Any) -> tuple[Tensor, ...]:
+def _forward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     layer, (rolling_mean, rolling_variance, rate) = _Layer.split_off(arguments)
-    y = as_rows(convolution_cpu.convolve.twin(layer.input(), layer.weight, None, *layer.window))
-    mean, variance = batch_norm.channel_moments.twin(y)
+    y = as_rows(
+        convolution_cpu.convolve.reference(layer.input(), layer.weight, None, *layer.window)
+    )
+    mean, variance = batch_norm.channel_moments.reference(y)
     roll_statistics(rolling_mean, rolling_variance, mean, variance, len(y), rate)
     return y.clone(), mean.clone(), variance.clone()
 
@@ -84,17 +86,26 @@ def _backward_results(*arguments: Any) -> tuple[Tensor, ...]:
     )
 
 
-def _backward_twin(*arguments: Any) -> tuple[Tensor, ...]:
+def _backward_reference(*arguments: Any) -> tuple[Tensor, ...]:
     layer, (gradient, y, *norm, of_x) = _Layer.split_off(arguments)
     _, shape, weight, window = layer
-    sums, of_y = batch_norm.normalise_backward_sums.twin(gradient, y, *norm), torch.empty_like(y)
-    batch_norm.normalise_backward_input.twin(gradient, y, *norm, sums, 1 / len(y), of_y)
+    sums, of_y = (
+        batch_norm.normalise_backward_sums.reference(gradient, y, *norm),
+        torch.empty_like(y),
+    )
+    batch_norm.normalise_backward_input.reference(gradient, y, *norm, sums, 1 / len(y), of_y)
     of_y = from_rows(of_y, layer.output_shape())
     x_gradient = _backward_results(*arguments)[0]
     if of_x:
-        x_gradient = convolution_cpu.convolve_input_gradient.twin(of_y, weight, shape[2:], *window)
+        x_gradient = convolution_cpu.convolve_input_gradient.reference(
+            of_y, weight, shape[2:], *window
+        )
     x, size = layer.input(), weight.shape[2]
-    return x_gradient, convolution_cpu.convolve_weight_gradient.twin(of_y, x, size, *window), sums
+    return (
+        x_gradient,
+        convolution_cpu.convolve_weight_gradient.reference(of_y, x, size, *window),
+        sums,
+    )
 
 
 # Returns the convolution's output as rows, with its mean and variance.
@@ -102,7 +113,7 @@ conv_norm_forward = Op(
     f"conv_norm_forward({_LAYER}, Tensor(a!) rolling_mean, Tensor(b!) rolling_variance, "
     "float rate) -> (Tensor, Tensor, Tensor)",
     _forward_results,
-    _forward_twin,
+    _forward_reference,
     devices=("cpu",),
 )
 # Returns the gradients of the input (empty unless `of_x`), the weights, and the bias and scale.
@@ -110,7 +121,7 @@ conv_norm_backward = Op(
     f"conv_norm_backward({_LAYER}, Tensor gradient, {_NORM}, bool of_x) "
     "-> (Tensor, Tensor, Tensor)",
     _backward_results,
-    _backward_twin,
+    _backward_reference,
     devices=("cpu",),
 )
 
@@ -120,9 +131,9 @@ def train_conv_norm(
 ) -> Deferred:
     """Convolve, and normalise by the batch's statistics. Neither input nor result is written."""
     if (piece := sole_piece(value)) and piece.norm_inputs:
-        x, source = piece.stand_in, tuple(piece.norm_inputs)
+        x, source = piece.placeholder, tuple(piece.norm_inputs)
     else:
-        x = written(value)
+        x = materialize(value)
         source = as_rows(x.detach()), *NOT_DEFERRED
     kind = FUSED_ACTIVATIONS.index(activation)
     made: list[NormInputs] = []

@@ -11,7 +11,7 @@ from darknetpy.ops.batch_norm import Norm, SharedBatch
 from darknetpy.ops.conv_norm_cpu import train_conv_norm
 from darknetpy.ops.convolution_cpu import Convolve, pixels_read
 from darknetpy.ops.cuda import layout
-from darknetpy.ops.deferred import Deferred, Value, remade_for_backward, written
+from darknetpy.ops.deferred import Deferred, Value, materialize, remade_for_backward
 from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.runtime import native
 from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry, has_native_kernel, tuned_library
@@ -45,7 +45,7 @@ def conv_bias_activate(
 
 
 def _convolve(value: Value, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    x = written(value)
+    x = materialize(value)
     learns = weight.requires_grad and torch.is_grad_enabled()
     if x.is_cpu and learns and weight.shape[2] == 1 and max(geometry.stride) > 1:
         value = x = pixels_read(x, geometry.stride, geometry.padding)
@@ -62,7 +62,7 @@ def _convolve(value: Value, weight: Tensor, bias: Tensor | None, geometry: Geome
 
 def _is_one_op(value: Value, weight: Tensor, geometry: Geometry) -> bool:
     """Whether a learning layer's convolution and batch norm can run together."""
-    x = value.pieces[0].stand_in if isinstance(value, Deferred) else value
+    x = value.pieces[0].placeholder if isinstance(value, Deferred) else value
     return (
         weight.requires_grad
         and torch.is_grad_enabled()

@@ -67,12 +67,12 @@ def _like_weight(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor
     return empty_channels_last(x, gradient.shape[1], x.shape[1] // window[-1], size, size)
 
 
-def _input_gradient_twin(gradient: Tensor, weight: Tensor, sides: Any, *window: Any) -> Tensor:
+def _input_gradient_reference(gradient: Tensor, weight: Tensor, sides: Any, *window: Any) -> Tensor:
     x_gradient = _like_input(gradient, weight, sides, *window)
     return x_gradient.copy_(conv2d_input(x_gradient.shape, weight, gradient, *window))
 
 
-def _weight_gradient_twin(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
+def _weight_gradient_reference(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
     result = _like_weight(gradient, x, size, *window)
     if size == 1:
         x, window = pixels_read(x, *window[:2]), (1, 0, *window[2:])
@@ -90,13 +90,13 @@ convolve = Op(
 convolve_input_gradient = Op(
     f"convolve_input_gradient(Tensor gradient, Tensor weight, int[] sides, {WINDOW}) -> Tensor",
     _like_input,
-    _input_gradient_twin,
+    _input_gradient_reference,
     devices=("cpu",),
 )
 convolve_weight_gradient = Op(
     f"convolve_weight_gradient(Tensor gradient, Tensor x, int size, {WINDOW}) -> Tensor",
     _like_weight,
-    _weight_gradient_twin,
+    _weight_gradient_reference,
     devices=("cpu",),
 )
 

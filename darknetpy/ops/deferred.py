@@ -38,12 +38,12 @@ class NormInputs(NamedTuple):
 class Piece(NamedTuple):
     """Some channels of a deferred value.
 
-    In autograd's graph it is a stand-in: a tensor of the right shape with no memory behind it.
-    Its gradient reaches the batch norm's backward pass, as do those of the other stand-ins.
+    In autograd's graph it is a placeholder: a tensor of the right shape with no memory behind it.
+    Its gradient reaches the batch norm's backward pass, as do those of the other placeholders.
     """
 
-    norm_inputs: NormInputs | None  # None if the stand-in is a real tensor
-    stand_in: Tensor
+    norm_inputs: NormInputs | None  # None if the placeholder is a real tensor
+    placeholder: Tensor
     pooled: Tensor | None = None  # stands in for it after a 2x2 max pool
     halves: tuple[Tensor, ...] = ()  # stand in for each half of its channels
 
@@ -64,7 +64,7 @@ class Deferred:
         if self._written is None:
             each_norm_inputs = [piece.norm_inputs for piece in self.pieces]
             self._written = _Write.apply(
-                each_norm_inputs, *(piece.stand_in for piece in self.pieces)
+                each_norm_inputs, *(piece.placeholder for piece in self.pieces)
             )
         return self._written
 
@@ -72,16 +72,16 @@ class Deferred:
 Value = Tensor | Deferred
 
 
-def written(value: Value) -> Tensor:
+def materialize(value: Value) -> Tensor:
     return value.write() if isinstance(value, Deferred) else value
 
 
-def joined(values: Sequence[Value]) -> Value:
+def concat(values: Sequence[Value]) -> Value:
     """The values side by side along the channels."""
     if len(values) == 1:
         return values[0]
     if not any(isinstance(value, Deferred) for value in values):
-        return torch.cat([written(value) for value in values], 1)
+        return torch.cat([materialize(value) for value in values], 1)
     lists = (one.pieces if isinstance(one, Deferred) else [Piece(None, one)] for one in values)
     return Deferred([piece for pieces in lists for piece in pieces])
 
@@ -91,10 +91,10 @@ def channel_group(value: Value, group: int, groups: int) -> Value:
     if groups == 1:
         return value
     if (piece := sole_piece(value)) and piece.norm_inputs and len(piece.halves) == groups:
-        part = halves_of(piece.stand_in.shape[1])[group]
+        part = halves_of(piece.placeholder.shape[1])[group]
         return _Write.apply([piece.norm_inputs.columns(part)], piece.halves[group])
     # Torch pads a slice's gradient into a contiguous tensor, which in this order is channels-last.
-    pixels = written(value).permute(0, 2, 3, 1)
+    pixels = materialize(value).permute(0, 2, 3, 1)
     width = pixels.shape[3] // groups
     return pixels.narrow(3, group * width, width).permute(0, 3, 1, 2)
 
@@ -102,10 +102,10 @@ def channel_group(value: Value, group: int, groups: int) -> Value:
 def pooled_as_written(value: Value) -> Tensor | None:
     """The value after a 2x2 max pool of stride 2, or None if no kernel can do both at once."""
     pieces = value.pieces if isinstance(value, Deferred) else []
-    stand_ins = [piece.pooled for piece in pieces if piece.pooled is not None]
-    if not pieces or len(stand_ins) < len(pieces):
+    placeholders = [piece.pooled for piece in pieces if piece.pooled is not None]
+    if not pieces or len(placeholders) < len(pieces):
         return None
-    return _Write.apply([piece.norm_inputs for piece in pieces], *stand_ins)
+    return _Write.apply([piece.norm_inputs for piece in pieces], *placeholders)
 
 
 def can_pool(x: Tensor, activation: int) -> bool:
@@ -126,7 +126,7 @@ def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
     def laid_out(tensor: Tensor) -> Tensor:
         return tensor.contiguous() if planar else tensor
 
-    tensor, piece = laid_out(written(value)), sole_piece(value)
+    tensor, piece = laid_out(materialize(value)), sole_piece(value)
     if piece is None:
         yield tensor
         return
@@ -153,20 +153,22 @@ def sole_piece(value: Value) -> Piece | None:
 
 
 class _Write(torch.autograd.Function):
-    """Makes a tensor of pieces. One whose stand-in is smaller than its `x` is pooled."""
+    """Makes a tensor of pieces. One whose placeholder is smaller than its `x` is pooled."""
 
     @staticmethod
     def forward(
-        ctx: Any, each_norm_inputs: Sequence[NormInputs | None], *stand_ins: Tensor
+        ctx: Any, each_norm_inputs: Sequence[NormInputs | None], *placeholders: Tensor
     ) -> Tensor:
-        ctx.widths = [stand_in.shape[1] for stand_in in stand_ins]
-        images, _, height, width = stand_ins[0].shape
+        ctx.widths = [placeholder.shape[1] for placeholder in placeholders]
+        images, _, height, width = placeholders[0].shape
         like = next(norm_inputs.x for norm_inputs in each_norm_inputs if norm_inputs)
         rows = like.new_empty((images * height * width, sum(ctx.widths)))
         places = rows.split_with_sizes(ctx.widths, 1)
-        for norm_inputs, stand_in, place in zip(each_norm_inputs, stand_ins, places, strict=True):
+        for norm_inputs, placeholder, place in zip(
+            each_norm_inputs, placeholders, places, strict=True
+        ):
             if norm_inputs is None:
-                from_rows(place, stand_in.shape).copy_(stand_in)
+                from_rows(place, placeholder.shape).copy_(placeholder)
             elif len(norm_inputs.x) == len(rows):
                 normalise_into(*norm_inputs, place)
             else:

@@ -18,7 +18,7 @@ def _mix(x: Tensor) -> Tensor:
     return x ^ (x >> 15)
 
 
-def _twin(x: Tensor, keys: Tensor, probability: float) -> Tensor:
+def _reference(x: Tensor, keys: Tensor, probability: float) -> Tensor:
     first, key = (keys.long() & _LOW_BITS)[..., None].unbind(1)
     places = first + torch.arange(x.shape[1]) & _LOW_BITS
     kept = _mix(_mix(places) ^ key) >> 8 >= int(probability * 2**24)
@@ -29,7 +29,7 @@ def _twin(x: Tensor, keys: Tensor, probability: float) -> Tensor:
 drop_out = Op(
     "drop_out(Tensor x, Tensor keys, float probability) -> Tensor",
     lambda x, *_: x.new_empty(x.shape),
-    _twin,
+    _reference,
     devices=("cpu",),
 )
 

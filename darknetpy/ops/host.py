@@ -1,4 +1,4 @@
-"""The kernels around a forward pass, on NumPy arrays. Only their twins import torch.
+"""The kernels around a forward pass, on NumPy arrays. Only their references import torch.
 
 Each takes the arguments of the torch op of its name, and then a count of threads. The native
 forms are in csrc/bind/detection.h.
@@ -42,14 +42,14 @@ def resize_image(
 ) -> Floats:
     from darknetpy.ops import resize
 
-    return _on_tensors(resize.resize_image.twin, image, height, width, place).numpy()
+    return _on_tensors(resize.resize_image.reference, image, height, width, place).numpy()
 
 
 @HostKernel
 def head_decode(*arguments: Any) -> Floats:
     from darknetpy.ops.heads import dispatch
 
-    return _on_tensors(dispatch.head_decode.twin, *arguments[:-1]).numpy()
+    return _on_tensors(dispatch.head_decode.reference, *arguments[:-1]).numpy()
 
 
 @HostKernel
@@ -57,19 +57,19 @@ def head_statistics(*arguments: Any) -> Floats:
     """The statistics of `head_loss`, without its delta."""
     from darknetpy.ops.heads import dispatch
 
-    return _on_tensors(dispatch.head_loss.twin, *arguments[:-1])[1].numpy()
+    return _on_tensors(dispatch.head_loss.reference, *arguments[:-1])[1].numpy()
 
 
 @HostKernel
-def suppress(rows: Floats, limit: float, exponent: float, threads: int) -> Floats:
+def nms(rows: Floats, limit: float, exponent: float, threads: int) -> Floats:
     from darknetpy.ops import nms as torch_ops
 
-    return _on_tensors(torch_ops.suppress.twin, rows, limit, exponent).numpy()
+    return _on_tensors(torch_ops.nms.reference, rows, limit, exponent).numpy()
 
 
-def _on_tensors(twin: Callable[..., Any], *arguments: Any) -> Any:
+def _on_tensors(reference: Callable[..., Any], *arguments: Any) -> Any:
     import torch
 
-    return twin(
+    return reference(
         *(torch.from_numpy(x.copy()) if isinstance(x, np.ndarray) else x for x in arguments)
     )

@@ -1,4 +1,4 @@
-"""The twin of csrc/cpu/match.h."""
+"""The reference of csrc/cpu/match.h."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ def _survivors(boxes: Tensor, limit: float, exponent: float) -> Tensor:
     return kept
 
 
-def _twin(rows: Tensor, limit: float, exponent: float) -> Tensor:
+def _reference(rows: Tensor, limit: float, exponent: float) -> Tensor:
     scores = torch.where((rows[..., 4:5] > 0) & (rows[..., 5:] > 0), rows[..., 5:], 0)
     for image, class_id in (scores > 0).any(1).nonzero().tolist():
         column = scores[image, :, class_id]
@@ -43,8 +43,8 @@ def _twin(rows: Tensor, limit: float, exponent: float) -> Tensor:
 # Takes decoded rows (images, predictions, 5 + classes) and returns their scores, with the
 # suppressed ones zeroed. A box goes if its IoU with a better one, less (centre distance² /
 # diagonal²) ^ exponent, exceeds the limit. A negative exponent leaves that term out.
-suppress = Op(
-    "suppress(Tensor rows, float limit, float exponent) -> Tensor",
+nms = Op(
+    "nms(Tensor rows, float limit, float exponent) -> Tensor",
     lambda rows, *_: rows.new_empty((*rows.shape[:2], rows.shape[2] - 5)),
-    _twin,
+    _reference,
 )

@@ -12,7 +12,15 @@ from darknetpy.ops import batch_norm as kernels
 from darknetpy.ops.activations import LEAKY_SLOPE, activate
 from darknetpy.ops.batch_norm import ROLLING_RATE, Norm, SharedBatch, as_rows, from_rows
 from darknetpy.ops.cuda.pooled_norm import pooled_backward_input, pooled_backward_sums
-from darknetpy.ops.deferred import Deferred, NormInputs, Piece, Value, can_pool, halves_of, written
+from darknetpy.ops.deferred import (
+    Deferred,
+    NormInputs,
+    Piece,
+    Value,
+    can_pool,
+    halves_of,
+    materialize,
+)
 from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
 
 
@@ -25,10 +33,10 @@ def batch_norm_activate(
     """
     if activation not in FUSED_ACTIVATIONS:
         linear = batch_norm_activate(x, norm, "linear", training, shared)
-        return activate(written(linear), activation)
+        return activate(materialize(linear), activation)
     if x.dtype != torch.float32 and (x.is_cpu or x.dtype == torch.float64):
         in_float = batch_norm_activate(x.float(), norm, activation, training, shared)
-        return written(in_float).to(x.dtype)
+        return materialize(in_float).to(x.dtype)
     if not shared and _is_left_to_torch(x, training):
         return _in_torch(x, norm, activation, training)
     rows = as_rows(x.detach())
@@ -49,12 +57,12 @@ def batch_norm_activate(
 
 
 def _is_left_to_torch(x: Tensor, training: bool) -> bool:
-    """Torch's batch norm moves far less memory than our twins, and its compiler fuses around it."""
+    """Torch's batch norm moves far less memory than our references, and can be compiled."""
     if training and x.numel() == x.shape[1]:  # which torch refuses
         return False
     if torch.compiler.is_compiling():
         return True
-    if x.is_cpu and not training:  # the exports follow our twin
+    if x.is_cpu and not training:  # the exports follow our reference
         return False
     return not all(op.is_native(x.device) for op in kernels.TRAINING_OPS)
 
@@ -77,7 +85,7 @@ def _batch_statistics(
     if shared:
         mean = mean.double()
         moments = torch.stack([mean, variance + mean * mean]) * (images / shared.images)
-        mean, squares = shared.add_up(moments)
+        mean, squares = shared.all_reduce(moments)
         mean, variance = mean.float(), (squares - mean * mean).clamp_(min=0).float()
         pixels = pixels // images * shared.images
     kernels.roll_statistics(norm.rolling_mean, norm.rolling_variance, mean, variance, pixels)
@@ -126,10 +134,10 @@ class _Normalise(torch.autograd.Function):
                 for part, half in zip(halves_of(ctx.shape[1]), halves, strict=True)
             ]
         calls = [_backward_call(*part[1:], ctx.shape[3]) for part in parts]
-        each = [add_up(*arguments) for add_up, _, arguments in calls]
+        each = [all_reduce(*arguments) for all_reduce, _, arguments in calls]
         sums = each[0] if len(each) == 1 else torch.cat(each, 1)
         if ctx.shared:
-            totals = ctx.shared.add_up(sums)
+            totals = ctx.shared.all_reduce(sums)
             each = [totals[:, part].contiguous() for part, *_ in parts]
         x_gradient = norm_inputs.x.new_empty(norm_inputs.x.shape)
         for (part, *_), (_, finish, arguments), own in zip(parts, calls, each, strict=True):

@@ -54,7 +54,7 @@ def _results(x: Tensor, *window: Any) -> tuple[Tensor, Tensor]:
     return empty_channels_last(x, images, channels, *sides), winners
 
 
-def _winners_twin(x: Tensor, size: int, stride: Any, padding: int) -> tuple[Tensor, Tensor]:
+def _winners_reference(x: Tensor, size: int, stride: Any, padding: int) -> tuple[Tensor, Tensor]:
     windows = (
         _padded(x, size, stride, padding).unfold(2, size, stride[0]).unfold(3, size, stride[1])
     )
@@ -67,7 +67,9 @@ def _like_input(gradient: Tensor, _: Tensor, sides: Sequence[int], *__: Any) -> 
     return empty_channels_last(gradient, *gradient.shape[:2], *sides)
 
 
-def _gradient_twin(gradient: Tensor, winners: Tensor, sides: Sequence[int], *window: Any) -> Tensor:
+def _gradient_reference(
+    gradient: Tensor, winners: Tensor, sides: Sequence[int], *window: Any
+) -> Tensor:
     size, stride, padding = window
     taps = winners.permute(0, 3, 1, 2).long()
     down, across = (torch.arange(side, device=taps.device) for side in taps.shape[2:])
@@ -84,12 +86,12 @@ _WINDOW = "int size, int[] stride, int padding"
 pool_with_winners = Op(
     f"pool_with_winners(Tensor x, {_WINDOW}) -> (Tensor, Tensor)",
     _results,
-    _winners_twin,
+    _winners_reference,
 )
 pool_gradient = Op(
     f"pool_gradient(Tensor gradient, Tensor winners, int[] sides, {_WINDOW}) -> Tensor",
     _like_input,
-    _gradient_twin,
+    _gradient_reference,
 )
 
 

@@ -28,7 +28,7 @@ def resize_floats(image: Tensor, height: int, width: int) -> Tensor:
     return resized
 
 
-def _twin(image: Tensor, height: int, width: int, place: list[int]) -> Tensor:
+def _reference(image: Tensor, height: int, width: int, place: list[int]) -> Tensor:
     left, top, inner_width, inner_height = place
     resized = image.new_full((height, width, image.shape[2]), 0.5, dtype=torch.float32)
     inner = resize_floats(image / 255, inner_height, inner_width)
@@ -43,5 +43,5 @@ resize_image = Op(
     lambda image, height, width, _: image.new_empty(
         (height, width, image.shape[2]), dtype=torch.float32
     ),
-    _twin,
+    _reference,
 )

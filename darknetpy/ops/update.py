@@ -7,7 +7,7 @@ from torch import Tensor
 from darknetpy.ops.runtime.registry import Op
 
 
-def _twin(
+def _reference(
     weights: Tensor, velocity: Tensor, gradient: Tensor, step: float, decay: float, momentum: float
 ) -> None:
     velocity.sub_(gradient.nan_to_num_(0, 0, 0)).sub_(weights, alpha=decay)
@@ -21,5 +21,5 @@ momentum_update = Op(
     "momentum_update(Tensor(a!) weights, Tensor(b!) velocity, Tensor(c!) gradient, "
     "float step, float decay, float momentum) -> ()",
     lambda *_: None,
-    _twin,
+    _reference,
 )

@@ -9,16 +9,16 @@ from functools import partial
 import numpy as np
 
 from darknetpy.data.media.images import Pixels
-from darknetpy.infer.predict import NMS_LIMIT, Found, Predictor
+from darknetpy.infer.predict import NMS_LIMIT, Predictor, RawDetections
 from darknetpy.machine import compute_threads
-from darknetpy.ops.host import suppress
+from darknetpy.ops import host
 from darknetpy.results.tiles import detect_in_tiles
 
 _TILES_AT_ONCE = {"cpu": 4, "cuda": 16}
 
 
 @dataclass(frozen=True)
-class Search:
+class PostprocessOptions:
     nms: float = NMS_LIMIT  # the IoU above which a box is dropped; 0 keeps all
     tile: bool = False
     agnostic: bool = False
@@ -29,18 +29,20 @@ class Search:
         """The limit for the predictor's own NMS, which goes class by class."""
         return 0 if self.agnostic else self.nms
 
-    def find(self, predictor: Predictor, images: Sequence[Pixels], thresh: float) -> list[Found]:
+    def detect(
+        self, predictor: Predictor, images: Sequence[Pixels], thresh: float
+    ) -> list[RawDetections]:
         """Return each image's boxes with a score above `thresh`."""
         if not self.tile:
             found = predictor(images, thresh, self.class_nms)
             return [self.across_classes(predictor, one) for one in found]
-        detect = partial(replace(self, tile=False).find, predictor, thresh=thresh)
+        detect = partial(replace(self, tile=False).detect, predictor, thresh=thresh)
         size, batch = (predictor.width, predictor.height), _TILES_AT_ONCE[predictor.device.type]
         return [
             detect_in_tiles(detect, image, size, batch, self.nms, self.agnostic) for image in images
         ]
 
-    def across_classes(self, predictor: Predictor, found: Found) -> Found:
+    def across_classes(self, predictor: Predictor, found: RawDetections) -> RawDetections:
         """Leave out the skipped classes. If agnostic, then keep each box's best class alone, and
         suppress whatever the classes."""
         if self.skipped:
@@ -52,11 +54,11 @@ class Search:
         best = found.scores.max(1)
         if self.nms:
             rows = np.column_stack([found.boxes, best, best])[None]
-            best = suppress(rows, self.nms, predictor.head.nms_exponent, compute_threads())[0, :, 0]
+            best = host.nms(rows, self.nms, predictor.head.nms_exponent, compute_threads())[0, :, 0]
         kept = np.flatnonzero(best)
         scores = np.zeros((len(kept), found.scores.shape[1]), np.float32)
         scores[np.arange(len(kept)), found.scores[kept].argmax(1)] = best[kept]
-        return Found(found.boxes[kept], found.objectness[kept], scores)
+        return RawDetections(found.boxes[kept], found.objectness[kept], scores)
 
 
-PLAIN_SEARCH = Search()
+DEFAULT_POSTPROCESS = PostprocessOptions()

@@ -13,12 +13,12 @@ from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import label_path
 
 if TYPE_CHECKING:
-    from darknetpy.infer.predict import Found
+    from darknetpy.infer.predict import RawDetections
 
 logger = logging.getLogger(__name__)
 
 
-def save_labels(image: StrPath, found: Found) -> None:
+def save_labels(image: StrPath, found: RawDetections) -> None:
     """Write each box with its best class. A label file that is replaced is kept as NAME.txt.bak."""
     kept = found.scores.any(1)
     rows = zip(found.scores[kept].argmax(1).tolist(), found.boxes[kept].tolist(), strict=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 
 Corners = tuple[float, float, float, float]  # left, top, right, bottom, in the picture's pixels
 Sightings = NDArray[Any]  # of _SIGHTING: a row for each box and class
@@ -33,7 +33,7 @@ _SIGHTING = np.dtype(
 )  # fmt: skip
 
 
-def sightings(found: Found, tile: Corners, width: int, height: int) -> Sightings:
+def sightings(found: RawDetections, tile: Corners, width: int, height: int) -> Sightings:
     """Return one tile's boxes in the pixels of a picture of this size."""
     boxes, class_ids = found.scores.nonzero()
     low, high = np.array(tile).reshape(2, 2)
@@ -59,12 +59,12 @@ def merge(tiles: Sequence[Sightings], limit: float, agnostic: bool) -> Sightings
     return _greedy(rows, kinds, np.hstack([pairs, pairs[::-1]]))
 
 
-def as_found(rows: Sightings, classes: int, width: int, height: int) -> Found:
+def as_found(rows: Sightings, classes: int, width: int, height: int) -> RawDetections:
     """Return the rows as fractions of a picture of this size, with one class for each box."""
     low, high = np.hsplit(rows["box"] / np.array([width, height] * 2, np.float32), 2)
     scores = np.zeros((len(rows), classes), np.float32)
     scores[np.arange(len(rows)), rows["class_id"]] = rows["score"]
-    return Found(np.hstack([(low + high) / 2, high - low]), rows["objectness"], scores)
+    return RawDetections(np.hstack([(low + high) / 2, high - low]), rows["objectness"], scores)
 
 
 def _candidates(

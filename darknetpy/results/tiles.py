@@ -15,19 +15,19 @@ import cv2
 import numpy as np
 
 from darknetpy.data.media.images import Pixels
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.results.seams import Corners, as_found, merge, sightings
 
 _OVERLAP = 0.35  # the least share of a tile that its neighbour also sees
 _SMALL = 0.25  # a box below this share of a scaled-down tile is left to the finer ones
 _GREY = 128
 
-Detect = Callable[[Sequence[Pixels]], list[Found]]
+Detect = Callable[[Sequence[Pixels]], list[RawDetections]]
 
 
 def detect_in_tiles(
     detect: Detect, image: Pixels, size: tuple[int, int], batch: int, nms: float, agnostic: bool
-) -> Found:
+) -> RawDetections:
     """Return one picture's boxes. `size` is the network's, and `batch` tiles are held at a time."""
     height, width = image.shape[:2]
     (whole,) = detect([image])
@@ -58,9 +58,9 @@ def tiles(image: Pixels, size: tuple[int, int]) -> Iterator[tuple[Pixels, Corner
         level = np.asarray(halved, np.uint8).reshape(*half[::-1], channels)
 
 
-def _large(found: Found) -> Found:
+def _large(found: RawDetections) -> RawDetections:
     large = found.boxes[:, 2:].max(1) > _SMALL
-    return Found(found.boxes[large], found.objectness[large], found.scores[large])
+    return RawDetections(found.boxes[large], found.objectness[large], found.scores[large])
 
 
 def _starts(length: int, side: int) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.optional import require
-from darknetpy.results.visible import Shown
+from darknetpy.results.visible import VisibleDetections
 
 _FRAMES_TO_CONFIRM = 3  # so that a box that flickers up is no object
 _SECONDS_OF_PATIENCE = 1.0  # for which a hidden object keeps its number
@@ -45,7 +45,7 @@ class Tracker:
         self._gone: Counter[str] = Counter()
         self._frame = self._objects = 0
 
-    def update(self, shown: Shown, width: int, height: int) -> None:
+    def update(self, shown: VisibleDetections, width: int, height: int) -> None:
         """Set the `track_ids` of the next frame's boxes. A box that is too new has None."""
         self._frame += 1
         centres, sides = np.hsplit(shown.boxes * ([width, height] * 2), 2)
@@ -93,9 +93,9 @@ def _leaders(
     leaders: dict[int, int] = {}
     for box in np.argsort(scores)[::-1].tolist():
         if leaders.setdefault(box, box) == box:
-            twins = (overlaps[box] > _SAME_OBJECT) & (classes != classes[box])
-            for twin in np.flatnonzero(twins).tolist():
-                leaders.setdefault(twin, box)
+            references = (overlaps[box] > _SAME_OBJECT) & (classes != classes[box])
+            for reference in np.flatnonzero(references).tolist():
+                leaders.setdefault(reference, box)
     return leaders
 
 

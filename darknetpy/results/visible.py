@@ -16,22 +16,24 @@ from darknetpy.data.media.lettering import drawable
 from darknetpy.formats.printable import printable
 
 if TYPE_CHECKING:
-    from darknetpy.infer.predict import Found
+    from darknetpy.infer.predict import RawDetections
 
 JSON_THRESHOLD = 0.005
 
 
-class Shown:
+class VisibleDetections:
     """The boxes and classes to be shown: not those whose name starts with `dont_show`."""
 
-    def __init__(self, found: Found, names: Sequence[str]) -> None:
+    def __init__(self, found: RawDetections, names: Sequence[str]) -> None:
         self.names = names
         scores = found.scores * [not name.startswith("dont_show") for name in names]
         visible = scores.any(1)
         self.boxes, self.scores = found.boxes[visible], scores[visible]
         self.track_ids: list[int | None] | None = None  # of each box, once a tracker has seen them
 
-    def only(self, boxes: NDArray[np.intp], class_ids: NDArray[Any]) -> tuple[Shown, NDArray[Any]]:
+    def only(
+        self, boxes: NDArray[np.intp], class_ids: NDArray[Any]
+    ) -> tuple[VisibleDetections, NDArray[Any]]:
         """Return a copy with just these pairs of box and class, and the boxes' numbers in it."""
         kept, renumbered = np.unique(boxes, return_inverse=True)
         part = copy.copy(self)

@@ -1,1 +1,1 @@
-"""Checks every native kernel against its twin."""
+"""Checks every native kernel against its reference."""

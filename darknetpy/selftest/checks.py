@@ -1,4 +1,4 @@
-"""Checks native kernels on a device against their twins on the CPU.
+"""Checks native kernels on a device against their references on the CPU.
 
 As a child process it reports on each op; ops/runtime/cuda_library.py starts it.
 """
@@ -52,20 +52,22 @@ def outcome(function: Callable[..., Any], sample: Sample, device: torch.device) 
 
 def difference(found: list[Tensor], expected: list[Tensor]) -> str:
     """What is wrong, or nothing if they differ only by rounding."""
-    for index, (ours, twin) in enumerate(zip(found, expected, strict=True)):
-        if (ours.shape, ours.dtype) != (twin.shape, twin.dtype):
+    for index, (ours, reference) in enumerate(zip(found, expected, strict=True)):
+        if (ours.shape, ours.dtype) != (reference.shape, reference.dtype):
             return f"tensor {index} has the wrong shape or type"
-        if not twin.numel():
+        if not reference.numel():
             continue
-        relative = max(1e-4, torch.finfo(twin.dtype).eps) if twin.is_floating_point() else 0
-        ours, twin = ours.double().flatten(), twin.double().flatten()
-        largest = max(1.0, float(twin.nan_to_num(0, 0, 0).abs().max()))
-        wrong = ~torch.isclose(ours, twin, relative, 1e-5 * largest, equal_nan=True)
+        relative = (
+            max(1e-4, torch.finfo(reference.dtype).eps) if reference.is_floating_point() else 0
+        )
+        ours, reference = ours.double().flatten(), reference.double().flatten()
+        largest = max(1.0, float(reference.nan_to_num(0, 0, 0).abs().max()))
+        wrong = ~torch.isclose(ours, reference, relative, 1e-5 * largest, equal_nan=True)
         if wrong.any():
             at = int(wrong.byte().argmax())
             return (
-                f"{int(wrong.sum())} of {len(twin)} values of tensor {index} differ, "
-                f"such as {float(ours[at]):.6g} for {float(twin[at]):.6g} at {at}"
+                f"{int(wrong.sum())} of {len(reference)} values of tensor {index} differ, "
+                f"such as {float(ours[at]):.6g} for {float(reference[at]):.6g} at {at}"
             )
     return ""
 
@@ -78,7 +80,7 @@ def check_op(op: Op, device: torch.device, thorough: bool = False) -> str:
                 found = outcome(op.run_native, sample, device)
             except RuntimeError as error:
                 return f"{sample.name}: {str(error).strip().splitlines()[0]}"
-            if wrong := difference(found, outcome(op.twin, sample, CPU)):
+            if wrong := difference(found, outcome(op.reference, sample, CPU)):
                 return f"{sample.name}: {wrong}"
     return ""
 

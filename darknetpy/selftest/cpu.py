@@ -74,7 +74,7 @@ def forward_times() -> dict[str, float]:
     passes = {"float32": partial(StagedPlan(graph, [backend]), images.numpy())}
     if backend.has_int8:
         passes["int8"] = partial(StagedPlan(_in_int8(graph), [backend]), images.numpy())
-    passes["torch"] = partial(native.twins_only()(torch_plan(graph)), images)
+    passes["torch"] = partial(native.references_only()(torch_plan(graph)), images)
     return {name: min(_seconds(run) for _ in range(4)) for name, run in passes.items()}
 
 
@@ -87,7 +87,7 @@ def _seconds(run: Callable[[], Any]) -> float:
 def _check_convolutions() -> str:
     for case in _CONVOLUTIONS:
         found = _with_gradients(*case)
-        with native.twins_only():
+        with native.references_only():
             expected = _with_gradients(*case)
         for name, ours in found.items():
             if share := _share_wrong(ours, expected[name]):
@@ -120,7 +120,7 @@ def _check_plan(int8: bool) -> str:
         graph = _in_int8(graph) if int8 else graph
         images = _images(graph, 3)
         (found,) = StagedPlan(graph, [CpuBackend()])(images.numpy())
-        with native.twins_only():
+        with native.references_only():
             (expected,) = torch_plan(graph)(images)
         found = torch.from_numpy(found)
         share = _share_wrong(found, expected)

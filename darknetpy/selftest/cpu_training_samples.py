@@ -39,7 +39,7 @@ def _training_convolutions(
             groups, channels, filters, size, *window = case
             x = source.normal(2, 11, 14, groups * channels + 1)[..., 1:].permute(0, 3, 1, 2)
             weight = source.normal(groups * filters, channels, size, size)
-            y = convolution_cpu.convolve.twin(x, weight, None, *window, groups)
+            y = convolution_cpu.convolve.reference(x, weight, None, *window, groups)
             yield Sample(str(case), (*arrange(x, weight, y), *window, groups))
 
     return samples
@@ -70,7 +70,7 @@ def _conv_norm_forward(source: TensorMaker) -> Iterator[Sample]:
 def _conv_norm_backward(source: TensorMaker) -> Iterator[Sample]:
     swish = FUSED_ACTIVATIONS.index("swish")  # which has no kink for rounding to decide
     for index, (name, arguments) in enumerate(_conv_norm_forward(source)):
-        y, mean, variance = conv_norm_cpu.conv_norm_forward.twin(*arguments)
+        y, mean, variance = conv_norm_cpu.conv_norm_forward.reference(*arguments)
         gradient = source.matrix(len(y), len(mean), index % 2, torch.float32)
         norm = mean, variance, source.normal(len(mean)), source.normal(len(mean)), swish
         yield Sample(name, (*arguments[:-3], gradient, y, *norm, index % 3 > 0))

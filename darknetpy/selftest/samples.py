@@ -15,9 +15,9 @@ from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import TILES, SlidingWindow
 from darknetpy.ops.heads import dispatch
 from darknetpy.ops.heads.boxes import MSE
-from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
-from darknetpy.ops.heads.region import RegionOptions, RegionTwin
-from darknetpy.ops.heads.yolo import YoloOptions, YoloTwin
+from darknetpy.ops.heads.gaussian_yolo import GaussianYoloReference
+from darknetpy.ops.heads.region import RegionOptions, RegionReference
+from darknetpy.ops.heads.yolo import YoloOptions, YoloReference
 from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.runtime.registry import Op
 from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
@@ -146,7 +146,7 @@ def _pools(source: TensorMaker) -> Iterator[Sample]:
 
 def _pool_gradients(source: TensorMaker) -> Iterator[Sample]:
     for name, (x, *window) in _pools(source):
-        winners = pool.pool_with_winners.twin(x, *window)[1]
+        winners = pool.pool_with_winners.reference(x, *window)[1]
         gradient = _maps(source, winners.shape, int(x.storage_offset()), x.dtype)
         yield Sample(name, (gradient, winners, list(x.shape[2:]), *window))
 
@@ -154,13 +154,13 @@ def _pool_gradients(source: TensorMaker) -> Iterator[Sample]:
 _YOLO = YoloOptions(1.05, 0, 0.3, 1, 1, 0, MSE, 0.75, 1, 1, 1e30, 0, 0, 0)
 _REGION = RegionOptions(1, 1, 1, 0, 0, 0.3, 1, 5, 1, 1, 0)
 HEAD_OPTIONS: dict[Any, list[Any]] = {
-    YoloTwin: [
+    YoloReference: [
         _YOLO,
         _YOLO._replace(iou_loss=3, iou_thresh=0.2, max_delta=5, label_smooth_eps=0.1),
         _YOLO._replace(iou_loss=1, new_coords=1, scale_x_y=2, objectness_smooth=1),
     ],
-    RegionTwin: [_REGION, _REGION._replace(bias_match=0, warm_up=1, classfix=1)],
-    GaussianYoloTwin: [
+    RegionReference: [_REGION, _REGION._replace(bias_match=0, warm_up=1, classfix=1)],
+    GaussianYoloReference: [
         (*_YOLO._replace(max_delta=5), 1, 0),
         (
             *_YOLO._replace(iou_loss=1, iou_thresh=0.2, objectness_smooth=1, truth_thresh=0.4),
@@ -176,17 +176,17 @@ _GRIDS = ((3, 5, 7, 4, 9), (1, 1, 1, 1, 0), (2, 2, 3, 170, 3))
 def _heads(
     source: TensorMaker,
 ) -> Iterator[tuple[str, Tensor, Tensor, Tensor, Tensor, int, list[float]]]:
-    for kind, twin in enumerate(dispatch.HEADS):
-        for index, options in enumerate(HEAD_OPTIONS[twin]):
+    for kind, reference in enumerate(dispatch.HEADS):
+        for index, options in enumerate(HEAD_OPTIONS[reference]):
             for images, height, width, classes, places in _GRIDS[: 1 if index else None]:
-                raw = source.normal(images, height, width, 3, twin.BOX_VALUES + 1 + classes)
+                raw = source.normal(images, height, width, 3, reference.BOX_VALUES + 1 + classes)
                 truths = source.uniform(images, places, 5, low=0.05, high=0.95)
                 truths[..., 4] = source.uniform(images, places, high=classes).floor()
                 truths[0, 1::2, :2] = truths[0, :1, :2]  # in one cell, where order matters
                 truths[1:2] = 0
                 truths[-1, -1:, :2] = 1
                 yield (
-                    f"{twin.__name__} {index} {tuple(raw.shape)}",
+                    f"{reference.__name__} {index} {tuple(raw.shape)}",
                     raw.sigmoid() if getattr(options, "new_coords", 0) else raw,
                     truths,
                     source.uniform(4, 2, low=0.1, high=0.8),
@@ -207,7 +207,7 @@ def _decodings(source: TensorMaker) -> Iterator[Sample]:
         yield Sample(name, (raw, source.uniform(len(raw), 4, low=0.3), *head, 0.2))
 
 
-def _suppressions(source: TensorMaker) -> Iterator[Sample]:
+def _nms_samples(source: TensorMaker) -> Iterator[Sample]:
     shapes = ((2, 45, 3), (1, 1, 1), (1, 700, 1), *[(2, 9000, 3)] * source.large, (2, 0, 2))
     for (images, count, classes), exponent in zip(shapes, itertools.cycle((-1.0, 0.6, 0.9))):
         rows = source.uniform(images, count, 5 + classes)
@@ -282,7 +282,7 @@ SAMPLES: dict[Op, Callable[[TensorMaker], Iterator[Sample]]] = {
     pool.pool_gradient: _pool_gradients,
     dispatch.head_loss: _losses,
     dispatch.head_decode: _decodings,
-    nms.suppress: _suppressions,
+    nms.nms: _nms_samples,
     update.momentum_update: _updates,
     resize.resize_image: _resizings,
     scale_pixels: _scalings,

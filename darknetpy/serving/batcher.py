@@ -13,9 +13,9 @@ from darknetpy.evaluation.batches import in_shrinking_batches
 from darknetpy.machine import compute_threads
 
 if TYPE_CHECKING:
-    from darknetpy.infer.predict import Found
+    from darknetpy.infer.predict import RawDetections
 
-    Predict = Callable[[Sequence[Pixels], float, float], list[Found]]
+    Predict = Callable[[Sequence[Pixels], float, float], list[RawDetections]]
 
 MAX_BATCH = 8
 _DECODED_PIXELS = 1 << 27  # the most that wait decoded, so that large photos cannot fill the memory
@@ -25,7 +25,7 @@ _DECODED_PIXELS = 1 << 27  # the most that wait decoded, so that large photos ca
 class _Job:
     pixels: int
     limits: tuple[float, float]  # the threshold, and that of NMS
-    result: Future[Found] = field(default_factory=Future)
+    result: Future[RawDetections] = field(default_factory=Future)
 
 
 class Batcher:
@@ -42,7 +42,9 @@ class Batcher:
         self._runner = threading.Thread(target=self._run, name="batcher", daemon=True)
         self._runner.start()
 
-    def submit(self, content: bytes, pixels: int, thresh: float, nms: float) -> Future[Found]:
+    def submit(
+        self, content: bytes, pixels: int, thresh: float, nms: float
+    ) -> Future[RawDetections]:
         """`content` is an image file of so many pixels. A bad one gives a DarknetError."""
         job = _Job(pixels, (thresh, nms))
         job.result.set_running_or_notify_cancel()

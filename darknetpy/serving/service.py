@@ -15,7 +15,7 @@ from aiohttp import web
 
 from darknetpy import values
 from darknetpy.errors import DarknetError
-from darknetpy.results.visible import JSON_THRESHOLD, Shown
+from darknetpy.results.visible import JSON_THRESHOLD, VisibleDetections
 from darknetpy.serving.batcher import Batcher
 from darknetpy.serving.uploads import Refusal, read_upload
 
@@ -104,7 +104,7 @@ class Service:
             raise Refusal(400, error.message) from None
         finally:
             self.in_progress -= 1
-        shown = Shown(found, self._names)
+        shown = VisibleDetections(found, self._names)
         return web.json_response(text=shown.json_line(1, upload.filename))
 
     def _refuse_when_stopping(self) -> None:

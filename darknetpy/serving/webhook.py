@@ -13,7 +13,7 @@ from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
 
 from darknetpy.data.media.video import without_password
-from darknetpy.results.visible import Shown
+from darknetpy.results.visible import VisibleDetections
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Webhook:
         self._poster = threading.Thread(target=self._post_all, name="webhook", daemon=True)
         self._poster.start()
 
-    def publish(self, shown: Shown) -> None:
+    def publish(self, shown: VisibleDetections) -> None:
         if not len(shown.scores) or (self._only_once and self._delivered):
             return
         class_ids = (shown.scores > 0).argmax(1).tolist()  # Darknet names a box's first class

@@ -101,7 +101,7 @@ class Checkpoints:
         if not self.replicas.leads or self.network.seen == self._saved_seen or not step.is_whole:
             return
         if step.flat.is_finite():
-            kind = "last" if step.sync.stride == 1 else "rescue"
+            kind = "last" if step.sync.batches_per_step == 1 else "rescue"
             self._save_resumable(kind, self.record, [self.optimiser.state()])
 
     def prepare_folder(self) -> None:
@@ -110,7 +110,7 @@ class Checkpoints:
             self.record.best_score = None
 
     def _gather(self, state: Buffers) -> Sequence[Buffers]:
-        return self.replicas.gather(state) if self.step.sync.stride > 1 else [state]
+        return self.replicas.gather(state) if self.step.sync.batches_per_step > 1 else [state]
 
     def _save_resumable(self, kind: str, record: Record, buffers: Sequence[Buffers]) -> None:
         self._saved_seen = self.network.seen

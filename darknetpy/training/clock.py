@@ -10,7 +10,7 @@ class Clock:
     seen: int
     batch: int
     max_batches: int
-    stride: int = 1  # the cfg batches in one step of all replicas
+    batches_per_step: int = 1  # the cfg batches in one step of all replicas
     sync_every: int = 1  # the steps in a round
     into_round: int = 0  # how many of them have been taken
 
@@ -24,7 +24,7 @@ class Clock:
 
     @property
     def steps_left(self) -> int:
-        return max(-((self.iteration - self.max_batches) // self.stride), 0)
+        return max(-((self.iteration - self.max_batches) // self.batches_per_step), 0)
 
     @property
     def steps_in_round(self) -> int:
@@ -32,11 +32,11 @@ class Clock:
         return min(self.sync_every - self.into_round, self.steps_left)
 
     def advance(self) -> Clock:
-        seen = self.seen + self.stride * self.batch
+        seen = self.seen + self.batches_per_step * self.batch
         return replace(self, seen=seen, into_round=(self.into_round + 1) % self.sync_every)
 
     def at_round_start(self) -> Clock:
-        seen = self.seen - self.into_round * self.stride * self.batch
+        seen = self.seen - self.into_round * self.batches_per_step * self.batch
         return replace(self, seen=seen, into_round=0)
 
 

@@ -88,7 +88,7 @@ class Loop:
         self.progress.got_data()
         if not replicas.any(bool(fault)):
             return batch
-        fault = next(filter(None, replicas.exchange(fault)))
+        fault = next(filter(None, replicas.all_gather(fault)))
         self.progress.catch_up()
         self.checkpoints.save_at_fault(clock)
         replicas.barrier()

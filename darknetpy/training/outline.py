@@ -25,8 +25,8 @@ def devices(replicas: Replicas, kernels: str, loader_threads: int) -> str:
 def step(sync: SyncMode, split: BatchSplit, clock: Clock, images: int) -> str:
     net = split.net
     line = (
-        f"Steps: {clock.steps_left} of {clock.stride * clock.batch} images per step "
-        f"({counted(clock.stride, 'iteration')} of batch={net.batch}, "
+        f"Steps: {clock.steps_left} of {clock.batches_per_step * clock.batch} images per step "
+        f"({counted(clock.batches_per_step, 'iteration')} of batch={net.batch}, "
         f"subdivisions={net.subdivisions}) from a list of {images}, "
         f"up to iteration {clock.max_batches}"
     )

@@ -90,11 +90,11 @@ class Progress:
             return
         waits = torch.zeros(self.replicas.count)
         waits[self.replicas.rank] = step.waited
-        sums = self.replicas.add_up(torch.cat([waits, step.read()]))
+        sums = self.replicas.all_reduce(torch.cat([waits, step.read()]))
         self._unread = None
         statistics = sums[len(waits) : -1].view(step.shape)
         costs = [one.cost(statistics[:, i]).sum() for i, one in enumerate(self.objectives)]
-        loss = float(sum(costs)) / len(costs) / (step.clock.stride * step.clock.batch)
+        loss = float(sum(costs)) / len(costs) / (step.clock.batches_per_step * step.clock.batch)
         for what, value in ("loss", loss), ("weights", float(sums[-1])):
             if not math.isfinite(value):
                 raise Diverged(
@@ -129,7 +129,7 @@ class Progress:
                 size=list(step.size),
                 seconds=max(seconds - waited, 0),
                 waited_seconds=waited,
-                images_per_second=clock.stride * clock.batch * len(self._recent) / spent,
+                images_per_second=clock.batches_per_step * clock.batch * len(self._recent) / spent,
                 waiting_share=spent_waiting / spent,
                 hours_left=clock.steps_left * spent / len(self._recent) / 3600,
                 next_score=step.next_score,

@@ -32,12 +32,12 @@ def resumed_state(
 
     if options.recipe not in (None, record.recipe):
         reason, buffers = f"the run had -recipe {record.recipe}", []
-    elif len(buffers) == sync.stride:
+    elif len(buffers) == sync.batches_per_step:
         if record.devices != count:
             logger.warning(
                 "The run had %d devices and now has %d; nothing is reset.", record.devices, count
             )
-        return record, buffers * (count // sync.stride)
+        return record, buffers * (count // sync.batches_per_step)
     elif not buffers:
         reason = f"{state_path(weights.path)} does not hold it"
     elif record.devices != count:

@@ -117,7 +117,7 @@ class Run:
             if rank_info.device is None and rank_info.local_rank:
                 self.device, why = choose_device(rank_info.local_rank)
             torch.cuda.set_device(self.device)
-        devices = self.replicas.exchange(why)
+        devices = self.replicas.all_gather(why)
         if self.replicas.leads:
             self.link.emit(DevicesChosen(devices))
         self.replicas.connect_devices(self.device)
@@ -140,7 +140,7 @@ class Run:
         self.start = find_start(options, self.data, self.spec, self.backup, self.sync)
         self.record = record = self.start.record
         self.recipe: Recipe = RECIPES[record.recipe](
-            self.spec, record, self.sync.stride, options.lr_scale
+            self.spec, record, self.sync.batches_per_step, options.lr_scale
         )
         self.task = TASKS[options.task](options, self.data, self.spec, leads)
         self.samples = self.task.samples(record.seed, self.recipe.mixing_ends)
@@ -163,7 +163,7 @@ class Run:
             "-precision": options.precision,
             "-rotate": options.rotate,
         }
-        first, *others = self.replicas.exchange(own)
+        first, *others = self.replicas.all_gather(own)
         for rank, other in enumerate(others, 1):
             if differing := [what for what in first if first[what] != other[what]]:
                 raise DarknetError(
@@ -174,7 +174,7 @@ class Run:
     def _build_network(self) -> None:
         self.network = self.start.network.to(self.device).train()
         flat = FlatWeights(self.network)
-        self.replicas.copy_from_leader(flat.values)
+        self.replicas.broadcast(flat.values)
         self.optimiser = self.recipe.optimiser(flat)
         self.optimiser.restore(self.start.buffers)
         self.start.buffers = {}
@@ -196,13 +196,15 @@ class Run:
         net, every = self.spec.net, self.sync.steps_per_round
         into_round, self.record.into_round = min(self.record.into_round, every - 1), 0
         end = net.schedule.max_batches
-        return Clock(self.network.seen, net.batch, end, self.sync.stride, every, into_round)
+        return Clock(
+            self.network.seen, net.batch, end, self.sync.batches_per_step, every, into_round
+        )
 
     def _plan_checkpoints(self) -> Checkpoints:
         end = self.clock.max_batches
         usual = self.data.integer("saveweights", 1000 if end < 10000 else 10000, low=1)
         intervals = [self.options.save_weights or usual, self.data.integer("savelast", 100, low=1)]
-        numbered, last = (Milestones(n, n, end) for n in self.replicas.exchange(intervals)[0])
+        numbered, last = (Milestones(n, n, end) for n in self.replicas.all_gather(intervals)[0])
         return Checkpoints(self.backup, numbered, last, self.step, self.record, self.link.emit)
 
     def _plan_scoring(self, probe: MemoryProbe) -> Scoring:

@@ -42,7 +42,7 @@ class Scoring:
     ) -> None:
         self.task, self.due, self.network = task, due, step.network
         self.replicas, self.checkpoints, self.link = step.replicas, checkpoints, link
-        self._release_graph = step.learner.replayer.release
+        self._release_graph = step.learner.graph_runner.release
         self._mini_batch = max((part.images for part in step.parts), default=1)
         self.record = checkpoints.record
         self._started_up_to = self.record.scored_up_to
@@ -65,7 +65,7 @@ class Scoring:
         self.replicas.barrier()  # a crash here must not cut the leader's save short
         self._release_graph()  # scoring takes the place of its activations
         share, trouble = self._attempt(self.network, self.replicas.share_of(self._images))
-        troubles = [one for one in self.replicas.exchange(trouble) if one]
+        troubles = [one for one in self.replicas.all_gather(trouble) if one]
         shares = [] if troubles else self.replicas.gather(share)
         if self.replicas.leads:
             self._conclude(self.network, shares, troubles)
@@ -174,7 +174,7 @@ class BackgroundScoring(Scoring):
         done_before = -1
         while True:
             busy = bool(self._pending and wait([self._pending], timeout=0.2).not_done)
-            busy, done = self.replicas.exchange([busy, self._images_done])[0]
+            busy, done = self.replicas.all_gather([busy, self._images_done])[0]
             if not busy:
                 return
             if done > done_before:

@@ -55,7 +55,7 @@ def find_start(
         news = {"record": asdict(start.record), "seen": start.network.seen}
     else:
         start, shares, news = Start(Network(spec), Record(0), {}, []), [], None
-    news = replicas.exchange(news)[0]
+    news = replicas.all_gather(news)[0]
     start.record, start.network.seen = Record(**news["record"]), news["seen"]
     start.buffers = replicas.scatter(shares)
     return start
@@ -107,7 +107,7 @@ def _read_start(
     loaded = {index for index, arrays in enumerate(stored) if "bias" in arrays}
     fast = record.recipe == "fast"
     # Darknet's rate grows with the replicas. This keeps the background's first push the same.
-    usual = _OBJECTNESS_BIAS - (0 if fast else math.log(sync.stride))
+    usual = _OBJECTNESS_BIAS - (0 if fast else math.log(sync.batches_per_step))
     objectness = usual if options.objectness_bias is None else options.objectness_bias
     _set_priors(network, loaded, objectness, classes=fast)
     _warn_of_frozen_noise(spec, len(stored))
@@ -155,8 +155,8 @@ def _set_priors(network: Network, loaded: set[int], objectness: float, classes: 
 
 
 def _warn_of_frozen_noise(spec: NetworkSpec, loaded_layers: int) -> None:
-    if any(one.control.frozen and one.arrays() for one in spec.layers[loaded_layers:]):
-        freezer = [one for one in spec.layers if one.control.stopbackward == 1][-1]
+    if any(one.training.frozen and one.arrays() for one in spec.layers[loaded_layers:]):
+        freezer = [one for one in spec.layers if one.training.stopbackward == 1][-1]
         freezer.section.warn(
             "stopbackward",
             "stopbackward=1 freezes layers that got no weights, so they stay random and the loss "

@@ -10,7 +10,7 @@ import darknetpy
 from darknetpy.cli.main import main
 from darknetpy.evaluation.coco_metrics import CocoTally
 from darknetpy.evaluation.confusion import Confusion
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 
 MAP = ["detector", "map", "obj.data", "net.cfg", "net.weights", "-iou_thresh", "0.2"]
 LEFT, MIDDLE, RIGHT = ([x, 0.5, 0.2, 0.2] for x in (0.15, 0.5, 0.85))
@@ -19,7 +19,7 @@ LEFT, MIDDLE, RIGHT = ([x, 0.5, 0.2, 0.2] for x in (0.15, 0.5, 0.85))
 def found(*rows):
     """From a box and its scores for two classes."""
     table = np.array(rows, np.float32).reshape(-1, 6)
-    return Found(table[:, :4], np.ones(len(table), np.float32), table[:, 4:])
+    return RawDetections(table[:, :4], np.ones(len(table), np.float32), table[:, 4:])
 
 
 def test_the_report_the_lines_and_python_agree(model, tmp_path, capsys):

@@ -41,12 +41,12 @@ def test_an_optimiser_lowers_the_loss_and_the_weights_can_be_saved(network, imag
 
 def test_state_dict_and_deepcopy_hold_everything(network, images):
     torch.save(network.state_dict(), file := io.BytesIO())
-    other, twin = darknetpy.load("net.cfg", device="cpu"), copy.deepcopy(network)
+    other, reference = darknetpy.load("net.cfg", device="cpu"), copy.deepcopy(network)
     other.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     (expected,) = network(images)
     with torch.no_grad():
         network.layers[0].weight.zero_()
-    assert torch.equal(other(images)[0], expected) and torch.equal(twin(images)[0], expected)
+    assert torch.equal(other(images)[0], expected) and torch.equal(reference(images)[0], expected)
 
 
 @pytest.mark.parametrize("training", [False, True])

@@ -7,7 +7,7 @@ import pytest
 
 import darknetpy
 from darknetpy.cli.main import main
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.results.tiles import detect_in_tiles, tiles
 
 SIZE = 64, 48
@@ -27,7 +27,7 @@ def find_rectangles(images):
                 box = np.divide([x + w / 2, y + h / 2, w, h], SIZE * 2)
                 rows.append([*box, 1, *0.9 * np.eye(3)[class_id]])
         rows = np.array(rows, np.float32).reshape(-1, 8)
-        results.append(Found(rows[:, :4], rows[:, 4], rows[:, 5:]))
+        results.append(RawDetections(rows[:, :4], rows[:, 4], rows[:, 5:]))
     return results
 
 

@@ -17,7 +17,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.export.onnx_int8 import use_int8
 from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.infer.backends.cpu import CpuBackend
-from darknetpy.model.loading import open_model
+from darknetpy.model.loading import load_model
 from darknetpy.ops.runtime import native
 from project import save_lively_weights, tiny_project
 
@@ -107,7 +107,7 @@ def test_commands_and_the_detector_run_in_int8(cli, calibrated):
 
 
 def test_without_kernels_torch_imitates_int8_and_says_so(calibrated, caplog):
-    with native.twins_only():
+    with native.references_only():
         detector = darknetpy.Detector("net.cfg", "net.weights", "obj.names", precision="int8")
         assert len(detector.detect("1.png")) == 2
     assert "torch imitates them" in caplog.text
@@ -130,17 +130,17 @@ def test_a_stale_calibration_is_refused(calibrated, changed):
     with pytest.raises(
         DarknetError, match=r"for other weights or another cfg.*darknetpy calibrate"
     ):
-        open_model("net.cfg", "net.weights", precision="int8")
+        load_model("net.cfg", "net.weights", precision="int8")
 
 
 def test_a_calibration_outlives_a_new_input_size_and_header(calibrated):
     write_weights("net.weights", 0, [read_weights("net.weights").values])
-    assert open_model("net.cfg", "net.weights", None, "int8", {"width": "64"}).ranges
+    assert load_model("net.cfg", "net.weights", None, "int8", {"width": "64"}).ranges
 
 
 def test_the_first_version_of_the_file_still_opens(project):
     shutil.copy(Path(__file__).with_name("calibration_v1.json"), CALIBRATION)
-    assert open_model("net.cfg", "net.weights", precision="int8").ranges == {1: (0, 1), 2: (0, 3)}
+    assert load_model("net.cfg", "net.weights", precision="int8").ranges == {1: (0, 1), 2: (0, 3)}
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_the_first_version_of_the_file_still_opens(project):
 def test_a_damaged_calibration_is_named(calibrated, old, new, message):
     CALIBRATION.write_text(CALIBRATION.read_text().replace(old, new))
     with pytest.raises(DarknetError, match=f"{message}.*darknetpy calibrate"):
-        open_model("net.cfg", "net.weights", precision="int8")
+        load_model("net.cfg", "net.weights", precision="int8")
 
 
 def test_a_failed_calibration_keeps_the_old_file(cli, calibrated):

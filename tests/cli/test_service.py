@@ -20,7 +20,7 @@ pytest.importorskip("aiohttp")
 from servers import Background
 
 from darknetpy.cli.commands.serve import warn_if_open
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.serving import batcher, service, uploads
 from darknetpy.serving.addresses import listen_on
 from project import wait_until
@@ -79,7 +79,8 @@ class Model:
         if 13 in levels:
             raise ValueError("unlucky")
         return [
-            Found(np.array([[x / 1000, 0.5, 1, 1]]), np.ones(1), np.ones((1, 1))) for x in levels
+            RawDetections(np.array([[x / 1000, 0.5, 1, 1]]), np.ones(1), np.ones((1, 1)))
+            for x in levels
         ]
 
 

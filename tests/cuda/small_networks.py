@@ -65,7 +65,7 @@ class Trainer:
             seed=3,
             precision=Precision(precision, network.device),
         )
-        self.replayer = self.step.learner.replayer
+        self.graph_runner = self.step.learner.graph_runner
 
     def train(self, *batches):
         """Each step's statistics."""

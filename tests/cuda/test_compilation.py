@@ -109,14 +109,14 @@ def test_a_toolkit_of_another_version_is_named(no_toolkit, tmp_path):
         find_toolkit(13)
 
 
-def test_without_nvcc_one_line_says_that_the_twins_run(no_toolkit, monkeypatch, caplog):
+def test_without_nvcc_one_line_says_that_the_references_run(no_toolkit, monkeypatch, caplog):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     monkeypatch.setattr(native, "_libraries", {})
-    assert not any(native.runs(op, torch.device("cuda", 0)) for op in ("suppress", "head_loss"))
+    assert not any(native.runs(op, torch.device("cuda", 0)) for op in ("nms", "head_loss"))
     (line,) = caplog.messages
-    assert "twins run, because nvcc" in line and "pip install" in line
+    assert "references run, because nvcc" in line and "pip install" in line
 
 
 def test_each_set_of_cards_has_its_own_library():

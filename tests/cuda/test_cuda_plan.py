@@ -26,7 +26,7 @@ def expect(tmp_path):
 
     @torch.no_grad()
     def forward(images):
-        with native.twins_only():
+        with native.references_only():
             return network(images.cpu())[0]
 
     return forward
@@ -61,7 +61,7 @@ def test_plain_and_replayed_passes_are_right(precision, rounding, make_plan, exp
     outputs = [plan(images)[0] for images in batches]  # all kept, so none may be overwritten
     for images, output in zip(batches, outputs, strict=True):
         assert output.dtype == torch.float32 and gap(output, expect(images)) < rounding
-    assert plan.replayer.replays == 2 and not caplog.messages
+    assert plan.graph_runner.replays == 2 and not caplog.messages
     assert isinstance(plan.chooser, cuda_choice.LayoutChooser) == (precision == "fp32")
     if plan.device.type == "cpu":
         assert any(plan.chooser.choices.values())
@@ -102,7 +102,7 @@ def test_threads_and_inference_mode_share_a_graph(make_plan, expect):
     batches = [images_for(plan, seed) for seed in range(4)]
     with ThreadPoolExecutor(2) as pool:
         outputs = list(pool.map(plan, batches))
-    assert plan.replayer.replays == 4
+    assert plan.graph_runner.replays == 4
     assert all(gap(y[0], expect(x)) < 1e-5 for x, y in zip(batches, outputs, strict=True))
 
 
@@ -110,17 +110,20 @@ def test_a_whole_detection_is_one_graph_that_follows_its_arguments(make_plan, tm
     plan = make_plan("fp32")
     ours = Predictor(make_network(tmp_path, VARIED, plan.device).eval(), letter_box=True)
     ours.plan, ours.ops = plan, TensorOps(ours.model)
-    with native.twins_only():
-        twin = Predictor(make_network(tmp_path, VARIED, "cpu").eval(), letter_box=True)
+    with native.references_only():
+        reference = Predictor(make_network(tmp_path, VARIED, "cpu").eval(), letter_box=True)
     random = np.random.default_rng(0)
     for call, threshold in enumerate([0.2] * 5 + [0.25]):
         image = random.integers(256, size=(20, 10 + 5 * call, 3), dtype=np.uint8)
         (found,) = ours([image], threshold)
-        with native.twins_only():
-            (expected,) = twin([image], threshold)
+        with native.references_only():
+            (expected,) = reference([image], threshold)
         assert 0 < len(found.boxes) == len(expected.boxes)
         np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), 1e-4, 1e-4)
-    assert (ours.ops.replayer.replays, plan.replayer.replays) == (2, 0) and not caplog.messages
+    assert (ours.ops.graph_runner.replays, plan.graph_runner.replays) == (
+        2,
+        0,
+    ) and not caplog.messages
 
 
 @pytest.mark.parametrize("count", [0, 1, 6, 7, 20])
@@ -136,4 +139,4 @@ def test_survivors_come_in_one_copy_while_they_fit(count, gpu, tmp_path, monkeyp
         monkeypatch.setattr(ops, "to_host", None)
     found, expected = ops.survivors(*results), ArrayOps(model).survivors(rows, kept)
     assert len(found[0]) == count and all(map(np.array_equal, found, expected))
-    assert ops.replayer.replays == 1
+    assert ops.graph_runner.replays == 1

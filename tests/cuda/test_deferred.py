@@ -121,7 +121,7 @@ def test_the_backward_pass_may_run_twice(tmp_path):
 
 def test_a_single_pixel_is_normalised_without_kernels():
     norm = Norm(torch.ones(3), torch.full((3,), 0.5), torch.zeros(3), torch.ones(3))
-    with native.twins_only():
+    with native.references_only():
         y = batch_norm_activate(torch.ones(1, 3, 1, 1), norm, "leaky", True)
     assert y.flatten().tolist() == [0.5] * 3 and norm.rolling_variance.isfinite().all()
 

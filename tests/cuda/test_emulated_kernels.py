@@ -1,4 +1,4 @@
-"""The CUDA sources and their bindings, run on the CPU under sanitizers, against the twins."""
+"""The CUDA sources and their bindings, run on the CPU under sanitizers, against the references."""
 
 from contextlib import closing
 
@@ -25,12 +25,12 @@ def small_samples(op, types):
 
 def check(emulator, op, sample):
     found = outcome(emulator.run(op), sample, CPU)
-    assert difference(found, outcome(op.twin, sample, CPU)) == "", sample.name
+    assert difference(found, outcome(op.reference, sample, CPU)) == "", sample.name
     return found
 
 
 @each_op
-def test_kernel_equals_its_twin_within_its_memory(op, emulator):
+def test_kernel_equals_its_reference_within_its_memory(op, emulator):
     for sample in SAMPLES[op](TensorMaker(ALL_TYPES)):
         check(emulator, op, sample)
     assert len(emulator.calls) >= 3
@@ -58,17 +58,17 @@ BUGS = {
         "address",
         "misaligned",
     ),
-    "shared overrun": ("suppress", "nms.cu", "sizeof(Group)", "512", "address", "overflow"),
-    "short warp": ("suppress", "nms.cu", ".x < kWarp", ".x < 31", "address", "do not reach"),
+    "shared overrun": ("nms", "nms.cu", "sizeof(Group)", "512", "address", "overflow"),
+    "short warp": ("nms", "nms.cu", ".x < kWarp", ".x < 31", "address", "do not reach"),
     "block barrier": (
-        "suppress",
+        "nms",
         "nms.cu",
         "__syncthreads();  // its",
         "//",
         "thread",
         "data race",
     ),
-    "warp barrier": ("suppress", "nms.cu", "__syncwarp();", "", "thread", "data race"),
+    "warp barrier": ("nms", "nms.cu", "__syncwarp();", "", "thread", "data race"),
     "staging barrier": ("head_decode", "heads.cu", "__syncthreads();", "", "thread", "data race"),
 }
 
@@ -98,7 +98,7 @@ def test_the_cuda_only_ops_through_torchs_own_abi(builds, tmp_path):
     )
     for op in (convolution.finish_convolution, convolution.tensor_core_convolution):
         for sample in small_samples(op, (torch.float32,))[:4]:
-            found, expected = (outcome(way, sample, CPU) for way in (op.run_native, op.twin))
+            found, expected = (outcome(way, sample, CPU) for way in (op.run_native, op.reference))
             assert difference(found, expected) == "", sample.name
 
 
@@ -123,7 +123,7 @@ def test_offsets_past_32_bits(emulator):
         (batch_norm.normalise_backward_sums, lambda m: (m, m, *norm)),
         (pooled_norm.pooled_backward_sums, lambda m: (m[:1], m[1:], m[1:], *norm[:4], 2)),
     ):
-        assert difference([emulator.run(op)(*arguments(far))], [op.twin(*arguments(x))]) == ""
+        assert difference([emulator.run(op)(*arguments(far))], [op.reference(*arguments(x))]) == ""
 
     ending = torch.ones(2, 8), 0.5
     for op, rows, arguments in (
@@ -136,15 +136,15 @@ def test_offsets_past_32_bits(emulator):
         ),
     ):
         emulator.run(op)(*arguments(far), found := far_apart(x)[-rows:])
-        op.twin(*arguments(x), expected := x[-rows:].clone())
+        op.reference(*arguments(x), expected := x[-rows:].clone())
         assert difference([found], [expected]) == ""
 
     op, window = pool.pool_with_winners, (2, [1, 1], 1)
     found = emulator.run(op)(far[:, :, None, None], *window)
-    assert difference(found, op.twin(x[:, :, None, None], *window)) == ""
+    assert difference(found, op.reference(x[:, :, None, None], *window)) == ""
 
     op, window, expected = convolution.tensor_core_convolution, [1, 5, 1, 1, 1, 0, 1], x.clone()
-    op.twin(x, weights, window, 0, 1, ones, 1, None, 0, expected)
+    op.reference(x, weights, window, 0, 1, ones, 1, None, 0, expected)
     emulator.run(op)(far, weights, window, 0, 1, ones, 1, None, 0, found := x.clone())
     assert difference([found], [expected]) == ""
     emulator.run(op)(x, weights, window, 0, 1, ones, 1, None, 0, far)
@@ -166,8 +166,8 @@ def test_boxes_that_are_not_finite_harm_no_others(emulator):
     rows[0, ::7, 2], rows[0, 1::9, 5], rows[0, 2::11, 4] = torch.inf, torch.nan, torch.nan
     rows[0, 3, 0], rows[0, 4, 6] = torch.nan, torch.inf
     found, expected = (
-        emulator.run(nms.suppress)(rows, 0.45, -1),
-        nms.suppress.twin(rows, 0.45, -1),
+        emulator.run(nms.nms)(rows, 0.45, -1),
+        nms.nms.reference(rows, 0.45, -1),
     )
     sound = rows[..., :4].isfinite().all(-1)  # the others are never reported
     assert torch.equal(found[sound], expected[sound])

@@ -14,7 +14,7 @@ from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
 from darknetpy.ops.cuda import graph as cuda_graph
 from darknetpy.ops.cuda.host_watch import HostWatch
-from darknetpy.ops.nms import suppress
+from darknetpy.ops.nms import nms
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.registry import Op
 from small_networks import Trainer
@@ -68,7 +68,7 @@ def test_detection_stays_on_a_fake_gpu(precision, monkeypatch):
                 head.decode(network.layers[head.index], Context((64, 64)), x, frames, 0.25)
                 for head, x in zip(network.spec.heads, plan(images), strict=True)
             ]
-            kept = suppress(torch.cat(rows, 1), 0.45, -1.0)
+            kept = nms(torch.cat(rows, 1), 0.45, -1.0)
     assert (kept.shape, kept.device, watch.found) == ((2, 60, 80), GPU, [])
 
 

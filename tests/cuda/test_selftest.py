@@ -1,4 +1,4 @@
-"""Every op against its twin and `opcheck` on the CPU, and the verdicts that guard a GPU."""
+"""Every op against its reference and `opcheck` on the CPU, and the verdicts that guard a GPU."""
 
 import importlib
 import pkgutil
@@ -27,7 +27,7 @@ def test_every_op_with_a_cuda_kernel_has_samples():
 
 
 @pytest.mark.parametrize("op", checks.ops_of("cpu"), ids=lambda op: op.name)
-def test_cpu_kernel_equals_its_twin(op, instruction_set):
+def test_cpu_kernel_equals_its_reference(op, instruction_set):
     assert checks.check_op(op, CPU) == ""
 
 
@@ -95,7 +95,7 @@ def test_a_check_that_never_starts_blames_no_op(checked_by):
 @pytest.fixture
 def card(monkeypatch, tmp_path):
     """A pretended card, whose checks end in `card.verdicts`."""
-    card = SimpleNamespace(uuid="one", checks=0, verdicts={"head_loss": "", "suppress": ""})
+    card = SimpleNamespace(uuid="one", checks=0, verdicts={"head_loss": "", "nms": ""})
 
     def check(*_):
         card.checks += 1
@@ -110,17 +110,17 @@ def card(monkeypatch, tmp_path):
 def test_the_quick_check_runs_once_per_card_and_build(card, tmp_path):
     for build, uuid, count in (("a", "one", 1), ("a", "one", 1), ("b", "one", 2), ("a", "two", 3)):
         card.uuid = uuid
-        assert CudaLibrary(tmp_path / build).trusted(GPU) == {"head_loss", "suppress"}
+        assert CudaLibrary(tmp_path / build).trusted(GPU) == {"head_loss", "nms"}
         assert card.checks == count
 
 
 def test_an_op_that_fails_is_named_and_not_run(card, tmp_path, monkeypatch, caplog):
-    card.verdicts["suppress"] = "3 values differ"
+    card.verdicts["nms"] = "3 values differ"
     for _ in range(2):  # every run says so
         monkeypatch.setitem(native._libraries, "cuda", CudaLibrary(tmp_path / "a"))
-        assert native.runs("head_loss", GPU) and not native.runs("suppress", GPU)
+        assert native.runs("head_loss", GPU) and not native.runs("nms", GPU)
     assert len(caplog.messages) == 2
     assert "suppress failed its check on GPU 0 (3 values differ)" in caplog.messages[1]
 
-    monkeypatch.setattr(nms.suppress, "twin", lambda *_: "the twin")
-    assert nms.suppress._run(SimpleNamespace(device=GPU)) == "the twin"
+    monkeypatch.setattr(nms.nms, "reference", lambda *_: "the reference")
+    assert nms.nms._run(SimpleNamespace(device=GPU)) == "the reference"

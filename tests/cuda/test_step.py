@@ -27,19 +27,19 @@ BATCHES = [make_batch(seed) for seed in range(6)]
 
 
 def with_and_without_graphs(folder, layers, device, batches, seen=0, precision="fp32"):
-    """Trains twice, asserts that the results agree, and returns the first run's Replayer."""
+    """Trains twice, asserts that the results agree, and returns the first run's CudaGraphRunner."""
     trainers = []
     for _ in range(2):
         network = make_network(folder, layers, device)
         network.seen = seen
         trainers.append(Trainer(network, precision))
     replayed, plain = trainers
-    plain.replayer.enabled = False
+    plain.graph_runner.enabled = False
     found, expected = replayed.train(*batches), plain.train(*batches)
     rounding = 0 if device == CPU else 1e-3 if precision == "fp32" else 0.1
     assert gap(found, expected) <= rounding
     assert gap(replayed.change(), plain.change()) <= rounding
-    return replayed.replayer
+    return replayed.graph_runner
 
 
 # Layers, batches, images seen at the start, and how many of the 12 mini-batches are replays.
@@ -67,48 +67,54 @@ def test_graphs_train_like_plain_runs_across_a_change_of(change, gpu, tmp_path, 
 def test_each_size_keeps_its_graph_once_all_have_been_seen(gpu, tmp_path):
     sides = [32, 32, 16, 16, 24, 24, 32, 16, *[24, 32, 16] * 2]
     batches = [make_batch(seed, side) for seed, side in enumerate(sides)]
-    replayer = with_and_without_graphs(tmp_path, SIMPLE, gpu, batches)
+    graph_runner = with_and_without_graphs(tmp_path, SIMPLE, gpu, batches)
     # One for each proof, and one more for each size once the largest has begun the pool.
-    assert (replayer.graphs, replayer.captures, replayer.replays) == (3, 6, 2 * len(sides) - 9)
+    assert (graph_runner.graphs, graph_runner.captures, graph_runner.replays) == (
+        3,
+        6,
+        2 * len(sides) - 9,
+    )
 
 
 def counting(gpu, short_of_memory, **options):
-    """A Replayer and its work, which adds its input's sum to the state unless memory is short."""
+    """A runner and its work, which adds its input's sum to the state unless memory is short."""
     total = torch.zeros(1, device=gpu)
-    replayer = cuda_graph.Replayer("This", gpu, [total], **options)
+    graph_runner = cuda_graph.CudaGraphRunner("This", gpu, [total], **options)
 
     def work(x):
         total.add_(x.sum())
-        if short_of_memory(replayer):
+        if short_of_memory(graph_runner):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return [x + 1]
 
     def run(*lengths):
         for length in lengths:
-            (found,) = replayer(None, work, torch.ones(length, device=gpu))
+            (found,) = graph_runner(None, work, torch.ones(length, device=gpu))
             assert found.tolist() == [2] * length
         return total.item()
 
-    return replayer, run
+    return graph_runner, run
 
 
 def test_a_graph_that_fits_only_alone_gets_the_pool_to_itself(gpu, caplog):
-    replayer, run = counting(gpu, lambda r: r.graphs and torch.cuda.is_current_stream_capturing())
+    graph_runner, run = counting(
+        gpu, lambda r: r.graphs and torch.cuda.is_current_stream_capturing()
+    )
     assert run(*[3] * 4, *[2] * 5, 3, 2) == 27
-    assert (replayer.graphs, replayer.replays) == (1, 4) and not caplog.messages
+    assert (graph_runner.graphs, graph_runner.replays) == (1, 4) and not caplog.messages
 
 
 def test_a_proof_that_runs_out_of_memory_is_undone_and_run_plainly(gpu, caplog):
     shortages = iter([False, False, True, False, False])
-    replayer, run = counting(gpu, lambda _: next(shortages))
-    assert run(3, 3, 3, 3) == 12 and replayer.replays == 0
+    graph_runner, run = counting(gpu, lambda _: next(shortages))
+    assert run(3, 3, 3, 3) == 12 and graph_runner.replays == 0
     assert "does not fit" in caplog.text
 
 
 @pytest.mark.parametrize(("spare_bytes", "graphs"), [(0, 1), (64, 0)])
 def test_only_work_that_may_fill_the_card_drops_graphs_for_a_plain_run(spare_bytes, graphs, gpu):
-    replayer, run = counting(gpu, lambda _: False, spare_bytes=spare_bytes)
-    assert run(3, 3, 3, 2) == 11 and replayer.graphs == graphs
+    graph_runner, run = counting(gpu, lambda _: False, spare_bytes=spare_bytes)
+    assert run(3, 3, 3, 2) == 11 and graph_runner.graphs == graphs
 
 
 def test_a_graph_follows_the_loss_scale(gpu, tmp_path):
@@ -138,8 +144,8 @@ def test_a_graph_that_does_not_fit_gives_way_at_that_size_only(gpu, tmp_path, mo
     assert "does not fit" in line
 
 
-def test_twins_that_wait_for_the_host_are_never_recorded(gpu, tmp_path, caplog):
-    with native.twins_only():
+def test_references_that_wait_for_the_host_are_never_recorded(gpu, tmp_path, caplog):
+    with native.references_only():
         assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES[:3]).replays == 0
     (line,) = caplog.messages
     assert "wait for the host" in line
@@ -151,30 +157,30 @@ def test_a_spoilt_capture_is_survived(gpu, caplog):
             x.sum().item()
         return [x + 1]
 
-    replayer, x = cuda_graph.Replayer("This", gpu), torch.zeros(3, device=gpu)
-    assert [replayer(None, work, x + n)[0][0].item() for n in range(5)] == [1, 2, 3, 4, 5]
-    assert len(caplog.messages) == 1 and not replayer.enabled
+    graph_runner, x = cuda_graph.CudaGraphRunner("This", gpu), torch.zeros(3, device=gpu)
+    assert [graph_runner(None, work, x + n)[0][0].item() for n in range(5)] == [1, 2, 3, 4, 5]
+    assert len(caplog.messages) == 1 and not graph_runner.enabled
     assert torch.rand(3, device=gpu).lt(1).all()
 
 
 def test_a_released_graph_is_recorded_again(gpu, tmp_path):
     trainer = Trainer(make_network(tmp_path, SIMPLE, gpu))
     trainer.train(*BATCHES[:2])
-    trainer.replayer.release()
-    assert trainer.replayer.graphs == 0
+    trainer.graph_runner.release()
+    assert trainer.graph_runner.graphs == 0
     trainer.train(*BATCHES[2:4])
-    assert trainer.replayer.replays == 1 + 4
+    assert trainer.graph_runner.replays == 1 + 4
 
 
 def test_a_run_that_scores_gives_its_graph_up_meanwhile(gpu, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tiny_project(tmp_path))
     options = TrainOptions("obj.data", "net.cfg", seed=1, map_every=4)
     run = Run(options, RankInfo(device=str(gpu)), LauncherLink(io.StringIO().write))
-    replayer, measure, held = run.step.learner.replayer, run.task.measure, []
-    run.task.measure = lambda *given: held.append(replayer.graphs) or measure(*given)
+    graph_runner, measure, held = run.step.learner.graph_runner, run.task.measure, []
+    run.task.measure = lambda *given: held.append(graph_runner.graphs) or measure(*given)
     run.train()
     assert held == [0] * 3 and len(run.record.scores) == 3
-    assert replayer.replays == 5 + 8 + 8 and "graph" not in caplog.text
+    assert graph_runner.replays == 5 + 8 + 8 and "graph" not in caplog.text
 
 
 def test_no_autograd_graph_outlives_its_mini_batch(tmp_path):
@@ -197,9 +203,9 @@ def test_no_autograd_graph_outlives_its_mini_batch(tmp_path):
 def test_the_cuda_kernels_train_like_the_cpus(gpu_with_kernels, tmp_path):
     found = Trainer(make_network(tmp_path, VARIED, gpu_with_kernels))
     statistics = found.train(*BATCHES[:2])
-    with native.twins_only():
+    with native.references_only():
         expected = Trainer(make_network(tmp_path, VARIED, CPU))
-        expected.replayer.enabled = False
+        expected.graph_runner.enabled = False
         assert gap(statistics, expected.train(*BATCHES[:2])) < 1e-4
     assert gap(found.change(), expected.change()) < 1e-3
 

@@ -115,7 +115,7 @@ def test_random_sizes(tmp_path):
     [{}, {"mixup": 1}, {"mosaic": 1, "flip": 0}, {"mosaic": 1, "mosaic_bound": 1, "letter_box": 1}],
     ids=str,
 )
-def test_native_samples_equal_their_twins(tmp_path, net, channels):
+def test_native_samples_equal_their_references(tmp_path, net, channels):
     rng = np.random.default_rng(0)
     for number, sides in enumerate([(50, 70), (300, 40), (1, 1), (97, 131)]):
         cv2.imwrite(str(tmp_path / f"{number}.png"), rng.integers(0, 256, (*sides, 3), np.uint8))
@@ -128,19 +128,19 @@ def test_native_samples_equal_their_twins(tmp_path, net, channels):
     samples = DetectionSamples(dataset, read_spec(tmp_path / "net.cfg"), 2**70)
     for index in [*range(60), 2**40]:
         image, truths = samples.sample(index, SIZE)
-        with native.twins_only():
-            twin_image, twin_truths = samples.sample(index, SIZE)
+        with native.references_only():
+            reference_image, reference_truths = samples.sample(index, SIZE)
         # Mixup rounds halves to the even level, which parts 0.5 and 1.5 by two.
-        assert np.abs(image.astype(int) - twin_image).max() <= 1 + ("mixup" in net)
-        np.testing.assert_allclose(truths, twin_truths, atol=1e-6)
+        assert np.abs(image.astype(int) - reference_image).max() <= 1 + ("mixup" in net)
+        np.testing.assert_allclose(truths, reference_truths, atol=1e-6)
 
 
-def test_native_views_equal_their_twins():
+def test_native_views_equal_their_references():
     ranges, colours = ViewRanges(0.3, 1.5, True, True, 0.1, 1.5, 2), []
     for index, sizes in enumerate(np.random.default_rng(0).integers(1, 700, (200, 4, 2)).tolist()):
         ours = list(map(View._make, draw_views(5, index, sizes, SIZE, ranges)))
-        twins = draw_views.twin(5, index, sizes, SIZE, ranges)
-        assert ours == [view._replace(colour=tuple(np.float32(view.colour))) for view in twins]
+        references = draw_views.reference(5, index, sizes, SIZE, ranges)
+        assert ours == [view._replace(colour=tuple(np.float32(view.colour))) for view in references]
         colours += [view.colour for view in ours]
     hues, saturations, exposures = np.array(colours).T
     assert (hues.min(), hues.max()) == pytest.approx((-0.1, 0.1), abs=0.002)

@@ -1,4 +1,4 @@
-"""The native queue of samples, against its twin, and when its threads fail, stall or idle."""
+"""The native queue of samples, against its reference, and when its threads fail, stall or idle."""
 
 import signal
 import threading
@@ -50,16 +50,16 @@ def read_fresh(image, _index):
     return SOURCES[image]._replace(pixels=SOURCES[image].pixels.copy())
 
 
-def test_each_batch_is_whole_when_it_is_collected_and_equals_the_twins():
+def test_each_batch_is_whole_when_it_is_collected_and_equals_the_references():
     def made(kind):
         with queue_of(kind, read_fresh) as queue:
             batches = [submit(queue, range(100 * n, 100 * n + n % 7 * 9)) for n in range(40)]
             return [queue.wait() or b"".join(map(np.ndarray.tobytes, own)) for own in batches]
 
-    assert made("native") == made("twin")
+    assert made("native") == made("reference")
 
 
-@pytest.mark.parametrize("kind", ["native", "twin"])
+@pytest.mark.parametrize("kind", ["native", "reference"])
 def test_an_error_comes_with_its_own_batch(kind):
     def read(image, index):
         if index >= 20:
@@ -76,7 +76,7 @@ def test_an_error_comes_with_its_own_batch(kind):
                 queue.wait()
 
 
-@pytest.mark.parametrize("kind", ["native", "twin"])
+@pytest.mark.parametrize("kind", ["native", "reference"])
 def test_a_signal_handler_can_end_the_wait_for_a_stalled_read(kind):
     released, main = threading.Event(), threading.get_ident()
 
@@ -128,9 +128,9 @@ def test_an_uncached_jpeg_goes_through_python_again_only_if_it_changes(tmp_path,
         in_python.clear()
         images, truths = submit(queue, range(20), channels)
         queue.wait()
-        reads, (twin_images, twin_truths) = sorted(in_python), (images * 0, truths * 0)
-        native.library().make_samples(*arguments, range(20), twin_images, twin_truths)
-        assert np.array_equal(images, twin_images) and np.array_equal(truths, twin_truths)
+        reads, (reference_images, reference_truths) = sorted(in_python), (images * 0, truths * 0)
+        native.library().make_samples(*arguments, range(20), reference_images, reference_truths)
+        assert np.array_equal(images, reference_images) and np.array_equal(truths, reference_truths)
         return reads
 
     with closing(NativeSampleQueue(inner, 1)) as queue:

@@ -7,7 +7,7 @@ import torch
 from darknetpy.evaluation.average_precision import MapTally
 from darknetpy.evaluation.batches import in_shrinking_batches
 from darknetpy.evaluation.darknet_lines import map_lines
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 
 A, B, C, ELSEWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.9))
 
@@ -17,7 +17,7 @@ def found(*detections, classes=1):
     scores = np.zeros((len(detections), classes), np.float32)
     scores[:, 0] = [score for _, score in detections]
     boxes = np.array([box for box, _ in detections], np.float32).reshape(-1, 4)
-    return Found(boxes, scores.max(1), scores)
+    return RawDetections(boxes, scores.max(1), scores)
 
 
 def truths(*boxes):
@@ -70,7 +70,8 @@ def test_memory_is_linear_in_detections_whatever_the_classes():
     tracemalloc.start()
     for _ in range(50):
         tally.add(
-            Found(boxes, boxes[:, 0], rng.uniform(0.01, 1, (50, 180)).astype(np.float32)), truths(A)
+            RawDetections(boxes, boxes[:, 0], rng.uniform(0.01, 1, (50, 180)).astype(np.float32)),
+            truths(A),
         )
     detections = tally.result().detections
     peak = tracemalloc.get_traced_memory()[1]

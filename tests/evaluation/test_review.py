@@ -10,7 +10,7 @@ from darknetpy.evaluation.evaluation import summarise
 from darknetpy.evaluation.review.errors import RIGHT, ErrorCosts, Kind, sort_errors
 from darknetpy.evaluation.review.suspects import Suspects
 from darknetpy.evaluation.thresholds import THRESHOLDS
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 
 A, B, C, D, ELSEWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.7, 0.9))
 
@@ -18,7 +18,7 @@ A, B, C, D, ELSEWHERE = ([x, 0.5, 0.1, 0.1] for x in (0.1, 0.3, 0.5, 0.7, 0.9))
 def found(*rows):
     """From a box and its scores for two classes."""
     table = np.array(rows, np.float32).reshape(-1, 6)
-    return Found(table[:, :4], np.ones(len(table), np.float32), table[:, 4:])
+    return RawDetections(table[:, :4], np.ones(len(table), np.float32), table[:, 4:])
 
 
 def dataset(images):

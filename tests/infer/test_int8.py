@@ -1,4 +1,4 @@
-"""The int8 plan against integer arithmetic in NumPy, and against its twin in torch."""
+"""The int8 plan against integer arithmetic in NumPy, and against its reference in torch."""
 
 import numpy as np
 import pytest
@@ -119,17 +119,17 @@ def int8_graph(folder, layers, shape, ranges=None):
     return quantise(graph, ranges or dict.fromkeys(range(len(graph.spec.layers)), (-1.0, 5.0)))
 
 
-def check_against_twin(graph, planar=True):
+def check_against_reference(graph, planar=True):
     """Float32 sums may round a value to the next level, which shows in a few results."""
     images = torch.rand(3, *graph.spec.net.shape, generator=torch.manual_seed(1)) * 7 - 1.5
     images = images if planar else images.contiguous(memory_format=torch.channels_last)
     plan, timings = StagedPlan(graph, [CpuBackend()]), []
     found = plan(images.numpy(), timings)
-    for ours, again, twin in zip(
+    for ours, again, reference in zip(
         found, plan(images.numpy()), torch_plan(graph)(images), strict=True
     ):
         np.testing.assert_array_equal(ours, again)  # untimed, threads take whole images
-        errors = abs(ours - twin.numpy()) / twin.abs().max().item()
+        errors = abs(ours - reference.numpy()) / reference.abs().max().item()
         assert np.median(errors) < 1e-6
         assert errors.max() < 0.01
     return [timing.method for timing in timings]
@@ -143,7 +143,7 @@ def test_bytes_pass_between_layers(tmp_path, instruction_set, activation, channe
     layers += f" | conv filters=40 size=1 activation={activation} | conv filters=7 size=3 stride=2"
     graph = int8_graph(tmp_path, layers, (channels, 13, 21))
     assert [node.type.dtype for node in store_as_bytes(graph).nodes] == ["uint8"] * 2 + ["float32"]
-    check_against_twin(graph, planar=activation != "leaky")
+    check_against_reference(graph, planar=activation != "leaky")
 
 
 @x86
@@ -157,7 +157,7 @@ def test_routes_pools_and_upsampling_work_on_bytes(tmp_path, instruction_set):
         "route layers=-1,2",
     ]
     graph = int8_graph(tmp_path, " | ".join([*layers, conv(9, 1)]), (3, 32, 24))
-    methods = check_against_twin(graph)
+    methods = check_against_reference(graph)
     assert {"int8 pool", "int8 copy", "int8 product"} < set(methods)
     assert all(method.startswith("int8") for method in methods)
 
@@ -169,7 +169,7 @@ def test_values_that_float_layers_touch_stay_floats(tmp_path, instruction_set):
     ranges = dict.fromkeys([0, 1, 2, 4, 5, 6, 8], (-1.0, 5.0))
     graph = int8_graph(tmp_path, " | ".join(layers), (3, 12, 9), ranges)
     assert [n.result for n in store_as_bytes(graph).nodes if n.type.dtype == "uint8"] == [1, 3]
-    in_int8 = [method.startswith("int8") for method in check_against_twin(graph)]
+    in_int8 = [method.startswith("int8") for method in check_against_reference(graph)]
     assert in_int8 == [True] * 4 + [False, True, False, True]
 
 
@@ -178,4 +178,4 @@ def test_readers_that_want_other_levels_each_round_for_themselves(tmp_path):
     layers = f"{conv} | {conv} | route layers=0 | {conv} | route layers=1,3"
     graph = int8_graph(tmp_path, layers, (8, 5, 5), {0: (0.0, 1.0), 1: (0.0, 2.0), 3: (-1.0, 4.0)})
     assert {node.type.dtype for node in store_as_bytes(graph).nodes} == {"float32"}
-    check_against_twin(graph)
+    check_against_reference(graph)

@@ -70,7 +70,7 @@ def check(network, images, tolerance=1e-5):
     """Returns the methods that the plan used."""
     timings = []
     found = staged_plan(network)(images, timings)
-    with native.twins_only():
+    with native.references_only():
         expected = network(images)
     for ours, theirs in zip(found, expected, strict=True):
         limit = tolerance * max(1, theirs.abs().max().item())

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.results.tracking import Tracker
-from darknetpy.results.visible import Shown
+from darknetpy.results.visible import VisibleDetections
 
 pytest.importorskip("trackforge")
 
@@ -16,7 +16,7 @@ def numbers(tracker, *boxes):
     """Each box is its centre's x and y in a frame of 1000x1000, its class and its score."""
     places = np.array([[x, y, 80, 60] for x, y, *_ in boxes], np.float32).reshape(-1, 4) / 1000
     scores = np.array([np.eye(2)[class_id] * score for *_, class_id, score in boxes]).reshape(-1, 2)
-    shown = Shown(Found(places, scores.max(1), scores), NAMES)
+    shown = VisibleDetections(RawDetections(places, scores.max(1), scores), NAMES)
     tracker.update(shown, 1000, 1000)
     return shown.track_ids
 

@@ -40,7 +40,7 @@ def head_of(folder, text, shape):
 
 @settings(max_examples=25)
 @given(st.sets(st.sampled_from(GAUSSIAN_KEYS)), st.integers(0, 999))
-def test_the_gaussian_kernel_equals_its_twin(tmp_path_factory, keys, seed):
+def test_the_gaussian_kernel_equals_its_reference(tmp_path_factory, keys, seed):
     text = f"Gaussian_yolo classes=2 num=2 anchors=2,2,4,3 {' '.join(keys)}"
     head, block = head_of(tmp_path_factory.mktemp("head"), text, (22, 2, 3))
     torch.manual_seed(seed)
@@ -51,7 +51,7 @@ def test_the_gaussian_kernel_equals_its_twin(tmp_path_factory, keys, seed):
         return head.loss(block, CONTEXT, x, truths), head.decode(block, CONTEXT, x[:1], WHOLE, 0.1)
 
     ours = results()
-    with native.twins_only():
+    with native.references_only():
         assert_close(ours, results(), rtol=1e-3, atol=1e-4)
 
 

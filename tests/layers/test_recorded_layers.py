@@ -8,7 +8,7 @@ from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
 from darknetpy.model.module import Network
 from darknetpy.model.spec import read_spec
-from darknetpy.ops.nms import suppress
+from darknetpy.ops.nms import nms
 from support import reference_cases
 
 NMS_EXPONENTS = {"nms_default": -1.0, "nms_greedynms": 0.6, "nms_diounms": 0.9}
@@ -55,4 +55,4 @@ def test_boxes_and_their_suppression(case, kernels):
     rows = rows[:, rows[0, :, 4] > 0]
     assert_close(rows[0], recorded["boxes"], "boxes")
     for name, exponent in NMS_EXPONENTS.items():
-        assert_close(suppress(rows, 0.45, exponent)[0], recorded[name], name)
+        assert_close(nms(rows, 0.45, exponent)[0], recorded[name], name)

@@ -60,7 +60,7 @@ def test_all_load_but_the_recurrent_and_contrastive_ones_as_the_manual_says(capl
 def test_a_trained_model_runs(weights):
     loaded = []
     for cfg in weights.parent.glob("*.cfg"):
-        with contextlib.suppress(DarknetError):
+        with contextlib.nms(DarknetError):
             loaded.append(darknetpy.load(cfg, weights, "cpu"))
     (network,) = loaded
     outputs = network.for_inference()(torch.rand(1, *network.spec.net.shape))
@@ -69,7 +69,7 @@ def test_a_trained_model_runs(weights):
 
 def at_a_small_size(spec):
     for side in (64, 128):
-        with contextlib.suppress(DarknetError):
+        with contextlib.nms(DarknetError):
             if side < spec.net.shape.width:
                 return spec.resized(side, side)
     return spec
@@ -100,7 +100,7 @@ def test_an_architecture_trains_a_step(path, first_of_each_architecture):
 
     assert loss.isfinite() and flat.gradient.isfinite().all()
     # A layer with `stopbackward=1` only decays.
-    start = max((one.index + 1 for one in spec.layers if one.control.stopbackward == 1), default=0)
+    start = max((one.index + 1 for one in spec.layers if one.training.stopbackward == 1), default=0)
     learning = network.layers[start:].parameters()
     first = next(tensor for tensor in learning if tensor.requires_grad and tensor.ndim > 1)
     assert first.grad.any(), "the gradient does not reach the first layer that learns"

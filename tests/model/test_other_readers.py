@@ -103,7 +103,7 @@ def test_opencv(trained):
 
     rows = predictor.decode(predictor.forward(fitted), fitted, 0)
     if isinstance(predictor.head, Region):  # OpenCV's has an NMS of its own built in
-        rows[..., 5:] = predictor.ops.suppress(rows, 0.4, PLAIN_NMS)
+        rows[..., 5:] = predictor.ops.nms(rows, 0.4, PLAIN_NMS)
     ours = np.delete(rows, 4, -1)  # Darknet gives a [region]'s boxes an objectness of 1
     theirs = np.delete(np.load(trained / "opencv.npy"), 4, -1)
     found = np.maximum(ours, theirs)[..., 4:] > THRESHOLD

@@ -26,9 +26,9 @@ def test_paint_view_equals_opencv_but_for_rounding(instruction_set):
         left, top = int(rng.integers(across)), int(rng.integers(down))
         part = left, top, int(rng.integers(across - left)) + 1, int(rng.integers(down - top)) + 1
         arguments = image, window, (9, 130, 250, 0), (across, down), mirror, part, SAME_COLOUR
-        ours, twins = augment.paint_view(*arguments), augment.paint_view.twin(*arguments)
-        assert ours.shape == twins.shape == (part[3], part[2], channels)
-        assert np.abs(ours.astype(int) - twins).max() <= 1
+        ours, references = augment.paint_view(*arguments), augment.paint_view.reference(*arguments)
+        assert ours.shape == references.shape == (part[3], part[2], channels)
+        assert np.abs(ours.astype(int) - references).max() <= 1
 
     check()
 
@@ -51,7 +51,7 @@ def test_colours_change_as_through_opencvs_hsv(instruction_set):
         image = rng.integers(0, 256, (40, 51, channels), np.uint8)
         image[0], image[1] = image[0, :, :1], image[1] // 128 * 255  # greys, and pure colours
         ours = recoloured(augment.paint_view, image, colour)
-        gaps = np.abs(ours - recoloured(augment.paint_view.twin, image, colour)).max(2)
+        gaps = np.abs(ours - recoloured(augment.paint_view.reference, image, colour)).max(2)
         # OpenCV divides by a table, so a hue on the edge of two of its 180 steps may take the
         # other. A step is 8.5 levels at most, and at the seam between 179 and 0 it is any number.
         assert np.mean(gaps > 1) < 0.03 and np.mean(gaps > 10) < 0.002
@@ -69,7 +69,7 @@ def test_hue_stops_at_red_and_values_saturate(kernels):
 @given(seeds, st.integers(0, 12), rectangles, st.booleans())
 def test_window_truths(seed, count, window, mirror):
     arguments = random_truths(np.random.default_rng(seed), count), 37, 29, window, mirror, 64, 48
-    wanted = augment.window_truths.twin(*arguments)
+    wanted = augment.window_truths.reference(*arguments)
     np.testing.assert_allclose(augment.window_truths(*arguments), wanted, atol=1e-6)
 
 
@@ -77,7 +77,7 @@ def test_window_truths(seed, count, window, mirror):
 def test_tile_truths(seed, count, right, down, bounded):
     truths = random_truths(np.random.default_rng(seed), count)
     arguments = truths, right, down, (20, 0, 44, 30) if bounded else None, 64, 48
-    wanted = augment.tile_truths.twin(*arguments)
+    wanted = augment.tile_truths.reference(*arguments)
     np.testing.assert_allclose(augment.tile_truths(*arguments), wanted, atol=1e-6)
 
 
@@ -85,9 +85,9 @@ def test_tile_truths(seed, count, right, down, bounded):
 def test_match_truths(seed, found, wanted, limit):
     rng = np.random.default_rng(seed)
     arguments = random_truths(rng, found), random_truths(rng, wanted), limit
-    (indices, overlaps), twins = match_truths(*arguments), match_truths.twin(*arguments)
-    assert indices.tolist() == twins[0].tolist()
-    np.testing.assert_allclose(overlaps, twins[1], atol=1e-6)
+    (indices, overlaps), references = match_truths(*arguments), match_truths.reference(*arguments)
+    assert indices.tolist() == references[0].tolist()
+    np.testing.assert_allclose(overlaps, references[1], atol=1e-6)
 
 
 @pytest.mark.parametrize(

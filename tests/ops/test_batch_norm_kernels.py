@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from darknetpy.ops.activations import activate
 from darknetpy.ops.batch_norm import Norm, channel_moments, normalise_activate
 from darknetpy.ops.convolution import Geometry, conv_norm_activate
-from darknetpy.ops.deferred import written
+from darknetpy.ops.deferred import materialize
 from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.runtime import native
 from darknetpy.ops.support import FUSED_ACTIVATIONS
@@ -29,13 +29,13 @@ def torchs(x, norm, activation, training):
 
 
 def as_one_replica(x, *rest):
-    """A shared mini-batch is never left to torch, so without kernels the twins run."""
-    return batch_norm_activate(x, *rest, SimpleNamespace(images=len(x), add_up=torch.clone))
+    """A shared mini-batch is never left to torch, so without kernels the references run."""
+    return batch_norm_activate(x, *rest, SimpleNamespace(images=len(x), all_reduce=torch.clone))
 
 
 def results(function, x, activation, training):
     x, norm = x.detach().requires_grad_(), make_norm(x.shape[1], x.dtype)
-    y = written(function(x, norm, activation, training))
+    y = materialize(function(x, norm, activation, training))
     pull = torch.linspace(-1, 2, y.numel()).sin().view(y.shape).to(y.dtype)
     gradients = torch.autograd.grad(y, [x, norm.scale, norm.bias], pull)
     return [y.detach(), *gradients, norm.rolling_mean, norm.rolling_variance]
@@ -48,7 +48,7 @@ def assert_all_close(ours, wanted):
 
 
 @pytest.mark.parametrize("activation", FUSED_ACTIVATIONS)
-def test_native_and_twin_equal_torch_in_double(activation, instruction_set):
+def test_native_and_reference_equal_torch_in_double(activation, instruction_set):
     @settings(max_examples=12)
     @given(shapes, st.booleans(), st.sampled_from(["planar", "channels last", "slice"]))
     def check(shape, training, layout):
@@ -64,7 +64,7 @@ def test_native_and_twin_equal_torch_in_double(activation, instruction_set):
             )
         wanted = results(torchs, x.double(), activation, training)
         assert_all_close(results(batch_norm_activate, x, activation, training), wanted)
-        with native.twins_only():
+        with native.references_only():
             assert_all_close(results(batch_norm_activate, x, activation, training), wanted)
             assert_all_close(results(as_one_replica, x, activation, training), wanted)
 
@@ -103,7 +103,7 @@ def test_backward_keeps_no_activation_but_the_convolutions_output():
     kept = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
         y = conv_norm_activate(x, weight, Geometry((1, 1), 1, 1, 1), make_norm(32), "mish", True)
-    assert len({t.data_ptr() for t in kept if t.numel() >= written(y).numel()}) == 1
+    assert len({t.data_ptr() for t in kept if t.numel() >= materialize(y).numel()}) == 1
 
 
 def test_a_wrong_shape_is_refused_before_any_kernel_runs():

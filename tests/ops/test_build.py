@@ -98,9 +98,9 @@ def test_a_failed_build_points_to_its_log(environment, tmp_path):
     assert str(log) in said and "no-such-flag" in log.read_text()
 
 
-def test_without_a_compiler_the_twins_train_and_one_line_says_why(environment, tmp_path):
+def test_without_a_compiler_the_references_train_and_one_line_says_why(environment, tmp_path):
     environment["CXX"] = "no-such-compiler"
     output = run(tiny_project(tmp_path), *TRAIN, "-gpus", "cpu,cpu", "-map", env=environment).stdout
-    (line,) = [line for line in output.splitlines() if "twins" in line]
+    (line,) = [line for line in output.splitlines() if "references" in line]
     assert "no-such-compiler" in line and "install" in line
     assert len(step_lines(output)) == 6 and "mean_average_precision" in output

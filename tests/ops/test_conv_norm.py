@@ -59,7 +59,7 @@ def one_pass(network, images):
 def test_layers_as_one_op_equal_torchs(tmp_path, instruction_set, name, shape):
     torch.manual_seed(0)
     network, images = network_of(tmp_path, " | ".join(NETWORKS[name]), shape[1:]), torch.rand(shape)
-    with native.twins_only():
+    with native.references_only():
         expected, torchs = one_pass(copy.deepcopy(network), images)
     found, ours = one_pass(network, images)
     assert "_ConvNormBackward" in ours - torchs
@@ -67,10 +67,10 @@ def test_layers_as_one_op_equal_torchs(tmp_path, instruction_set, name, shape):
         torch.testing.assert_close(one, other, rtol=0, atol=3e-4 * max(other.abs().max().item(), 1))
 
 
-def test_dropout_equals_its_twin(instruction_set):
+def test_dropout_equals_its_reference(instruction_set):
     x = torch.randn(3, 70_001)
     keys = torch.tensor([[0, 0], [-5, 2**31 - 1], [2**31 - 9, -1]], dtype=torch.int32)
-    assert torch.equal(drop_out(x, keys, 0.3), drop_out.twin(x, keys, 0.3))
+    assert torch.equal(drop_out(x, keys, 0.3), drop_out.reference(x, keys, 0.3))
 
 
 def test_dropout_is_even_and_independent_and_its_gradient_has_the_same_mask(kernels):

@@ -1,4 +1,4 @@
-"""The CPU's training convolutions and pools against their twins and torch's autograd."""
+"""The CPU's training convolutions and pools against their references and torch's autograd."""
 
 from unittest import mock
 
@@ -17,7 +17,7 @@ from darknetpy.ops.convolution_cpu import (
     convolve_input_gradient,
     convolve_weight_gradient,
 )
-from darknetpy.ops.deferred import written
+from darknetpy.ops.deferred import materialize
 from darknetpy.ops.normalise import batch_norm_activate
 from darknetpy.ops.pixels import scale_pixels
 from darknetpy.ops.pool import max_pool, pool_gradient, pool_with_winners
@@ -51,7 +51,7 @@ def assert_near(found, expected, tolerance):
 
 def check(function, *inputs, tolerance=1e-5):
     found = with_gradients(function, *inputs)
-    with native.twins_only():
+    with native.references_only():
         assert_near(found, with_gradients(function, *inputs), tolerance)
 
 
@@ -139,7 +139,7 @@ def normalised(geometry):
 
     def layers(x, weight, scale):
         first = batch_norm_activate(x, norm(torch.linspace(0.5, 2, x.shape[1])), "swish", True)
-        return written(conv_norm_activate(first, weight, geometry, norm(scale), "swish", True))
+        return materialize(conv_norm_activate(first, weight, geometry, norm(scale), "swish", True))
 
     return layers
 
@@ -253,7 +253,7 @@ def test_any_pool(instruction_set, channels, size, stride, sides):
 
 
 @needs_tuned
-def test_ops_equal_their_twins_and_pass_opcheck():
+def test_ops_equal_their_references_and_pass_opcheck():
     x, weight, bias = operands(2, 5, 6, 3, (8, 7))
     window, gradient = ([2, 1], 1, 1, 1), random(2, 6, 4, 7)
     pooled, winners = pool_with_winners(x, 2, [2, 1], 1)
@@ -264,7 +264,7 @@ def test_ops_equal_their_twins_and_pass_opcheck():
         (pool_with_winners, x, 2, [2, 1], 1),
         (pool_gradient, pooled, winners, [8, 7], 2, [2, 1], 1),
     ]:
-        torch.testing.assert_close(op(*arguments), op.twin(*arguments), rtol=0, atol=2e-5)
+        torch.testing.assert_close(op(*arguments), op.reference(*arguments), rtol=0, atol=2e-5)
         torch.library.opcheck(
             op.overload, tuple(arguments), test_utils=("test_schema", "test_faketensor")
         )

@@ -49,23 +49,23 @@ def loss(function, kind, options, raw, truths, weights=None):
 
 
 @given(heads, grids, st.integers(0, 10**6))
-def test_loss_equals_its_twin(head, grid, seed):
+def test_loss_equals_its_reference(head, grid, seed):
     kind, options = head
     raw, truths = scene(seed, grid)
     raw = raw.sigmoid() if kind == YOLO and options.new_coords else raw
     weights = torch.linspace(1, 2, grid[3])
-    ours, twins = (
-        loss(f, kind, options, raw, truths, weights) for f in (head_loss, head_loss.twin)
+    ours, references = (
+        loss(f, kind, options, raw, truths, weights) for f in (head_loss, head_loss.reference)
     )
-    torch.testing.assert_close(ours, twins, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(ours, references, rtol=1e-4, atol=1e-5)
 
 
 @given(heads, grids, st.integers(0, 10**6), one_of([0.005, 0.25]))
-def test_decoding_equals_its_twin(head, grid, seed, threshold):
+def test_decoding_equals_its_reference(head, grid, seed, threshold):
     raw, _ = scene(seed, grid)
     frames = torch.tensor([[0.0, 0.125, 1.0, 0.75]]).repeat(len(raw), 1)
     arguments = raw, frames, ANCHORS, MASK, head[0], [*map(float, head[1])], threshold
-    torch.testing.assert_close(head_decode(*arguments), head_decode.twin(*arguments))
+    torch.testing.assert_close(head_decode(*arguments), head_decode.reference(*arguments))
 
 
 def test_a_yolo_delta_worked_out_by_hand(kernels):

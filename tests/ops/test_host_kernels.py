@@ -1,4 +1,4 @@
-"""The NumPy path around a forward pass against the plain torch twins."""
+"""The NumPy path around a forward pass against the plain torch references."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,7 +28,7 @@ def close(ours, theirs):
 
 
 @pytest.mark.parametrize("kind", HEADS)
-def test_a_head_on_arrays_equals_its_twin(kind, kernels, tmp_path, monkeypatch):
+def test_a_head_on_arrays_equals_its_reference(kind, kernels, tmp_path, monkeypatch):
     channels, head = HEADS[kind]
     monkeypatch.chdir(tmp_path)
     (tmp_path / "classes.map").write_text("2\n0\n")
@@ -36,32 +36,32 @@ def test_a_head_on_arrays_equals_its_twin(kind, kernels, tmp_path, monkeypatch):
         f"[net]\nwidth=5\nheight=4\nchannels=3\n[convolutional]\nfilters={channels}\n{head}"
     )
     model = Model(read_spec("net.cfg"), ({}, {}))
-    ours, twin, context = ArrayOps(model), TensorOps(model), Context((20, 16), seen=10**6)
+    ours, reference, context = ArrayOps(model), TensorOps(model), Context((20, 16), seen=10**6)
     random = np.random.default_rng(0)
     x = random.random((2, channels, 4, 5), np.float32)
     frames = np.array([[0, 0, 1, 1], [0.1, 0, 0.8, 1]], np.float32)
     truths = np.array([[[0.3, 0.4, 0.2, 0.3, 0], [0.7, 0.5, 0.4, 0.4, 2]]] * 2, np.float32)
-    with native.twins_only():
+    with native.references_only():
         tensors = [torch.tensor(x)]
-        rows = twin.decode(context, tensors, torch.tensor(frames), 0.1)
-        kept = twin.suppress(rows, 0.3, -1.0)
-        statistics = twin.statistics(context, tensors, truths)
-        output = twin.head_output(context, model.spec.last_head, tensors[0])
+        rows = reference.decode(context, tensors, torch.tensor(frames), 0.1)
+        kept = reference.nms(rows, 0.3, -1.0)
+        statistics = reference.statistics(context, tensors, truths)
+        output = reference.head_output(context, model.spec.last_head, tensors[0])
     assert 0 < kept.count_nonzero() < rows[..., 5:].count_nonzero()
     close(ours.decode(context, [x], frames, 0.1), rows)
-    close(ours.suppress(rows.numpy(), 0.3, -1.0), kept)
+    close(ours.nms(rows.numpy(), 0.3, -1.0), kept)
     close(ours.statistics(context, [x], truths), statistics)
     close(ours.head_output(context, model.spec.last_head, x), output)
-    survivors = ours.survivors(rows.numpy(), kept.numpy()), twin.survivors(rows, kept)
+    survivors = ours.survivors(rows.numpy(), kept.numpy()), reference.survivors(rows, kept)
     for own, theirs in zip(*survivors, strict=True):
         close(own, theirs)
 
 
 @pytest.mark.parametrize("size", [(7, 9), (1, 1), (30, 13)])
-def test_resizing_arrays_equals_its_twin(size):
+def test_resizing_arrays_equals_its_reference(size):
     image = np.random.default_rng(0).integers(256, size=(11, 17, 3), dtype=np.uint8)[:, ::-1]
     arguments = image, size[0] + 3, size[1] + 1, [1, 2, size[1], size[0]], 2
-    close(host.resize_image(*arguments), host.resize_image.twin(*arguments))
+    close(host.resize_image(*arguments), host.resize_image.reference(*arguments))
     floats = (image / 255).astype(np.float32)
     close(host.resize_floats(floats, *size), resize.resize_floats(torch.tensor(floats), *size))
 
@@ -75,7 +75,7 @@ def test_arrays_of_the_wrong_shape_are_refused():
         library.resize_image(np.zeros((4, 4, 3), np.uint8), 8, 8, [4, 0, 5, 8], 1)
 
 
-def test_twins_only_leaves_other_threads_their_kernels():
-    with ThreadPoolExecutor(1) as other, native.twins_only():
+def test_references_only_leaves_other_threads_their_kernels():
+    with ThreadPoolExecutor(1) as other, native.references_only():
         assert native.library() is None and other.submit(native.library).result()
     assert native.library()

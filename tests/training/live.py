@@ -60,7 +60,7 @@ class LiveRun:
         return list(filter(is_alive, self.descendants))
 
 
-# Audit hooks do not see the files that the native loader opens, so its twin must read them.
+# Audit hooks do not see the files that the native loader opens, so its reference must read them.
 READ_IN_PYTHON = """
 from darknetpy.data.augment.sources import Sources
 Sources.rereader = lambda self: ([], {}, print)

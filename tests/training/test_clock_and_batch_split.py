@@ -14,8 +14,8 @@ from project import tiny_cfg
 @given(
     st.integers(1, 8), st.integers(1, 5), st.integers(1, 99), st.integers(1, 20), st.integers(1, 30)
 )
-def test_every_milestone_is_crossed_once(stride, sync_every, end, every, first):
-    clock, round_ends = Clock(0, 64, end, stride, sync_every), [0]
+def test_every_milestone_is_crossed_once(batches_per_step, sync_every, end, every, first):
+    clock, round_ends = Clock(0, 64, end, batches_per_step, sync_every), [0]
     while not clock.finished:
         for _ in range(clock.steps_in_round):
             clock = clock.advance()
@@ -23,7 +23,7 @@ def test_every_milestone_is_crossed_once(stride, sync_every, end, every, first):
     due = Milestones(first, every, end)
     crossed = [one for before, after in pairwise(round_ends) for one in due.crossed(before, after)]
     assert crossed == list(range(first, end + 1, every))
-    assert end <= clock.iteration < end + stride
+    assert end <= clock.iteration < end + batches_per_step
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_replicas_take_each_sample_once_and_have_equal_work(
     net = replace(net, mini_batch=size, subdivisions=subdivisions)
     splits = [BatchSplit(net, rank, replicas, 1 if exact else replicas) for rank in range(replicas)]
     shares = [split.indices(1000) for split in splits]
-    wanted = range(1000, 1000 + splits[0].stride * net.batch)
+    wanted = range(1000, 1000 + splits[0].batches_per_step * net.batch)
     assert sorted(index for share in shares for index in share) == list(wanted)
     spread = max(map(len, shares)) - min(map(len, shares))
     assert spread <= (0 if not exact else 1 if size >= replicas else size)

@@ -49,7 +49,7 @@ def test_a_frozen_rank_does_not_stop_the_run_silently(endless, start):
     assert live.finish() == 1
     assert "no progress for 8 s" in live.output
     assert "replica 1 (device cpu) does not answer" in live.output
-    assert "Stacks of replica 0" in live.output and "in add_up" in live.output
+    assert "Stacks of replica 0" in live.output and "in all_reduce" in live.output
     assert not live.survivors()
 
 

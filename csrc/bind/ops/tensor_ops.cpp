@@ -90,12 +90,12 @@ void head_decode(Tensor raw, Tensor frames, Tensor anchor_sizes, Tensor mask, in
       call.dense(rows, {head.images, head.setup.grid.predictions(), kRowHeader + head.classes}));
 }
 
-void suppress(Tensor rows, double limit, double exponent, Tensor kept) {
+void nms(Tensor rows, double limit, double exponent, Tensor kept) {
   Call call(rows);
   STD_TORCH_CHECK(rows.dim() == 3 && rows.size(2) > kRowHeader && rows.size(1) <= kMaxIndex,
                   "expected rows as (images, predictions, 5 + classes)");
   const int64_t images = rows.size(0), predictions = rows.size(1), classes = rows.size(2) - kRowHeader;
-  kernels::suppress(call, call.dense(rows, {images, predictions, kRowHeader + classes}), images,
+  kernels::nms(call, call.dense(rows, {images, predictions, kRowHeader + classes}), images,
                     predictions, classes, limit, exponent,
                     call.dense(kept, {images, predictions, classes}));
 }
@@ -135,7 +135,7 @@ DK_OPS(library) {
   library.impl("normalise_backward_input", TORCH_BOX(&normalise_backward_input));
   library.impl("head_loss", TORCH_BOX(&head_loss));
   library.impl("head_decode", TORCH_BOX(&head_decode));
-  library.impl("suppress", TORCH_BOX(&suppress));
+  library.impl("nms", TORCH_BOX(&nms));
   library.impl("momentum_update", TORCH_BOX(&momentum_update));
   library.impl("resize_image", TORCH_BOX(&resize_image));
 }

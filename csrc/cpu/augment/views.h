@@ -1,4 +1,4 @@
-// Draws the random parameters of a detector's training samples. The twins, which explain each
+// Draws the random parameters of a detector's training samples. The references, which explain each
 // step, are in darknetpy/data/augment/views.py.
 #pragma once
 

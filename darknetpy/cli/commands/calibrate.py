@@ -27,7 +27,7 @@ from darknetpy.infer.calibrate import TOLERANCE, Calibrator, Choice
 from darknetpy.infer.classify import ClassPredictor, count_classes
 from darknetpy.infer.predict import Predictor
 from darknetpy.model.calibrated import model_digest, with_calibration
-from darknetpy.model.loading import open_model
+from darknetpy.model.loading import load_model
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec
 
@@ -46,7 +46,7 @@ def calibrate(arguments: Arguments) -> None:
         data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
         listed = read_list(data.file("train"))
         score = _scorer(data, spec, letter_box) if "valid" in data else None
-        model = open_model(spec, arguments["weights"], "cpu")
+        model = load_model(spec, arguments["weights"], "cpu")
     path = calibration_path(Path(arguments["weights"]))
     with atomic_write(path) as file:  # first, so that a folder which is read-only costs no work
         calibrator = Calibrator(model, letter_box)

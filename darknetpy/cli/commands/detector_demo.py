@@ -16,7 +16,7 @@ from darknetpy.cli.networks import (
     open_predictor,
     read_cfg_argument,
     read_detector_names,
-    read_search,
+    read_postprocess,
 )
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting, same_file
@@ -29,8 +29,8 @@ from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.printable import printable
 from darknetpy.results.tracking import Tracker, require_tracking
-from darknetpy.results.video_input import find_in_frame
-from darknetpy.results.visible import Shown
+from darknetpy.results.video_input import detect_in_frame
+from darknetpy.results.visible import VisibleDetections
 
 _CLEAR_SCREEN = "\033[H\033[J"
 
@@ -50,7 +50,7 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         names = read_detector_names(data, spec)
         predictor = open_predictor(arguments, open_network(arguments, spec))
     camera, thresh = arguments.get("c", 0), arguments.get("thresh", 0.25)
-    search = read_search(arguments)
+    postprocess = read_postprocess(arguments)
     with VideoSource(arguments.get("video", camera)) as source, ExitStack() as stack:
         named = "video" in arguments.values
         print(f"video file: {printable(source.name)}" if named else f"Webcam index: {camera}")
@@ -62,8 +62,8 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         stack.enter_context(interrupts.allowed())
         console = _Console(arguments, outputs.notes)
         for number, frame in enumerate(_frames(arguments, source), 1):
-            found = find_in_frame(predictor, search, frame, thresh)
-            shown = Shown(found, names)
+            found = detect_in_frame(predictor, postprocess, frame, thresh)
+            shown = VisibleDetections(found, names)
             if tracker:
                 tracker.update(shown, *source.size)
             goes_on = outputs.add(number, frame, shown)
@@ -96,7 +96,7 @@ class _Console:
         self._top = "\n".join([_CLEAR_SCREEN, *notes, ""]) if notes else _CLEAR_SCREEN
         self._began = self._before = time.monotonic()
 
-    def print_frame(self, number: int, shown: Shown, size: tuple[int, int]) -> None:
+    def print_frame(self, number: int, shown: VisibleDetections, size: tuple[int, int]) -> None:
         now = max(time.monotonic(), self._before + 1e-6)
         print(
             self._top * sys.stdout.isatty() + "Objects:\n",

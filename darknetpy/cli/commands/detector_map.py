@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from tqdm import tqdm
 
-from darknetpy.cli.networks import open_network, print_heads, read_cfg_argument, read_search
+from darknetpy.cli.networks import open_network, print_heads, read_cfg_argument, read_postprocess
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.evaluation.darknet_lines import map_lines
@@ -44,7 +44,7 @@ def detector_map(arguments: Arguments) -> None:
                 arguments.get("plots"),
                 bar.update,
                 arguments.get("review"),
-                read_search(arguments),
+                read_postprocess(arguments),
             )
         if report:
             report.write(f"{evaluation.to_json()}\n".encode())

@@ -14,7 +14,7 @@ from darknetpy.cli.networks import (
     print_heads,
     read_cfg_argument,
     read_detector_names,
-    read_search,
+    read_postprocess,
 )
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.destinations import refuse_overwriting
@@ -27,7 +27,7 @@ from darknetpy.formats.datafile import read_data
 from darknetpy.formats.growing import growing_json_array
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.results.saved_labels import save_labels
-from darknetpy.results.visible import Shown
+from darknetpy.results.visible import VisibleDetections
 
 
 def detector_test(arguments: Arguments) -> int:
@@ -60,9 +60,9 @@ def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: f
         for frame_id, path, image in inputs.read(predictor.channels, before=pictures.protect):
             print_heads(spec)
             began = time.perf_counter()
-            (found,) = read_search(arguments).find(predictor, [image], thresh)
+            (found,) = read_postprocess(arguments).detect(predictor, [image], thresh)
             print(predicted_line(path, began))
-            shown = Shown(found, names)
+            shown = VisibleDetections(found, names)
             height, width = image.shape[:2]
             for line in shown.lines(width, height, arguments.get("ext_output", False)):
                 print(line)

@@ -38,7 +38,7 @@ def export(arguments: Arguments) -> None:
         raise UsageError("-precision does not choose an export's type: give -int8")
     if arguments.get("int8") and not to_onnx:
         raise UsageError("-int8 is for ONNX: export in float32, and quantise with ncnn's own tools")
-    if _suppresses(arguments) and (_wants_yolov8(arguments) or not to_onnx):
+    if _wants_nms(arguments) and (_wants_yolov8(arguments) or not to_onnx):
         kind = "-layout yolov8" if to_onnx else "an export to ncnn"
         raise UsageError(f"{kind} leaves NMS to its reader: leave out -nms and its thresholds")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # which is read on import
@@ -46,7 +46,7 @@ def export(arguments: Arguments) -> None:
     spec, weights = read_files(arguments["cfg"], arguments["weights"], arguments.overrides)
     if _wants_yolov8(arguments) and not spec.heads:
         raise DarknetError("-layout yolov8 is for detectors, and this is a classifier", spec.path)
-    if _suppresses(arguments) and spec.last_head.nms_exponent != PLAIN_NMS:
+    if _wants_nms(arguments) and spec.last_head.nms_exponent != PLAIN_NMS:
         logger.warning(
             "ONNX's NMS uses plain IoU, unlike nms_kind in the cfg: it keeps fewer boxes."
         )
@@ -56,7 +56,7 @@ def export(arguments: Arguments) -> None:
     (_write_onnx if to_onnx else _write_ncnn)(arguments, Network(spec, weights).eval(), path)
 
 
-def _suppresses(arguments: Arguments) -> bool:
+def _wants_nms(arguments: Arguments) -> bool:
     return any(flag in arguments.values for flag in ("nms", "nms_thresh", "thresh"))
 
 
@@ -66,12 +66,12 @@ def _wants_yolov8(arguments: Arguments) -> bool:
 
 def _write_onnx(arguments: Arguments, network: Network, path: Path) -> None:
     from darknetpy.export import onnx_export
-    from darknetpy.export.onnx_model import Suppression
+    from darknetpy.export.onnx_model import NmsOptions
     from darknetpy.infer.predict import NMS_LIMIT
 
     names, half = _names(arguments.get("names"), network.spec), arguments.get("fp16", False)
     limits = arguments.get("thresh", 0.25), arguments.get("nms_thresh", NMS_LIMIT)
-    nms = Suppression(*limits) if _suppresses(arguments) else None
+    nms = NmsOptions(*limits) if _wants_nms(arguments) else None
     calibrated = None
     if arguments.get("int8"):
         weights = Path(arguments["weights"])

@@ -1,4 +1,4 @@
-"""`darknetpy selftest`: versions, build state, and every native kernel against its twin."""
+"""`darknetpy selftest`: versions, build state, and every native kernel against its reference."""
 
 from __future__ import annotations
 

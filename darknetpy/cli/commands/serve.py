@@ -18,13 +18,13 @@ from darknetpy.cli.networks import (
     open_predictor,
     read_cfg_argument,
     read_detector_names,
-    read_search,
+    read_postprocess,
 )
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.data.media.images import Pixels
 from darknetpy.formats.datafile import read_data
-from darknetpy.infer.predict import Found
+from darknetpy.infer.predict import RawDetections
 from darknetpy.optional import require
 from darknetpy.serving.addresses import LOOPBACK, is_loopback, listen_on, url_of, who_can_reach
 
@@ -37,11 +37,11 @@ def serve(arguments: Arguments) -> None:
     from darknetpy.serving.service import Service
 
     token = _token(arguments)
-    search = read_search(arguments)
-    defaults = {"thresh": arguments.get("thresh", 0.25), "nms": search.nms}
+    postprocess = read_postprocess(arguments)
+    defaults = {"thresh": arguments.get("thresh", 0.25), "nms": postprocess.nms}
 
-    def predict(images: Sequence[Pixels], thresh: float, nms: float) -> list[Found]:
-        return replace(search, nms=nms).find(predictor, images, thresh)
+    def predict(images: Sequence[Pixels], thresh: float, nms: float) -> list[RawDetections]:
+        return replace(postprocess, nms=nms).detect(predictor, images, thresh)
 
     with ExitStack() as stack:
         # First, so that a taken port costs no wait. Early clients are answered once we are ready.

@@ -11,7 +11,7 @@ from darknetpy.data.media.images import Pixels, write_image
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
 from darknetpy.formats.growing import growing_json_array
-from darknetpy.results.visible import Shown
+from darknetpy.results.visible import VisibleDetections
 from darknetpy.serving.streams import JsonStream, MjpegStream, open_stream
 from darknetpy.serving.webhook import Webhook
 
@@ -32,7 +32,7 @@ class FrameOutputs:
         self._window = enter(Window("Demo", not unseen))
         self._with_boxes = not (flag("benchmark") or flag("dontdraw_bbox"))
 
-    def add(self, number: int, frame: Pixels, shown: Shown) -> bool:
+    def add(self, number: int, frame: Pixels, shown: VisibleDetections) -> bool:
         """Send a frame to every output. Return False once the user wants to stop."""
         is_seen = self._prefix or self._add_frame or self._mjpeg or self._window.wanted
         if self._with_boxes and is_seen:

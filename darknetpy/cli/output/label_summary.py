@@ -10,7 +10,7 @@ from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.printable import counted, printable
 
 if TYPE_CHECKING:
-    from darknetpy.infer.predict import Found
+    from darknetpy.infer.predict import RawDetections
 
 LIST_NAME = "unsure.list"
 _SURE = 0.5
@@ -25,7 +25,7 @@ class LabelSummary:
         self._empty: list[str] = []
         self._unsure: list[tuple[float, str]] = []
 
-    def add(self, image: str, found: Found) -> None:
+    def add(self, image: str, found: RawDetections) -> None:
         self._images += 1
         scores = found.scores[found.scores.any(1)]
         if not len(scores):

@@ -27,10 +27,10 @@ TRAINING_FLAGS = (
     "mjpeg_port listen"
 )
 
-_SEARCH_FLAGS = "nms_thresh tile agnostic"
+_POSTPROCESS_FLAGS = "nms_thresh tile agnostic"
 _TEST_FLAGS = (
-    f"{_SEARCH_FLAGS} thresh hier ext_output out out_folder save_labels letter_box skip_classes "
-    "jsonl benchmark_layers"
+    f"{_POSTPROCESS_FLAGS} thresh hier ext_output out out_folder save_labels letter_box "
+    "skip_classes jsonl benchmark_layers"
 )
 
 COMMANDS = (
@@ -46,7 +46,7 @@ COMMANDS = (
         "detector map",
         "data cfg [weights]",
         "Score a detector on the validation list",
-        f"points thresh iou_thresh letter_box {_SEARCH_FLAGS} coco plots review out",
+        f"points thresh iou_thresh letter_box {_POSTPROCESS_FLAGS} coco plots review out",
         "detector_map:detector_map",
     ),
     Command(
@@ -60,7 +60,7 @@ COMMANDS = (
         "detector demo",
         "data cfg [weights] [video]",
         "Detect objects in a video, a stream or a camera's frames",
-        f"{_SEARCH_FLAGS} "
+        f"{_POSTPROCESS_FLAGS} "
         "thresh hier ext_output letter_box skip_classes c out_filename json_file_output prefix "
         "dontdraw_bbox track jsonl mjpeg_port json_port http_post_host listen time_limit_sec "
         "benchmark benchmark_layers",
@@ -169,7 +169,7 @@ COMMANDS = (
         "serve",
         "data cfg weights",
         "Detect objects in the images that clients send over HTTP",
-        f"port listen token thresh {_SEARCH_FLAGS} hier letter_box skip_classes",
+        f"port listen token thresh {_POSTPROCESS_FLAGS} hier letter_box skip_classes",
         "serve:serve",
     ),
     Command(

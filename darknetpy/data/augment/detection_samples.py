@@ -87,7 +87,7 @@ class DetectionSamples:
         if self._effects == NO_EFFECTS:
             make_samples(*arguments)
         else:
-            make_samples.twin(*arguments, self._effects)
+            make_samples.reference(*arguments, self._effects)
 
     def open_queue(self, threads: int) -> SampleQueue | NativeSampleQueue:
         """Return a queue in which so many threads do the work of `fill`."""

@@ -61,7 +61,7 @@ def make_samples(
 ) -> None:
     """Write samples into a batch's arrays, padding their truths with zeros.
 
-    `read(image, index)` gives an image that is not cached. Only this twin takes `effects`.
+    `read(image, index)` gives an image that is not cached. Only this reference takes `effects`.
     """
     key, size = settings.key, images.shape[2:0:-1]
     for index, image, padded in zip(indices, images, truths, strict=True):

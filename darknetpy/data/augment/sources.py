@@ -160,7 +160,7 @@ class Sources:
 
 
 def _read_again(file: CheckedFile, image: int) -> Source | None:
-    """Decode a file without its checks, unless it has changed. The twin of csrc/bind/rereader.h."""
+    """Decode a file without its checks, unless it has changed, as csrc/bind/rereader.h does."""
     try:
         with open(file.path, "rb") as opened:
             content = opened.read(file.length + 1)

@@ -1,4 +1,4 @@
-"""Draws the random parameters of a detector's samples: the twins of csrc/cpu/augment/views.h."""
+"""Draws the random parameters of a detector's samples, as csrc/cpu/augment/views.h does."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from darknetpy.evaluation.detector import MAP_THRESHOLD
 from darknetpy.evaluation.evaluation import Evaluation
 from darknetpy.evaluation.review.errors import RIGHT, Kind, sort_errors
 from darknetpy.infer.predict import Predictor
-from darknetpy.results.postprocess import Search
+from darknetpy.results.postprocess import PostprocessOptions
 
 SIDE = 400  # of a thumbnail, in pixels
 _QUALITY = 70
@@ -75,11 +75,11 @@ class Thumbnails:
         dataset: DetectionSet,
         difficult: DetectionSet | None,
         predictor: Predictor,
-        search: Search,
+        postprocess: PostprocessOptions,
         evaluation: Evaluation,
     ) -> None:
         self._dataset, self._difficult = dataset, difficult
-        self._predictor, self._search, self._evaluation = predictor, search, evaluation
+        self._predictor, self._postprocess, self._evaluation = predictor, postprocess, evaluation
         self.made: dict[tuple[int, Viewport], Picture] = {}
 
     def of(self, index: int, focus: Sequence[float] | None = None) -> Picture | None:
@@ -97,7 +97,7 @@ class Thumbnails:
 
     def _add_boxes(self, picture: Picture, index: int, image: Pixels) -> None:
         truths, evaluation = self._dataset.truths(index), self._evaluation
-        (found,) = self._search.find(self._predictor, [image], MAP_THRESHOLD)
+        (found,) = self._postprocess.detect(self._predictor, [image], MAP_THRESHOLD)
         difficult = self._difficult.truths(index) if self._difficult else None
         matches = match_image(found, truths, difficult, evaluation.iou_thresh)
         errors = sort_errors(matches, truths, evaluation.iou_thresh)

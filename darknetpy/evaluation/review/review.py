@@ -22,7 +22,7 @@ from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import label_path
 from darknetpy.infer.predict import Predictor
-from darknetpy.results.postprocess import Search
+from darknetpy.results.postprocess import PostprocessOptions
 
 VERSION = 1
 _MOST_SUSPECTS = 1000
@@ -60,12 +60,14 @@ class Review:
         if index not in self._dataset.unreadable:
             self._suspects.add(index, matches)
 
-    def write(self, evaluation: Evaluation, predictor: Predictor, search: Search) -> None:
+    def write(
+        self, evaluation: Evaluation, predictor: Predictor, postprocess: PostprocessOptions
+    ) -> None:
         names = [one.name for one in evaluation.classes]
         report = self._report(evaluation, names)
         with atomic_write(self._folder / "review.json") as file:
             file.write(f"{json.dumps(report, indent=1)}\n".encode())
-        pictures = Thumbnails(self._dataset, self._difficult, predictor, search, evaluation)
+        pictures = Thumbnails(self._dataset, self._difficult, predictor, postprocess, evaluation)
         with atomic_write(self._page) as file:
             file.write(render_page(report, pictures).encode())
 

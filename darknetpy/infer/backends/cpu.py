@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknetpy.infer.backends.cpu_memory import BufferView, ChannelSlot, joined_parts, lay_out, nest
+from darknetpy.infer.backends.cpu_memory import BufferView, ChannelSlot, concat_parts, lay_out, nest
 from darknetpy.infer.backends.stages import Batch, Stage, Timing
-from darknetpy.infer.graph import FLOAT32, Add, Convolution, Graph, Join, MaxPool, Node, Repeat
+from darknetpy.infer.graph import FLOAT32, Add, Concat, Convolution, Graph, MaxPool, Node, Upsample
 from darknetpy.infer.quantise import Int8Convolution, store_as_bytes
 from darknetpy.layers.base import INPUT, Shape
 from darknetpy.layers.context import Context
@@ -42,7 +42,7 @@ class CpuBackend:
             return has_native_kernel(layer.weight_shape, geometry)
         if isinstance(node, MaxPool):
             return node.padding <= 2 * (node.size - 1)  # else a window may hold no pixel
-        return isinstance(node, Add | Join | Repeat)
+        return isinstance(node, Add | Concat | Upsample)
 
     def compile(self, graph: Graph) -> list[Stage]:
         filters = {n.result: self._pack(n) for n in graph.nodes if isinstance(n, Convolution)}
@@ -156,12 +156,12 @@ class _Compiler:
         elif isinstance(node, MaxPool):
             axes = [(node.size, stride, node.padding // 2, 1) for stride in node.stride]
             program.pool(x, out, *axes, in_bytes)
-        elif isinstance(node, Repeat):
+        elif isinstance(node, Upsample):
             program.repeat(x, out, node.side, in_bytes)
         elif isinstance(node, Add):
             program.add(x, out, others[0], FUSED_ACTIVATIONS.index(node.activation))
-        elif isinstance(node, Join):
-            for source, part, first in joined_parts(node):
+        elif isinstance(node, Concat):
+            for source, part, first in concat_parts(node):
                 piece = views[source].narrow(part.start, len(part))
                 if piece != (target := out.narrow(first, len(part))):
                     program.repeat(piece, target, 1, in_bytes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknetpy.infer.graph import Join, Node
+from darknetpy.infer.graph import Concat, Node
 from darknetpy.layers.base import Shape
 
 ARENA = -1  # as a buffer's number; the tensors that come in and go out count from 0
@@ -37,10 +37,10 @@ class BufferView(NamedTuple):
         return self._replace(offset=self.offset + first * self.channel, channels=count)
 
 
-def joined_parts(join: Join) -> Iterator[tuple[int, range, int]]:
+def concat_parts(concat: Concat) -> Iterator[tuple[int, range, int]]:
     """Each source, its channels, and the first channel that those become."""
     first = 0
-    for source, part in zip(join.sources, join.parts, strict=True):
+    for source, part in zip(concat.sources, concat.parts, strict=True):
         yield source, part, first
         first += len(part)
 
@@ -50,10 +50,10 @@ def nest(nodes: Sequence[Node], sources: Sequence[int]) -> dict[int, ChannelSlot
     channels = {node.result: node.layer.shape.channels for node in nodes}
     inside: dict[int, ChannelSlot] = {}
     for node in nodes:
-        if isinstance(node, Join) and len(node.parts) == 1:
+        if isinstance(node, Concat) and len(node.parts) == 1:
             inside[node.result] = ChannelSlot(node.sources[0], node.parts[0].start)
-        elif isinstance(node, Join):
-            for source, part, first in joined_parts(node):
+        elif isinstance(node, Concat):
+            for source, part, first in concat_parts(node):
                 if source not in inside and len(part) == channels.get(source):
                     inside[source] = ChannelSlot(node.result, first)
     places = {}

@@ -21,7 +21,7 @@ from darknetpy.ops.cuda.convolution import (
     planar_filters,
     tensor_core_convolution,
 )
-from darknetpy.ops.cuda.graph import Replayer
+from darknetpy.ops.cuda.graph import CudaGraphRunner
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
 from darknetpy.ops.support import FUSED_ACTIVATIONS
@@ -98,7 +98,7 @@ class CudaPlan(StagedPlan):
         backends = CudaBackend(device, self.chooser), TorchBackend(device)
         super().__init__(graph._replace(nodes=tuple(nodes)), backends)
         self.device, self.precision = device, precision
-        self.replayer = Replayer("Inference", device)
+        self.graph_runner = CudaGraphRunner("Inference", device)
 
     def __call__(self, images: Tensor, timings: list[Timing] | None = None) -> list[Tensor]:
         def forward(images: Tensor) -> list[Tensor]:
@@ -112,4 +112,4 @@ class CudaPlan(StagedPlan):
         if images.device != self.device:
             raise ValueError(f"the images are on {images.device}, and the network on {self.device}")
         with torch.no_grad(), torch.cuda.device(self.device if images.is_cuda else -1):
-            return self.replayer(None, forward, images) if timings is None else forward(images)
+            return self.graph_runner(None, forward, images) if timings is None else forward(images)

@@ -1,4 +1,4 @@
-"""The back end that runs any node in plain torch, on any device: the twin of the native ones."""
+"""The reference back end, which runs any node in plain torch on any device."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.infer.backends.stages import Batch, Stage, StagedPlan, Timing
-from darknetpy.infer.graph import Add, Convolution, Graph, Join, MaxPool, Node, Opaque, Repeat
+from darknetpy.infer.graph import Add, Concat, Convolution, Graph, MaxPool, Node, Opaque, Upsample
 from darknetpy.infer.quantise import Int8Convolution
 from darknetpy.layers.base import INPUT
 from darknetpy.layers.context import Context
@@ -88,11 +88,11 @@ def in_torch(node: Node, device: torch.device | str = "cpu") -> Function:
         return _convolution(node, device)
     if isinstance(node, MaxPool):
         return lambda _, x: max_pool(x, node.size, node.stride, node.padding)
-    if isinstance(node, Repeat):
+    if isinstance(node, Upsample):
         return lambda _, x: F.interpolate(x, (x.shape[2] * node.side, x.shape[3] * node.side))
     if isinstance(node, Add):
         return lambda _, x, y: activate(x + y, node.activation)
-    if isinstance(node, Join):
+    if isinstance(node, Concat):
         return lambda _, *inputs: _join(inputs, node.parts)
     assert isinstance(node, Opaque)
     block = block_of(node, device)
@@ -101,8 +101,10 @@ def in_torch(node: Node, device: torch.device | str = "cpu") -> Function:
 
 def block_of(node: Opaque, device: torch.device | str) -> Block:
     """The torch module of a node's layer, in evaluation mode."""
-    lender = block_of(node.lender, device) if node.lender else None
-    block = Block(node.layer, lender).to(dtype_of(node))
+    shares_weights_with = (
+        block_of(node.shares_weights_with, device) if node.shares_weights_with else None
+    )
+    block = Block(node.layer, shares_weights_with).to(dtype_of(node))
     block.load(node.arrays)
     return block.to(device).requires_grad_(False).eval()
 

@@ -68,7 +68,7 @@ def _filters(weights: Tensor, size: int) -> Tensor:
     return weights.view(len(weights), size, size, -1).permute(0, 3, 1, 2)
 
 
-def _finish_twin(
+def _finish_reference(
     sums: Tensor, bias: Tensor, first: int, shortcut: Tensor | None, last: int, y: Tensor
 ) -> None:
     if y.dtype == torch.float32 and shortcut is None and FUSED_ACTIVATIONS[first] == "leaky":
@@ -78,16 +78,18 @@ def _finish_twin(
     y.copy_(result if shortcut is None else activate(result + shortcut, FUSED_ACTIVATIONS[last]))
 
 
-def _convolution_twin(x: Tensor, weights: Tensor, window: list[int], *rest: Any) -> None:
+def _convolution_reference(x: Tensor, weights: Tensor, window: list[int], *rest: Any) -> None:
     _tile, _splits, *epilogue = rest
-    _finish_twin(torch_convolution(x.float(), weights.float(), SlidingWindow(*window)), *epilogue)
+    _finish_reference(
+        torch_convolution(x.float(), weights.float(), SlidingWindow(*window)), *epilogue
+    )
 
 
 # y = last(first(sums + bias) + shortcut), or first(sums + bias) without a shortcut.
 _EPILOGUE = "Tensor bias, int first, Tensor? shortcut, int last, Tensor(a!) y) -> ()"
 
 finish_convolution = Op(
-    f"finish_convolution(Tensor sums, {_EPILOGUE}", lambda *_: None, _finish_twin, ("cuda",)
+    f"finish_convolution(Tensor sums, {_EPILOGUE}", lambda *_: None, _finish_reference, ("cuda",)
 )
 
 # The rows of `x` are whole, aligned packs, and float32 is multiplied as TF32. `splits` blocks
@@ -96,6 +98,6 @@ tensor_core_convolution = Op(
     "tensor_core_convolution(Tensor x, Tensor weights, int[] window, int tile, int splits, "
     + _EPILOGUE,
     lambda *_: None,
-    _convolution_twin,
+    _convolution_reference,
     ("cuda",),
 )

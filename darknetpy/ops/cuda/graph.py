@@ -41,8 +41,8 @@ class _Unfit(Exception):
     """Why the work cannot be replayed."""
 
 
-class Replayer:
-    """Runs work plainly, and then as a CUDA graph. `state` lists all that it changes in place.
+class CudaGraphRunner:
+    """Runs work eagerly, and then as a CUDA graph. `state` lists all that it changes in place.
 
     Give `spare_bytes` for work that may fill the card. So much then stays free beside the graphs,
     and they are dropped before any plain run, which cannot use their memory.
@@ -73,13 +73,13 @@ class Replayer:
         if not self.enabled:
             return work(*inputs)
         with GPU_LOCK, torch.cuda.device(self.device):
-            if Replayer._running or torch.cuda.is_current_stream_capturing():
+            if CudaGraphRunner._running or torch.cuda.is_current_stream_capturing():
                 return work(*inputs)
-            Replayer._running = True
+            CudaGraphRunner._running = True
             try:
                 return self._run((key, *((x.shape, x.dtype) for x in inputs)), work, inputs)
             finally:
-                Replayer._running = False
+                CudaGraphRunner._running = False
 
     def release(self) -> None:
         """Give the graphs' memory back. They are recorded again when the work goes on."""
@@ -105,14 +105,14 @@ class Replayer:
         if self.spare_bytes:
             self.release()
         if self.enabled and self._runs[key] > PLAIN_RUNS and key not in self._too_large:
-            return self._prove(key, work, inputs)
+            return self._validate(key, work, inputs)
         return work(*inputs)
 
     def _holds(self, key: Hashable) -> bool:
         return self._pool is not None and key in self._pool.recordings
 
-    def _prove(self, key: Hashable, work: Work, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Does the work plainly and then as a graph. Only the plain run's effects remain."""
+    def _validate(self, key: Hashable, work: Work, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Does the work eagerly and then as a graph. Only the plain run's effects remain."""
         before: _Snapshot | None = None
         after: _Snapshot | None
         with self._giving_way(key):
@@ -120,7 +120,7 @@ class Replayer:
         if before is None:
             return work(*inputs)
         try:
-            with self._aside(), HostWatch(self.device) as watch:
+            with self._side_stream(), HostWatch(self.device) as watch:
                 results = work(*inputs)
             after = _Snapshot(self.state, self.device)
         except torch.OutOfMemoryError:  # perhaps only because of the snapshots
@@ -156,7 +156,7 @@ class Replayer:
         torch.cuda.empty_cache()
         kept_free = torch.empty(spare, dtype=torch.uint8, device=self.device)
         graph = torch.cuda.CUDAGraph()
-        with self._aside(), _capturing(graph, pool.handle, self.device):
+        with self._side_stream(), _capturing(graph, pool.handle, self.device):
             results = work(*slots)
         del kept_free
         pool.recordings[key] = graph, slots, results
@@ -164,7 +164,7 @@ class Replayer:
         return pool
 
     @contextmanager
-    def _aside(self) -> Iterator[None]:
+    def _side_stream(self) -> Iterator[None]:
         """Run the block on our own stream, with nothing in flight and the caches emptied.
 
         Streams share no cached memory.

@@ -31,8 +31,8 @@ class HostWatch(TorchDispatchMode):
         name, kwargs = func._schema.name, kwargs or {}
         space, _, own_name = name.partition("::")
         if space == "darknetpy" and not native.runs(own_name, self.device):
-            with self:  # a twin is judged by its own ops
-                return OPS[own_name].twin(*args, **kwargs)
+            with self:  # a reference is judged by its own ops
+                return OPS[own_name].reference(*args, **kwargs)
         results = func(*args, **kwargs)
         inputs = list(_tensors([args, list(kwargs.values())]))
         if self._needs_host(func, args, inputs, list(_tensors([results]))):

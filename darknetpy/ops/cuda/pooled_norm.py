@@ -30,11 +30,11 @@ def _best(x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     *norm, width = rest
     rows = torch.arange(len(x), device=x.device).view(-1, 2, width // 2, 2).transpose(1, 2)
     rows = rows.reshape(-1, 4)
-    values, taps = normalise_activate.twin(x.float(), *norm, LINEAR)[rows].max(1)
+    values, taps = normalise_activate.reference(x.float(), *norm, LINEAR)[rows].max(1)
     return values, rows.gather(1, taps)
 
 
-def _pool_twin(*arguments: Any) -> None:
+def _pool_reference(*arguments: Any) -> None:
     *inputs, y = arguments
     y.copy_(activate(_best(*inputs)[0], "leaky"))
 
@@ -45,13 +45,13 @@ def _unpooled(pooled: Tensor, gradient: Tensor | None, x: Tensor, *rest: Any) ->
     return spread if gradient is None else spread + gradient, x, *rest[:-1], LEAKY
 
 
-def _sums_twin(*arguments: Any) -> Tensor:
-    return normalise_backward_sums.twin(*_unpooled(*arguments))
+def _sums_reference(*arguments: Any) -> Tensor:
+    return normalise_backward_sums.reference(*_unpooled(*arguments))
 
 
-def _input_gradient_twin(*arguments: Any) -> None:
+def _input_gradient_reference(*arguments: Any) -> None:
     *inputs, sums, inverse_count, x_gradient = arguments
-    normalise_backward_input.twin(*_unpooled(*inputs), sums, inverse_count, x_gradient)
+    normalise_backward_input.reference(*_unpooled(*inputs), sums, inverse_count, x_gradient)
 
 
 _INPUTS = f"{NORM_ARGUMENTS}, int width"
@@ -59,16 +59,16 @@ _INPUTS = f"{NORM_ARGUMENTS}, int width"
 _GRADIENTS = "Tensor pooled, Tensor? gradient"
 
 normalise_pool = Op(
-    f"normalise_pool({_INPUTS}, Tensor(a!) y) -> ()", lambda *_: None, _pool_twin, ("cuda",)
+    f"normalise_pool({_INPUTS}, Tensor(a!) y) -> ()", lambda *_: None, _pool_reference, ("cuda",)
 )
 pooled_backward_sums = Op(
-    f"pooled_backward_sums({_GRADIENTS}, {_INPUTS}) -> Tensor", two_rows, _sums_twin, ("cuda",)
+    f"pooled_backward_sums({_GRADIENTS}, {_INPUTS}) -> Tensor", two_rows, _sums_reference, ("cuda",)
 )
 pooled_backward_input = Op(
     f"pooled_backward_input({_GRADIENTS}, {_INPUTS}, Tensor sums, float inverse_count, "
     "Tensor(a!) x_gradient) -> ()",
     lambda *_: None,
-    _input_gradient_twin,
+    _input_gradient_reference,
     ("cuda",),
 )
 POOLED_OPS = (normalise_pool, pooled_backward_sums, pooled_backward_input)

@@ -1,1 +1,1 @@
-"""The detection heads' loss and decoding, and their twins."""
+"""The detection heads' loss and decoding, and their references."""

@@ -1,4 +1,4 @@
-"""The twin of csrc/math/box.h. Boxes are (..., 4) tensors of centre and size, and broadcast."""
+"""The reference of csrc/math/box.h. Boxes are (..., 4): centre and size. They broadcast."""
 
 from __future__ import annotations
 

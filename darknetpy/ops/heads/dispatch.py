@@ -6,14 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
-from darknetpy.ops.heads.gaussian_yolo import GaussianYoloTwin
+from darknetpy.ops.heads.gaussian_yolo import GaussianYoloReference
 from darknetpy.ops.heads.reference import STATISTICS
-from darknetpy.ops.heads.region import RegionTwin
-from darknetpy.ops.heads.yolo import YoloTwin
+from darknetpy.ops.heads.region import RegionReference
+from darknetpy.ops.heads.yolo import YoloReference
 from darknetpy.ops.runtime.registry import Op
 
 # In the order of HeadKind in csrc/math/heads.h.
-HEADS: tuple[Any, ...] = (YoloTwin, RegionTwin, GaussianYoloTwin)
+HEADS: tuple[Any, ...] = (YoloReference, RegionReference, GaussianYoloReference)
 
 
 def by_prediction(x: Tensor, anchors: int) -> Tensor:
@@ -25,7 +25,7 @@ def by_channel(predictions: Tensor) -> Tensor:
     return predictions.flatten(3).permute(0, 3, 1, 2)
 
 
-def _loss_twin(
+def _loss_reference(
     raw: Tensor,
     truths: Tensor,
     anchors: Tensor,
@@ -37,7 +37,9 @@ def _loss_twin(
     return HEADS[kind](raw, anchors, mask, options).loss(truths, class_weights)
 
 
-def _decode_twin(raw: Tensor, frames: Tensor, anchors: Tensor, mask: Tensor, *rest: Any) -> Tensor:
+def _decode_reference(
+    raw: Tensor, frames: Tensor, anchors: Tensor, mask: Tensor, *rest: Any
+) -> Tensor:
     kind, options, threshold = rest
     return HEADS[kind](raw, anchors, mask, options).decode(frames, threshold)
 
@@ -54,7 +56,7 @@ head_loss = Op(
     "head_loss(Tensor raw, Tensor truths, Tensor anchors, Tensor mask, Tensor class_weights, "
     "int kind, float[] options) -> (Tensor, Tensor)",
     lambda raw, *_: (raw.new_empty(raw.shape), raw.new_empty(STATISTICS)),
-    _loss_twin,
+    _loss_reference,
 )
 
 # Returns rows of x, y, w, h, objectness and scores, with zeros for whatever misses the threshold.
@@ -63,5 +65,5 @@ head_decode = Op(
     "head_decode(Tensor raw, Tensor frames, Tensor anchors, Tensor mask, int kind, "
     "float[] options, float threshold) -> Tensor",
     _allocate_rows,
-    _decode_twin,
+    _decode_reference,
 )

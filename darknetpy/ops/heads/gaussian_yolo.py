@@ -1,4 +1,4 @@
-"""The twin of csrc/math/gaussian_yolo.h."""
+"""The reference of csrc/math/gaussian_yolo.h."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from darknetpy.ops.heads import reference
 from darknetpy.ops.heads.boxes import MSE, BoxPair, iou_delta
 from darknetpy.ops.heads.reference import UsableTruths
-from darknetpy.ops.heads.yolo import YoloTwin, yolo_output
+from darknetpy.ops.heads.yolo import YoloReference, yolo_output
 
 _SIGMA_FLOOR = 0.3
 
@@ -29,12 +29,12 @@ def gaussian_output(raw: Tensor, scale_x_y: float) -> Tensor:
     return torch.cat([_interleaved(plain[..., :4], raw[..., 1:8:2].sigmoid()), plain[..., 4:]], -1)
 
 
-class GaussianYoloTwin:
+class GaussianYoloReference:
     BOX_VALUES = 8
 
     def __init__(self, raw: Tensor, anchors: Tensor, mask: Tensor, options: list[float]) -> None:
         *common, self.uc_normalizer, self.corner = options
-        self.raw, self.plain = raw, YoloTwin(_without_spreads(raw), anchors, mask, common)
+        self.raw, self.plain = raw, YoloReference(_without_spreads(raw), anchors, mask, common)
         self.options, self.sigmas = self.plain.options, raw[..., 1:8:2].sigmoid()
         self.objectness, self.scores = self.plain.output[..., 4], self.plain.output[..., 5:]
         points, sizes = self.plain.boxes.split(2, -1)

@@ -1,4 +1,4 @@
-"""What the twins of all detection heads share; see csrc/math/head.h.
+"""What the references of all detection heads share; see csrc/math/head.h.
 
 `raw` is a head's input as (images, height, width, anchors, values).
 """

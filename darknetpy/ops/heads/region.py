@@ -1,4 +1,4 @@
-"""The twin of csrc/math/region.h."""
+"""The reference of csrc/math/region.h."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def region_output(raw: Tensor, softmax: bool) -> Tensor:
     return torch.cat([raw[..., :4], raw[..., 4:5].sigmoid(), scores], -1)
 
 
-class RegionTwin:
+class RegionReference:
     BOX_VALUES = 4
 
     def __init__(self, raw: Tensor, anchors: Tensor, mask: Tensor, options: list[float]) -> None:

@@ -1,4 +1,4 @@
-"""The twin of csrc/math/yolo.h."""
+"""The reference of csrc/math/yolo.h."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def yolo_output(raw: Tensor, scale_x_y: float, new_coords: bool) -> Tensor:
     return torch.cat([centres, raw[..., 2:4], squashed[..., 4:]], -1)
 
 
-class YoloTwin:
+class YoloReference:
     BOX_VALUES = 4
 
     def __init__(self, raw: Tensor, anchors: Tensor, mask: Tensor, options: list[float]) -> None:

@@ -95,7 +95,7 @@ class CudaLibrary:
         for op, failure in verdicts.items():
             if failure:
                 logger.warning(
-                    "The CUDA kernel %s failed its check on GPU %d (%s), so its slower torch twin "
+                    "The CUDA kernel %s failed its check on GPU %d (%s), so its slower reference "
                     "runs. Please report the output of `darknetpy selftest`.",
                     *(op, device.index, failure),
                 )

@@ -1,4 +1,4 @@
-"""Loads the native libraries on first use, and says so, once, when the twins must stand in."""
+"""Loads the native libraries on first use, and says so, once, when the references must stand in."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ _this_thread = threading.local()
 
 
 def library(device_type: str = "cpu") -> Any:
-    """The library for a kind of device, or None if the twins are to run there.
+    """The library for a kind of device, or None if the references are to run there.
 
     The CPU's is a Python module over NumPy arrays, and loading it does not import torch.
     """
-    return None if getattr(_this_thread, "twins_only", False) else _loaded(device_type)
+    return None if getattr(_this_thread, "references_only", False) else _loaded(device_type)
 
 
 def runs(op: str, device: torch.device) -> bool:
@@ -65,17 +65,17 @@ def describe(device_type: str) -> str:
 
 
 @contextmanager
-def twins_only() -> Iterator[None]:
-    """Run the plain twin of every kernel in this thread, to compare the two."""
+def references_only() -> Iterator[None]:
+    """Run the plain reference of every kernel in this thread, to compare the two."""
     import torch
 
-    before, _this_thread.twins_only = getattr(_this_thread, "twins_only", False), True
+    before, _this_thread.references_only = getattr(_this_thread, "references_only", False), True
     try:
         # A GPU's backward pass would otherwise run on a thread of its own.
         with torch.autograd.set_multithreading_enabled(False):
             yield
     finally:
-        _this_thread.twins_only = before
+        _this_thread.references_only = before
 
 
 def _loaded(name: str) -> Any:
@@ -95,7 +95,7 @@ def _load_or_warn(name: str) -> Any:
         return _LOADERS[name]()
     except BuildError as error:
         logger.warning(
-            "Native %s kernels are off and their slower torch twins run, because %s.",
+            "Native %s kernels are off and their slower torch references run, because %s.",
             "CPU training" if name == "cpu ops" else name.upper(),
             error,
         )
@@ -147,13 +147,13 @@ Result = TypeVar("Result")
 
 
 class HostKernel(Generic[Arguments, Result]):
-    """Decorates the numpy twin of a function of the CPU library; a call prefers the native one."""
+    """Decorates the NumPy reference of a native function. A call prefers the native one."""
 
-    def __init__(self, twin: Callable[Arguments, Result]) -> None:
-        self.twin = twin
-        functools.update_wrapper(self, twin)
+    def __init__(self, reference: Callable[Arguments, Result]) -> None:
+        self.reference = reference
+        functools.update_wrapper(self, reference)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         loaded = library("cpu")
-        function = getattr(loaded, self.twin.__name__) if loaded else self.twin
+        function = getattr(loaded, self.reference.__name__) if loaded else self.reference
         return function(*args, **kwargs)

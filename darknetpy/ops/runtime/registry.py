@@ -1,4 +1,4 @@
-"""Makes one torch op out of a schema, a native kernel and a plain-torch twin."""
+"""Makes one torch op out of a schema, a native kernel and a plain-torch reference."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class Op:
         self,
         schema: str,
         allocate: Callable[..., Any],
-        twin: Callable[..., Any],
+        reference: Callable[..., Any],
         devices: tuple[str, ...] = ("cpu", "cuda"),
     ) -> None:
         head, _, results = schema.partition(") -> ")
         self.name = head.partition("(")[0]
         self.allocate = allocate
-        self.twin = twin
+        self.reference = reference
         self.devices = devices
         outputs = [f", Tensor({'xyz'[i]}!) result{i}" for i in range(results.count("Tensor"))]
         _native.define(f"{head}{''.join(outputs)}) -> ()")
@@ -49,13 +49,13 @@ class Op:
         return self.overload(*arguments)
 
     def is_native(self, device: torch.device) -> bool:
-        """Whether the kernel runs there, and not the twin."""
+        """Whether the kernel runs there, and not the reference."""
         return native.runs(self.name, device) and device.type in self.devices
 
     def _run(self, *arguments: Any) -> Any:
         if self.is_native(arguments[0].device):
             return self.run_native(*arguments)
-        return self.twin(*arguments)
+        return self.reference(*arguments)
 
     def run_native(self, *arguments: Any) -> Any:
         """The kernel itself, trusted or not. A GPU's library must be loaded."""

@@ -21,11 +21,11 @@ class BatchSplit:
     net: Net
     rank: int = 0
     replicas: int = 1
-    stride: int = 1  # the cfg batches that the replicas share in a step
+    batches_per_step: int = 1  # the cfg batches that the replicas share in a step
 
     @property
     def mini_batches(self) -> int:
-        return self.stride * self.net.subdivisions
+        return self.batches_per_step * self.net.subdivisions
 
     @property
     def splits_mini_batches(self) -> bool:

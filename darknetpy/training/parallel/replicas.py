@@ -56,7 +56,9 @@ class Replicas:
     def connect_devices(self, device: torch.device) -> None:
         """Let tensors on GPUs travel by NCCL, if each replica has a card of its own."""
         usable = self.count > 1 and device.type == "cuda" and dist.is_nccl_available()
-        cards = self.exchange(str(torch.cuda.get_device_properties(device).uuid) if usable else "")
+        cards = self.all_gather(
+            str(torch.cuda.get_device_properties(device).uuid) if usable else ""
+        )
         if all(cards) and len(set(cards)) == self.count:
             with suppress(OSError):  # containers often have too little shared memory for NCCL
                 if shutil.disk_usage("/dev/shm").free < 1 << 30:
@@ -65,7 +67,7 @@ class Replicas:
                 self._gpu_group = dist.new_group(backend="nccl", timeout=_NO_TIMEOUT)
             self.backend = "NCCL"
 
-    def add_up(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         """Replace a contiguous tensor by its sum over the replicas."""
         if self.count > 1:
             self._collective(dist.all_reduce, tensor)
@@ -73,21 +75,21 @@ class Replicas:
 
     def average(self, tensor: Tensor) -> None:
         if self.count > 1:
-            self.add_up(tensor).div_(self.count)
+            self.all_reduce(tensor).div_(self.count)
 
-    def copy_from_leader(self, tensor: Tensor) -> None:
+    def broadcast(self, tensor: Tensor) -> None:
         if self.count > 1:
             self._collective(dist.broadcast, tensor, src=0)
 
     def any(self, flag: bool) -> bool:
         """Return, on every replica, whether the flag is set on any."""
-        return bool(self.add_up(torch.tensor([int(flag)])))
+        return bool(self.all_reduce(torch.tensor([int(flag)])))
 
     def barrier(self) -> None:
         """Wait until every replica has come here."""
         self.any(False)
 
-    def exchange(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         """Return every replica's value on every replica. The values must suit JSON."""
         values = [_from_json(one) for one in self.gather(_to_json(value))]
         return _from_json(self.scatter([_to_json(values)] * self.count))

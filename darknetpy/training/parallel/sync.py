@@ -17,16 +17,16 @@ from darknetpy.training.step.flat import FlatWeights
 
 
 class SyncMode(ABC):
-    """`stride` is the number of cfg batches in a step, and so of optimisers that differ."""
+    """`batches_per_step` counts a step's cfg batches, and so the optimisers that differ."""
 
-    stride: int
+    batches_per_step: int
     steps_per_round: int
 
     def __init__(self, replicas: Replicas) -> None:
         self.replicas = replicas
 
     def split(self, net: Net) -> BatchSplit:
-        return BatchSplit(net, self.replicas.rank, self.replicas.count, self.stride)
+        return BatchSplit(net, self.replicas.rank, self.replicas.count, self.batches_per_step)
 
     @abstractmethod
     def before_update(self, flat: FlatWeights, split: BatchSplit, rolling_before: Tensor) -> None:
@@ -46,7 +46,7 @@ class WeightAveraging(SyncMode):
 
     def __init__(self, replicas: Replicas, every: int | None = None) -> None:
         super().__init__(replicas)
-        self.stride = count = replicas.count
+        self.batches_per_step = count = replicas.count
         self.steps_per_round = 1 if count == 1 else every or 4 // math.gcd(4, count)
 
     def before_update(self, flat: FlatWeights, split: BatchSplit, rolling_before: Tensor) -> None:
@@ -62,20 +62,20 @@ class WeightAveraging(SyncMode):
 class GradientSumming(SyncMode):
     """`-sync exact`: the replicas share one batch, and get one device's result."""
 
-    stride = steps_per_round = 1
+    batches_per_step = steps_per_round = 1
 
     def before_update(self, flat: FlatWeights, split: BatchSplit, rolling_before: Tensor) -> None:
         if self.replicas.count == 1:
             return
         if split.splits_mini_batches:  # the statistics are equal already
-            self.replicas.add_up(flat.gradient[flat.learning])
+            self.replicas.all_reduce(flat.gradient[flat.learning])
             return
         # One device would fade this replica's change once for each mini-batch after its last.
         parts = split.parts()
         later = split.mini_batches - 1 - parts[-1].mini_batch if parts else 0
         rolling, change = flat.values[flat.statistics], flat.gradient[flat.statistics]
         torch.sub(rolling, rolling_before, out=change).mul_((1 - ROLLING_RATE) ** later)
-        self.replicas.add_up(flat.gradient)
+        self.replicas.all_reduce(flat.gradient)
         torch.add(rolling_before, change, out=rolling)
 
     def end_round(self, flat: FlatWeights) -> None:

@@ -109,7 +109,7 @@ class FlatWeights:
 
 
 def _rule(layer: Layer, array: Array, burn_in: int) -> Rule:
-    control = layer.control
+    control = layer.training
     if array.role == "statistic":
         return Rule(_FIXED if control.frozen else _ROLLS)
     if control.frozen or control.train_only_bn:

@@ -1,4 +1,4 @@
-"""One mini-batch forward and backward: plainly, or on a GPU as a replayed CUDA graph."""
+"""One mini-batch forward and backward: eagerly, or on a GPU as a replayed CUDA graph."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import AnchorHead
 from darknetpy.model.module import Network
-from darknetpy.ops.cuda.graph import Replayer
+from darknetpy.ops.cuda.graph import CudaGraphRunner
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.precision import Precision
 
@@ -26,10 +26,10 @@ class Learner:
         self.network, self.precision = network, precision
         state = flat.gradient, flat.values[flat.statistics]
         spare = _SPARE_GRADIENTS * flat.gradient.nbytes + _SPARE_BYTES
-        self.replayer = Replayer("Training", network.device, state, spare)
+        self.graph_runner = CudaGraphRunner("Training", network.device, state, spare)
         layers = network.spec.layers
         self._changing = any(layer.follows_iteration for layer in layers)
-        self._stops = {layer.control.stopbackward for layer in layers}
+        self._stops = {layer.training.stopbackward for layer in layers}
         self._heads = [layer for layer in layers if isinstance(layer, AnchorHead)]
 
     def __call__(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
@@ -37,35 +37,36 @@ class Learner:
 
         `images` is uint8 (images, height, width, channels), on the network's device.
         """
-        if self.replayer.enabled and (self._changing or context.shared):
+        if self.graph_runner.enabled and (self._changing or context.shared):
             why = (
                 "replicas share each mini-batch"
                 if context.shared
                 else "a layer follows the iteration"
             )
             logger.warning("Training runs without CUDA graphs, and so more slowly, as %s.", why)
-            self.replayer.enabled = False
-        if not self.replayer.enabled:
-            return self.plainly(images, truths, context)
+            self.graph_runner.enabled = False
+        if not self.graph_runner.enabled:
+            return self.run_eager(images, truths, context)
 
         def work(images: Tensor, truths: Tensor) -> list[Tensor]:
-            return [self.plainly(images, truths, context)]
+            return [self.run_eager(images, truths, context)]
 
-        return self.replayer(self._steering(context), work, images, truths)[0]
+        return self.graph_runner(self._graph_key(context), work, images, truths)[0]
 
-    def plainly(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
+    def run_eager(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
         precision = self.precision
         with precision.both_passes():
             with precision.forward_pass():
                 head_losses = self.network.head_losses(precision.pixels(images), truths, context)
-            if taught := [head_loss for head_loss in head_losses if head_loss.x.requires_grad]:
+            if trainable := [head_loss for head_loss in head_losses if head_loss.x.requires_grad]:
                 gradients = [
-                    precision.gradient(head_loss.delta, head_loss.x.dtype) for head_loss in taught
+                    precision.gradient(head_loss.delta, head_loss.x.dtype)
+                    for head_loss in trainable
                 ]
-                torch.autograd.backward([head_loss.x for head_loss in taught], gradients)
+                torch.autograd.backward([head_loss.x for head_loss in trainable], gradients)
         return torch.stack([head_loss.statistics for head_loss in head_losses])
 
-    def _steering(self, context: Context) -> Hashable:
+    def _graph_key(self, context: Context) -> Hashable:
         """All that the pass takes from the context, and that a graph would therefore freeze."""
         stopped = [stop > context.iteration for stop in self._stops]
         return (*stopped, *(head.options(context) for head in self._heads))

@@ -30,17 +30,19 @@ class Recipe(Protocol):
 
 
 class DarknetRecipe:
-    """The cfg's own optimiser and schedule. `stride` is the number of batches in a step."""
+    """The cfg's own optimiser and schedule."""
 
     mixing_ends: int | None = None
 
-    def __init__(self, spec: NetworkSpec, record: Record, stride: int, scale: float | None) -> None:
-        self.net, self.seed, self.stride = spec.net, record.seed, stride
+    def __init__(
+        self, spec: NetworkSpec, record: Record, batches_per_step: int, scale: float | None
+    ) -> None:
+        self.net, self.seed, self.batches_per_step = spec.net, record.seed, batches_per_step
         warn_of_schedule(spec)
-        self.scale = stride if scale is None else scale
+        self.scale = batches_per_step if scale is None else scale
         self.warm_up = spec.net.schedule.burn_in
         self.advice = "lower learning_rate, raise burn_in, or try -recipe fast"
-        if stride > 1:
+        if batches_per_step > 1:
             self.advice = f"try -lr_scale 1 or -sync exact; or {self.advice}"
 
     def optimiser(self, flat: FlatWeights) -> Optimiser:
@@ -61,11 +63,12 @@ class DarknetRecipe:
             f"burn_in={schedule.burn_in}"
         ]
         if (
-            self.stride > 1
-            and (steps := _steps(net.schedule.max_batches, self.stride)) < _FEW_STEPS
+            self.batches_per_step > 1
+            and (steps := _steps(net.schedule.max_batches, self.batches_per_step)) < _FEW_STEPS
         ):
             lines.append(
-                f"Note: with {self.stride} replicas this run has only {steps} steps, and may learn "
+                f"Note: with {self.batches_per_step} replicas this run has only {steps} "
+                "steps, and may learn "
                 "less than on one device. -sync exact gives one device's result"
             )
         return lines
@@ -78,11 +81,17 @@ class FastRecipe:
     RATE, AT_STEPS, POWER = 0.04, 240, 1 / 3  # the peak rate falls with the run's length
     WARM_UP, DECAY, MIXING = 1 / 12, 0.7, 0.8  # shares of the run
 
-    def __init__(self, spec: NetworkSpec, record: Record, stride: int, scale: float | None) -> None:
-        self.spec, self.trained_layers, self.stride = spec, record.trained_layers, stride
+    def __init__(
+        self, spec: NetworkSpec, record: Record, batches_per_step: int, scale: float | None
+    ) -> None:
+        self.spec, self.trained_layers, self.batches_per_step = (
+            spec,
+            record.trained_layers,
+            batches_per_step,
+        )
         self.end = spec.net.schedule.max_batches
         self.mixing_ends: int | None = round(self.MIXING * self.end) * spec.net.batch
-        self.steps = _steps(self.end, stride)
+        self.steps = _steps(self.end, batches_per_step)
         self.peak = self.RATE * (self.AT_STEPS / max(self.steps, self.AT_STEPS)) ** self.POWER
         self.peak *= 1 if scale is None else scale
         self.warm_up = max(min(round(self.WARM_UP * self.end), 1000), 1)
@@ -91,7 +100,7 @@ class FastRecipe:
         return MuonOptimiser(flat, self.spec, self.trained_layers, self.steps)
 
     def rate(self, iteration: int) -> float:
-        left = max(self.end - iteration + self.stride, 0)
+        left = max(self.end - iteration + self.batches_per_step, 0)
         return self.peak * min(iteration / self.warm_up, 1, left / (self.DECAY * self.end))
 
     def describe(self) -> list[str]:
@@ -104,8 +113,8 @@ class FastRecipe:
         ]
 
 
-def _steps(iterations: int, stride: int) -> int:
-    return -(-iterations // stride)
+def _steps(iterations: int, batches_per_step: int) -> int:
+    return -(-iterations // batches_per_step)
 
 
 RECIPES: dict[str, type[DarknetRecipe | FastRecipe]] = {

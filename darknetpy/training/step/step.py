@@ -28,8 +28,8 @@ class SplitMiniBatch(NamedTuple):
     first: int
     replicas: Replicas
 
-    def add_up(self, tensor: Tensor) -> Tensor:
-        return self.replicas.add_up(tensor.clone())
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        return self.replicas.all_reduce(tensor.clone())
 
 
 class Step:
@@ -89,7 +89,7 @@ class Step:
             _next_upload = images.clone() if images.is_cuda else None
             # The end of the run, when a timed `stopbackward` holds no layer back.
             context = Context(iteration=self.split.net.schedule.max_batches)
-            self.learner.plainly(images[:count], truths[:count], context)
+            self.learner.run_eager(images[:count], truths[:count], context)
         finally:
             rolling.copy_(kept)
             self.flat.gradient.zero_()
