@@ -84,7 +84,7 @@ def coco_image_ids(paths: Sequence[Path]) -> list[int]:
     images = len(set(paths))
     # Darknet reads the number that a name starts with. COCO 2014's names end with theirs.
     for pattern in (r"^[0-9]{1,18}", r"[0-9]{1,18}$"):
-        numbers = [int(match[0]) for path in paths if (match := re.postprocess(pattern, path.stem))]
+        numbers = [int(match[0]) for path in paths if (match := re.search(pattern, path.stem))]
         if len(numbers) == len(paths) and len(set(numbers)) == images:
             return numbers
     logger.info(

@@ -205,7 +205,7 @@ def _spread_freezing(layers: list[Layer]) -> tuple[Layer, ...]:
     frozen = max((one.index for one in layers if one.training.stopbackward == 1), default=0)
     fixed = max((one.index for one in layers if one.training.train_only_bn), default=-1)
     return tuple(
-        replace(one, control=replace(one.training, frozen=i < frozen, train_only_bn=i <= fixed))
+        replace(one, training=replace(one.training, frozen=i < frozen, train_only_bn=i <= fixed))
         for i, one in enumerate(layers)
     )
 
