@@ -110,6 +110,10 @@ class Section:
         """Return whether there is a line `key=value`, without asking for the key."""
         return key in self._entries
 
+    def items(self) -> list[tuple[str, str]]:
+        """Return each key, in lower case, with its value, without asking for it."""
+        return [(key, entry.value) for key, entry in self._entries.items()]
+
     def __contains__(self, key: str) -> bool:
         return self._ask(key) is not None
 

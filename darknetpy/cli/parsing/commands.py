@@ -30,7 +30,7 @@ TRAINING_FLAGS = (
 _POSTPROCESS_FLAGS = "nms_thresh tile agnostic"
 _TEST_FLAGS = (
     f"{_POSTPROCESS_FLAGS} thresh hier ext_output out out_folder save_labels letter_box "
-    "skip_classes jsonl benchmark_layers"
+    "skip_classes jsonl benchmark_layers names"
 )
 
 COMMANDS = (
@@ -46,7 +46,7 @@ COMMANDS = (
         "detector map",
         "data cfg [weights]",
         "Score a detector on the validation list",
-        f"points thresh iou_thresh letter_box {_POSTPROCESS_FLAGS} coco plots review out",
+        f"points thresh iou_thresh letter_box {_POSTPROCESS_FLAGS} coco plots review out split",
         "detector_map:detector_map",
     ),
     Command(
@@ -63,21 +63,21 @@ COMMANDS = (
         f"{_POSTPROCESS_FLAGS} "
         "thresh hier ext_output letter_box skip_classes c out_filename json_file_output prefix "
         "dontdraw_bbox track jsonl mjpeg_port json_port http_post_host listen time_limit_sec "
-        "benchmark benchmark_layers",
+        "benchmark benchmark_layers names",
         "detector_demo:detector_demo",
     ),
     Command(
         "detector valid",
         "data cfg [weights]",
         "Write the validation list's detections in the format that `eval` names",
-        "out letter_box",
+        "out letter_box split",
         "detector_valid:detector_valid",
     ),
     Command(
         "detector recall",
         "data cfg [weights]",
         "Count the validation boxes that are found, whatever the class",
-        "letter_box",
+        "letter_box split",
         "detector_valid:detector_recall",
     ),
     Command(
@@ -105,7 +105,7 @@ COMMANDS = (
         "classifier valid",
         "data cfg [weights]",
         "Score a classifier on the validation list",
-        "t",
+        "t split",
         "classifier:valid",
     ),
     Command(
@@ -119,15 +119,22 @@ COMMANDS = (
         "classify",
         "cfg weights [image]",
         "`classifier predict` without a .data file",
-        "t",
+        "t names",
         "classifier:classify",
     ),
     Command(
         "init",
         "folder [project]",
-        "Make the lists, .data file and cfg for a folder of labelled images",
-        "model weights names valid_share width height seed",
+        "Make or update the lists, .data file and cfg for labelled images",
+        "model weights names valid_share width height seed fresh keep_split columns exif",
         "init:init",
+    ),
+    Command(
+        "label",
+        "cfg weights source output",
+        "Pre-label a folder or a video, as a zip for CVAT and Label Studio",
+        f"thresh {_POSTPROCESS_FLAGS} letter_box names every",
+        "label:label",
     ),
     Command(
         "partial",
@@ -161,7 +168,7 @@ COMMANDS = (
     Command(
         "export",
         "cfg weights output",
-        "Write a detector or classifier for ONNX (.onnx) or ncnn (.param), and check it",
+        "Write a model for ONNX (.onnx) or ncnn (.param), or as one file (.zip), and check it",
         "names layout fp16 fp32 int8 nms nms_thresh thresh",
         "export:export",
     ),
@@ -169,7 +176,7 @@ COMMANDS = (
         "serve",
         "data cfg weights",
         "Detect objects in the images that clients send over HTTP",
-        f"port listen token thresh {_POSTPROCESS_FLAGS} hier letter_box skip_classes",
+        f"port listen token thresh {_POSTPROCESS_FLAGS} hier letter_box skip_classes names",
         "serve:serve",
     ),
     Command(

@@ -110,6 +110,12 @@ FLAGS = (
     Flag("tensorboard", "also log the run to this folder, for TensorBoard", "DIR"),
     Flag("chart", "accepted for Darknet's scripts; a resumed run's chart is whole anyway", "PNG"),
     # Scoring and detecting
+    Flag(
+        "split",
+        "the .data file's list to score: valid (default), test or train",
+        "NAME",
+        choice("valid", "test", "train"),
+    ),
     Flag("coco", "also give COCO's AP and AR, over IoU .5 to .95"),
     Flag("review", "write a page there on the errors, and the labels that look wrong", "DIR"),
     Flag("plots", "draw the precision-recall curves and the confusion matrix there", "DIR"),
@@ -118,10 +124,10 @@ FLAGS = (
     ),
     Flag("benchmark_layers", "first time the forward pass, layer by layer"),
     Flag("ext_output", "print each box's position and size"),
-    Flag("out", "write the results to this file", "FILE"),
+    Flag("out", "write the results to this file: JSON, or CSV if it ends in .csv", "FILE"),
     Flag("hier", "the threshold in a class tree (default .5)", "X", fraction),
     Flag("out_folder", "write a picture for each image there", "DIR"),
-    Flag("save_labels", "write the detections as the image's label file, keeping the old one"),
+    Flag("save_labels", "write the detections as the labels of images that no person labelled"),
     Flag("skip_classes", "leave out these classes, such as 2,5-8", "LIST", class_spans),
     Flag("t", "how many of the best classes (default: the .data file's `top`)", "N", integer(0)),
     # Video
@@ -163,13 +169,35 @@ FLAGS = (
     ),
     # New projects and anchors
     Flag("model", "a shipped model or a cfg (default: that of -weights, or yolov4-tiny)", "NAME"),
-    Flag("weights", "a backbone or trained weights to start from", "FILE"),
+    Flag(
+        "weights",
+        "a file, a model's name or none (default: the official, or the project's best)",
+        "FILE",
+    ),
+    Flag("fresh", "make the project anew, with a new split and class numbers; keep the old aside"),
+    Flag("keep_split", "take the export's split, though a photo or video is on both sides"),
+    Flag("columns", "a table's columns, such as image,class,left,top,right,bottom", "NAMES"),
+    Flag(
+        "exif",
+        "stored or upright: how photos lay when labelled (default: as the export shows)",
+        "WAY",
+        choice("stored", "upright"),
+    ),
+    Flag("every", "of a video, take one frame in N (default: one a second)", "N", integer(1)),
     Flag("names", "the file of class names (default: one found near the other files)", "FILE"),
     Flag("valid_share", "the share of images kept for scoring (default .2)", "X", fraction),
     Flag("num_of_clusters", "how many anchors (default 5)", "N", integer(1, 1000)),
-    Flag("width", "the network's width (default: the model's, or 416)", "N", integer(1, MAX_SIDE)),
     Flag(
-        "height", "the network's height (default: the model's, or 416)", "N", integer(1, MAX_SIDE)
+        "width",
+        "the network's width (default: to suit the images, or 416)",
+        "N",
+        integer(1, MAX_SIDE),
+    ),
+    Flag(
+        "height",
+        "the network's height (default: to suit the images, or 416)",
+        "N",
+        integer(1, MAX_SIDE),
     ),
     Flag("show", "show the boxes' sizes and the anchors in a window"),
     # Accepted, so that scripts for any of the three Darknets run
