@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from darknetpy.layers.base import INPUT, Layer
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import Head
 from darknetpy.model.devices import Device
-from darknetpy.model.model import Model
+from darknetpy.model.model import Arrays, Model
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.weights import split_weights
 from darknetpy.ops.deferred import Value, materialize
@@ -30,9 +30,8 @@ class Block(nn.Module):
     def __init__(self, spec: Layer, shares_weights_with: Block | None = None) -> None:
         super().__init__()
         self.spec = spec
-        object.__setattr__(
-            self, "shares_weights_with", shares_weights_with
-        )  # not as a child: its arrays are stored once
+        # Not registered as a child module, so that its arrays are stored once.
+        object.__setattr__(self, "shares_weights_with", shares_weights_with)
         for array in spec.arrays():
             # Channels last like the activations, so that no convolution has to reorder them.
             layout = torch.channels_last if len(array.shape) == 4 else torch.contiguous_format
@@ -89,7 +88,7 @@ class Network(nn.Module):
     def __init__(
         self,
         spec: NetworkSpec,
-        weights: Weights | None = None,
+        weights: Weights | Model | None = None,
         *,
         backbone: bool = False,
         generator: torch.Generator | None = None,
@@ -99,19 +98,18 @@ class Network(nn.Module):
         self.spec = spec
         self.inference_precision = "fp32"  # on a GPU, `for_inference` also has tf32, bf16 and fp16
         self.seen = weights.seen if weights else 0
-        stored = split_weights(spec, weights, backbone) if weights else []
+        self.aligned_loss = False  # whether [yolo] heads have the fast recipe's loss
+        stored: Sequence[Arrays] = ()
+        if isinstance(weights, Model):
+            stored = weights.arrays
+        elif weights:
+            stored = split_weights(spec, weights, backbone)
         self.loaded_layers = len(stored)
         blocks: list[Block] = []
         for layer in spec.layers:
             arrays = stored[layer.index] if layer.index < len(stored) else {}
-            blocks.append(
-                Block(
-                    layer,
-                    None
-                    if layer.shares_weights_with is None
-                    else blocks[layer.shares_weights_with],
-                )
-            )
+            owner = layer.shares_weights_with
+            blocks.append(Block(layer, None if owner is None else blocks[owner]))
             if len(arrays) < len(layer.arrays()):
                 blocks[-1].initialise(generator)
             blocks[-1].load(arrays)
@@ -147,14 +145,21 @@ class Network(nn.Module):
         ).sum()
         return (torch.stack(costs).mean() + (slope - slope.detach())) / len(images)
 
-    def snapshot(self) -> Model:
-        """A copy of the weights as they are now, with all else that inference needs."""
+    def to_model(self, copy: bool = True) -> Model:
+        """Return the weights as they are now, with all else that inference needs.
+
+        Without `copy` the model shares the live weights where they lie, so on a GPU its arrays
+        are tensors. It is then only good for compiling a plan before the weights next change.
+        """
+        take = _copy_to_host if copy else _shared
         arrays = tuple(
-            {array.name: _copy_to_host(getattr(block, array.name)) for array in block.spec.arrays()}
+            {array.name: take(getattr(block, array.name)) for array in block.spec.arrays()}
             for block in self.blocks
         )
         device = Device(self.device.type, self.device.index)
         return Model(self.spec, arrays, self.seen, device, self.inference_precision)
+
+    snapshot = to_model
 
     def save_weights(self, path: str | PathLike[str]) -> None:
         """Write a Darknet .weights file, atomically."""
@@ -226,6 +231,11 @@ class Network(nn.Module):
         return first
 
 
-def _copy_to_host(tensor: Tensor) -> NDArray[Any]:
+def _copy_to_host(tensor: Tensor) -> NDArray[np.float32]:
     dtype = torch.promote_types(tensor.dtype, torch.float32)  # NumPy has no bfloat16
     return tensor.detach().to("cpu", dtype, copy=True).numpy()
+
+
+def _shared(tensor: Tensor) -> NDArray[np.float32]:
+    detached = tensor.detach()
+    return detached.numpy() if tensor.is_cpu else cast("NDArray[np.float32]", detached)
