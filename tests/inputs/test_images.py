@@ -1,17 +1,14 @@
-import ctypes
-import platform
 import struct
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import pytest
 
-from darknetpy.data.media import decoder_messages
+from darknetpy.data.media import flaws
 from darknetpy.data.media.image_headers import exif_orientation
-from darknetpy.data.media.images import probe_image, read_image, write_image
+from darknetpy.data.media.images import image_size, probe_image, read_image, write_image
 from darknetpy.errors import DarknetError
 from support import ROOT
 
@@ -38,6 +35,7 @@ def stored(tmp_path):
 
 def assert_as_imread(path):
     probe_image(path)
+    assert image_size(path) == (56, 40)
     colour, grey = read_image(path), read_image(path, 1)
     assert colour.flags.c_contiguous and grey.flags.c_contiguous
     np.testing.assert_array_equal(colour, cv2.imread(str(path))[:, :, ::-1])
@@ -62,6 +60,7 @@ def test_exif_rotation(stored, orientation, turns):
     content = with_segment(encoded(".jpg"), exif)
     np.testing.assert_array_equal(read_image(stored(content)), np.rot90(upright, turns))
     assert exif_orientation(content) == orientation
+    assert image_size(stored(content)) == np.rot90(upright, turns).shape[1::-1]
 
 
 def test_a_whole_jpeg_with_an_odd_ending(stored):
@@ -90,7 +89,6 @@ def test_damaged_images(stored, reader, content):
         reader(stored(content))
 
 
-needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 FLAWED = {
     "Invalid SOS": encoded(".jpg").replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\x00\x00\x00"),
     "extraneous bytes": encoded(".jpg")[:-2] + b"\x55" * 40 + b"\xff\xd9",
@@ -98,29 +96,41 @@ FLAWED = {
 }
 
 
-@needs_glibc
-@pytest.mark.parametrize("complaint", FLAWED)
-def test_the_image_that_a_decoder_complains_of_is_named_once(
-    tmp_path, monkeypatch, caplog, capfd, complaint
-):
-    monkeypatch.setattr(decoder_messages, "_named", set())
-    (tmp_path / "flawed").write_bytes(FLAWED[complaint])
-    (tmp_path / "sound").write_bytes(encoded(".jpg"))
-    with ThreadPoolExecutor(4) as pool:
-        images = list(pool.map(read_image, [tmp_path / "sound", tmp_path / "flawed"] * 50))
-    (warning,) = caplog.messages
-    assert "flawed: " in warning and complaint in warning
-    assert not capfd.readouterr().err
-    np.testing.assert_array_equal(images[1], cv2.imread(str(tmp_path / "flawed"))[:, :, ::-1])
-    assert complaint in capfd.readouterr().err  # The host program has its stream back.
+def test_flawed_jpegs_are_named_and_the_hosts_stream_hears_nothing(tmp_path, capfd):
+    files = {**FLAWED, "sound é": encoded(".jpg"), "empty": b""}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    steps = []
+    heard = flaws.decoder_complaints([tmp_path / name for name in (*files, "gone")], steps.append)
+    assert [path.name for path in heard] == ["Invalid SOS", "extraneous bytes"]
+    assert all(path.name in words for path, words in heard.items())
+    assert (sum(steps), capfd.readouterr().err) == (6, "")
+    assert flaws.decoder_complaints([]) == {}
 
 
-@needs_glibc
-def test_other_threads_messages_pass_while_an_image_is_decoded(capfd):
-    with decoder_messages.listening() as heard, ThreadPoolExecutor(1) as pool:
-        libc = ctypes.CDLL(None)
-        pool.submit(libc.fputs, b"elsewhere", ctypes.c_void_p.in_dll(libc, "stderr")).result()
-    assert (heard, capfd.readouterr().err) == (b"", "elsewhere")
+@pytest.mark.parametrize("flaw", FLAWED)
+def test_a_flawed_image_is_used_as_decoded(stored, flaw):
+    assert_as_imread(stored(FLAWED[flaw]))
+
+
+def test_the_relay_passes_one_complaint_and_all_else(tmp_path, capfd):
+    for number, content in enumerate(FLAWED.values()):
+        (tmp_path / str(number)).write_bytes(content)
+    code = "import cv2, os; [cv2.imread(name) for name in '012' * 3]; os.write(2, b'a fault')"
+    relay = flaws.Relay()
+    child = subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, stderr=subprocess.PIPE)
+    relay.follow(child.stderr)
+    child.wait()
+    relay.close()
+    first, second = capfd.readouterr().err.splitlines()
+    assert "Invalid SOS" in first and "darknetpy check" in first
+    assert second == "a fault"
+
+
+def test_a_refusal_of_opencvs_is_not_called_damage(stored):
+    with pytest.raises(DarknetError, match="OpenCV refuses") as raised:
+        read_image(stored(b"P5 2000000 1 255 " + bytes(100)))
+    assert "damaged" not in str(raised.value)
 
 
 def test_importing_us_leaves_pillows_warnings_on():

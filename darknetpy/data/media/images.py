@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import io
 import os
+from typing import BinaryIO
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.data.media import decoder_messages
-from darknetpy.data.media.image_headers import JPEG_END, read_header
+from darknetpy.data.media.image_headers import JPEG_START, Header, read_header
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
-from darknetpy.formats.files import StrPath, open_input
-from darknetpy.formats.limits import MAX_IMAGE_BYTES
+from darknetpy.formats.files import StrPath, open_input, refuse_foreign
+from darknetpy.formats.limits import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
 
 Pixels = NDArray[np.uint8]
 
+_JPEG_END, _PNG_END = b"\xff\xd9", b"IEND\xaeB`\x82"
 # From OpenCV 4.11 on, the JPEG decoder can give RGB itself, which saves a pass.
 _JPEG_AS_RGB = getattr(cv2, "IMREAD_COLOR_RGB", cv2.IMREAD_COLOR)
 # The decoder can skip detail. Whatever their names say, these flags go with colour too.
@@ -50,20 +51,37 @@ def decode_noting_flags(
     """Also return the flags, if any, with which `cv2.imdecode` alone gives these pixels quietly."""
     if channels not in (1, 3):
         raise DarknetError(f"images have 1 or 3 channels, but the cfg has channels={channels}.")
-    header = read_header(io.BytesIO(content), len(content), path)
-    colour = cv2.IMREAD_COLOR if header.jpeg_scan is None else _JPEG_AS_RGB
-    mode = colour if channels == 3 else cv2.IMREAD_GRAYSCALE
-    flags = mode | _JPEG_REDUCTIONS[_reduction(header.jpeg_short_side, least_side)]
-    if header.jpeg_scan is None or header.ends_well or content.find(JPEG_END, header.jpeg_scan) > 0:
-        pixels, flawless = _decode(content, flags, path)
+    header = _checked_header(io.BytesIO(content), path)
+    is_jpeg = content.startswith(JPEG_START)
+    colour = _JPEG_AS_RGB if is_jpeg else cv2.IMREAD_COLOR
+    flags = mode = colour if channels == 3 else cv2.IMREAD_GRAYSCALE
+    if is_jpeg and header and header.size:
+        flags |= _JPEG_REDUCTIONS[_reduction(min(header.size), least_side)]
+    if ended := not is_jpeg or content.rfind(_JPEG_END, header.end if header else 0) > 0:
+        pixels = _decode(content, flags, path)
     else:
-        pixels, flawless = _decode_unended_jpeg(content, flags, path), False
-    if header.jpeg_scan is None and (factor := _reduction(min(pixels.shape[:2]), least_side)) > 1:
+        pixels = _decode_unended_jpeg(content, flags, path)
+    if not is_jpeg and (factor := _reduction(min(pixels.shape[:2]), least_side)) > 1:
         height, width = (-(-side // factor) for side in pixels.shape[:2])
         pixels = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
-    direct = flawless and header.jpeg_scan is not None and mode != cv2.IMREAD_COLOR
+    direct = ended and is_jpeg and mode != cv2.IMREAD_COLOR
     direct = direct and (pixels.ndim == 2) == (channels == 1)
     return _in_channels(pixels, channels, mode), flags if direct else None
+
+
+def _checked_header(file: BinaryIO, path: StrPath) -> Header | None:
+    """Refuse an image that is empty, of another kind or past the limit on pixels."""
+    if not (start := file.read(32)):
+        raise DarknetError("the image file is empty. Copy it again.", path)
+    if (header := read_header(file)) is None:  # OpenCV may yet read it
+        refuse_foreign(start, path, "image")
+    elif header.pixels > MAX_IMAGE_PIXELS:
+        raise DarknetError(
+            f"the image is too large: {header.pixels:,} pixels, and the limit is "
+            f"{MAX_IMAGE_PIXELS:,}. Scale it down or cut it into tiles.",
+            path,
+        )
+    return header
 
 
 def _in_channels(pixels: Pixels, channels: int, mode: int) -> Pixels:
@@ -82,38 +100,57 @@ def _reduction(side: int, least_side: int) -> int:
     )
 
 
+def image_size(path: StrPath) -> tuple[int, int]:
+    """Return the width and height that `read_image` gives. A JPEG or PNG is not decoded."""
+    with open_input(path, "image", MAX_IMAGE_BYTES) as (file, _):
+        header = _checked_header(file, path)
+    if header and header.size and header.format in ("JPEG", "PNG"):
+        width, height = header.size
+        return (height, width) if header.orientation >= 5 else (width, height)
+    height, width = read_image(path, 1).shape[:2]
+    return width, height
+
+
 def probe_image(path: StrPath) -> None:
     """Raise for most images that `read_image` would refuse, seldom decoding one."""
     with open_input(path, "image", MAX_IMAGE_BYTES) as (file, size):
-        header = read_header(file, size, path)
-        if header.ends_well:
+        if (header := _checked_header(file, path)) and _looks_whole(file, size, header):
             return
-        if header.jpeg_scan is not None:  # Phones append data after the end mark.
-            file.seek(header.jpeg_scan)
-            if JPEG_END in file.read():
-                return
     read_image(path)
 
 
-def _decode(content: bytes, mode: int, path: StrPath, quiet: bool = False) -> tuple[Pixels, bool]:
-    """Return the pixels, and whether the decoder had no complaint."""
+def _looks_whole(file: BinaryIO, size: int, header: Header) -> bool:
+    def part(start: int, length: int = -1) -> bytes:
+        file.seek(max(start, 0))
+        return file.read(length)
+
+    match header.format:
+        case "JPEG":  # Phones append data after the end mark.
+            return part(size - 2) == _JPEG_END or _JPEG_END in part(header.end)
+        case "PNG":
+            return part(size - len(_PNG_END)) == _PNG_END
+        case "WEBP":
+            return int.from_bytes(part(4, 4), "little") + 8 <= size
+        case "BMP":
+            return int.from_bytes(part(2, 4), "little") == size
+    return header.format == "TIFF"  # Its directory, just read, usually comes last.
+
+
+def _decode(content: bytes, mode: int, path: StrPath) -> Pixels:
     try:
-        with decoder_messages.listening() as heard:
-            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
-    except cv2.error as error:
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
+    except cv2.error as error:  # For a damaged file it gives None instead.
         if error.code == cv2.Error.StsNoMem:
             raise DarknetError("the image does not fit in memory. Scale it down.", path) from None
-        pixels = None
+        cause = " ".join(str(error).partition("error: ")[2].split())
+        raise DarknetError(f"OpenCV refuses the image: {cause}.", path) from error
     if pixels is None:
-        cause = f" {decoder_messages.quoted(heard)}" if heard else ""
         raise DarknetError(
             "cannot decode the image: it is truncated, damaged or in a format that OpenCV does "
-            f"not read.{cause} Copy it again, or convert it to JPEG or PNG.",
+            "not read. Copy it again, or convert it to JPEG or PNG.",
             path,
         )
-    if heard and not quiet:
-        decoder_messages.warn_once(heard, path)
-    return np.asarray(pixels, np.uint8), not heard
+    return np.asarray(pixels, np.uint8)
 
 
 def _decode_unended_jpeg(content: bytes, mode: int, path: StrPath) -> Pixels:
@@ -121,8 +158,7 @@ def _decode_unended_jpeg(content: bytes, mode: int, path: StrPath) -> Pixels:
     if content.endswith(bytes(64)):  # A download that stopped leaves the rest of its file zero.
         content = content.rstrip(b"\0")
     pixels, padded = (
-        _decode(content + padding + JPEG_END, mode, path, quiet=True)[0]
-        for padding in (b"", b"\xa5\x5a" * 64)
+        _decode(content + padding + _JPEG_END, mode, path) for padding in (b"", b"\xa5\x5a" * 64)
     )
     if not np.array_equal(pixels, padded):
         raise DarknetError("the image is truncated. Copy it again.", path)
