@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import io
 import json
-import os
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,13 +15,16 @@ import torch.distributed as dist
 from numpy.typing import NDArray
 from torch import Tensor
 
+from darknetpy.training.parallel import nccl
 from darknetpy.training.parallel.ranks import RankInfo
 from darknetpy.training.parallel.rendezvous import JOIN_TIMEOUT, meet
 
 Arrays = Mapping[str, NDArray[Any]]
+Message = TypeVar("Message")
 
 # Builds and data checks may take any time; hangs are the launcher's watchdog's to end.
 _NO_TIMEOUT = timedelta(days=20)
+_FRAME_BYTES, _LENGTH_BYTES = 1024, 8
 
 
 class PeerLost(Exception):
@@ -32,14 +33,12 @@ class PeerLost(Exception):
 
 class Replicas:
     def __init__(self, rank_info: RankInfo) -> None:
-        self.rank, self.count, self.local_count = (
-            rank_info.rank,
-            rank_info.count,
-            rank_info.local_count,
-        )
+        self.rank, self.count = rank_info.rank, rank_info.count
+        self.local_count = rank_info.local_count
         self.leads = rank_info.rank == 0
         self.backend = "Gloo"
-        self._gpu_group: Any = None
+        self.on_this_card = 1  # how many replicas share this one's GPU
+        self._gpu_group: dist.ProcessGroup | None = None
         if self.count == 1:
             return
         with _talking():
@@ -51,21 +50,19 @@ class Replicas:
                 world_size=rank_info.count,
                 timeout=JOIN_TIMEOUT,
             )
-            self._group: Any = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
+            self._group: dist.ProcessGroup = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
 
     def connect_devices(self, device: torch.device) -> None:
-        """Let tensors on GPUs travel by NCCL, if each replica has a card of its own."""
-        usable = self.count > 1 and device.type == "cuda" and dist.is_nccl_available()
-        cards = self.all_gather(
-            str(torch.cuda.get_device_properties(device).uuid) if usable else ""
-        )
-        if all(cards) and len(set(cards)) == self.count:
-            with suppress(OSError):  # containers often have too little shared memory for NCCL
-                if shutil.disk_usage("/dev/shm").free < 1 << 30:
-                    os.environ.setdefault("NCCL_SHM_DISABLE", "1")
+        """Let tensors on GPUs travel by NCCL, if each replica has its own card and NCCL works."""
+        card = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else ""
+        cards = self.all_gather(card)
+        self.on_this_card = cards.count(card) if card else 1
+        if self.count == 1 or not all(cards) or len(set(cards)) < self.count:
+            return
+        if not self.any(not dist.is_nccl_available()):
             with _talking():
-                self._gpu_group = dist.new_group(backend="nccl", timeout=_NO_TIMEOUT)
-            self.backend = "NCCL"
+                self._gpu_group = nccl.open_group(device, _NO_TIMEOUT, self.all_gather)
+            self.backend = "Gloo" if self._gpu_group is None else "NCCL"
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """Replace a contiguous tensor by its sum over the replicas."""
@@ -89,10 +86,19 @@ class Replicas:
         """Wait until every replica has come here."""
         self.any(False)
 
-    def all_gather(self, value: Any) -> list[Any]:
-        """Return every replica's value on every replica. The values must suit JSON."""
-        values = [_from_json(one) for one in self.gather(_to_json(value))]
-        return _from_json(self.scatter([_to_json(values)] * self.count))
+    def all_gather(self, message: Message) -> list[Message]:
+        """Return every replica's message on every replica, as JSON gives it back.
+
+        That takes one collective, or two if any message is longer than a frame of 1 KiB.
+        """
+        text = json.dumps(message).encode()
+        framed = len(text).to_bytes(_LENGTH_BYTES, "little") + text
+        frames = self._all_gather_bytes(framed, _FRAME_BYTES)
+        ends = [_LENGTH_BYTES + int.from_bytes(frame[:_LENGTH_BYTES], "little") for frame in frames]
+        if max(ends) > _FRAME_BYTES:
+            frames = self._all_gather_bytes(framed, max(ends))
+        pairs = zip(frames, ends, strict=True)
+        return [json.loads(frame[_LENGTH_BYTES:end]) for frame, end in pairs]
 
     def gather(self, arrays: Arrays) -> list[Arrays]:
         """Return every replica's arrays on rank 0, and an empty list elsewhere."""
@@ -113,7 +119,19 @@ class Replicas:
         """This replica's run of `count` items. The runs differ by one item at most."""
         return range(count * self.rank // self.count, count * (self.rank + 1) // self.count)
 
-    def _collective(self, operation: Any, tensor: Tensor, **arguments: Any) -> None:
+    def _all_gather_bytes(self, content: bytes, size: int) -> list[bytes]:
+        """Return every replica's content, cut or padded to `size`."""
+        if self.count == 1:
+            return [content]
+        own = torch.frombuffer(bytearray(content[:size].ljust(size)), dtype=torch.uint8)
+        frames = [torch.empty_like(own) for _ in range(self.count)]
+        with _talking():
+            dist.all_gather(frames, own, self._group)
+        return [frame.numpy().tobytes() for frame in frames]
+
+    def _collective(
+        self, operation: Callable[..., object], tensor: Tensor, **arguments: int
+    ) -> None:
         if tensor.is_cuda and self._gpu_group is not None:
             operation(tensor, group=self._gpu_group, **arguments)
             return
@@ -147,11 +165,3 @@ def _talking() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise PeerLost(str(error).partition("\n")[0]) from error
-
-
-def _to_json(value: Any) -> Arrays:
-    return {"json": np.frombuffer(json.dumps(value).encode(), np.uint8)}
-
-
-def _from_json(arrays: Arrays) -> Any:
-    return json.loads(arrays["json"].tobytes())
