@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import importlib.metadata
 import importlib.util
+import platform
+import re
 import site
 import sys
 from pathlib import Path
@@ -13,19 +15,37 @@ from setuptools import Distribution, find_namespace_packages, find_packages, set
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
+OLDEST_TORCH = 2, 11
+NVCC = "cuda-toolkit[nvcc,cccl]"
 BUILDS_AHEAD = all(importlib.util.find_spec(name) for name in ("torch", "ninja", "pybind11"))
 
 
-def installed_or(usual: str, *variants: str) -> str:
-    """A package's variants share a module and break each other, so one that is there stays."""
+def installed(name: str) -> importlib.metadata.Distribution | None:
+    """The package of this name in the environment that is being installed into."""
     # pip's isolation takes the environment's own folders off sys.path, but still runs its Python.
     folders = [*sys.path, *site.getsitepackages()]
     if site.ENABLE_USER_SITE or sys.prefix == sys.base_prefix:
         folders.append(site.getusersitepackages())
-    for name in variants:
-        if any(importlib.metadata.distributions(name=name, path=folders)):
-            return name
-    return usual
+    return next(iter(importlib.metadata.distributions(name=name, path=folders)), None)
+
+
+def installed_or(usual: str, *variants: str) -> str:
+    """A package's variants share a module and break each other, so one that is there stays."""
+    return next(filter(installed, variants), usual)
+
+
+def cuda_compiler() -> list[str]:
+    """nvcc from PyPI, where torch is or will be for CUDA 13. PyPI has none for CUDA 12."""
+    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+        return []
+    torch = installed("torch")
+    if torch is None or tuple(map(int, re.findall(r"\d+", torch.version)[:2])) < OLDEST_TORCH:
+        return [NVCC]  # in the version that the torch which pip brings will pin
+    # The very version that this torch pins, so that pip has no cause to replace either.
+    pin = re.search(
+        r"^cuda-toolkit\b[^;=]*==\s*((\d+)[\d.*]*)", "\n".join(torch.requires or ()), re.M
+    )
+    return [f"{NVCC}=={pin[1]}"] if pin and int(pin[2]) >= 13 else []
 
 
 def has_desktop_libraries() -> bool:
@@ -84,13 +104,15 @@ setup(
     package_dir={f"darknetpy.{name}": name for name in SHIPPED},
     package_data={"": ["*.h", "*.cpp", "*.cu", "*.cuh", "*.cfg", "*.names", "*.html", "py.typed"]},
     install_requires=[
-        "torch>=2.11",
+        "torch>={}.{}".format(*OLDEST_TORCH),
+        *cuda_compiler(),
         "numpy>=1.23",
         f"{OPENCV}>=4.6",
         "pybind11>=2.12",
         "ninja>=1.11",
         "setuptools",  # torch's extension builder imports it
         "av>=14.1",  # reads and writes video
+        "certifi",  # the authorities that https video is verified against
         "chardet>=7.7",
         "filelock",
         "jinja2",  # for the review page

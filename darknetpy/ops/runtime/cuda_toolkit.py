@@ -15,8 +15,15 @@ from pathlib import Path
 from darknetpy.ops.runtime.build import BuildError
 from darknetpy.ops.runtime.recipes import HOST_FLAGS, BuildRecipe
 
-# Each library checks itself on the card, so an untested host compiler is better than none.
-NVCC_FLAGS = ("-std=c++17", "-O3", "-allow-unsupported-compiler")
+NVCC_FLAGS = (
+    "-std=c++17",
+    "-O3",
+    # Each library checks itself on the card, so an untested host compiler is better than none.
+    "-allow-unsupported-compiler",
+    # Else glibc declares sinpi (from 2.41) and rsqrt (2.42), unlike CUDA's headers before 13.2.
+    "-U_GNU_SOURCE",
+    "-D_DEFAULT_SOURCE",
+)
 USUAL_PARENT = Path("/usr/local")  # of the toolkits that NVIDIA's installers bring
 
 
@@ -27,6 +34,9 @@ class Toolkit:
     version: tuple[int, int]
     architectures: tuple[int, ...]  # 75 for sm_75
     runtime: Path | None  # libcudart, unless it is where the linker looks anyway
+
+    def compiles_for(self, card: int) -> bool:
+        return any(known <= card for known in self.architectures)
 
     def targets(self, cards: Iterable[int]) -> tuple[str, ...]:
         """nvcc's flags for cards of these architectures."""
