@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import sys
@@ -56,7 +57,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def free_memory() -> int:
-    """The bytes that can still be allocated: the least left by the machine or by any cgroup."""
+    """The bytes that can still be allocated: the least left by the machine or by any cgroup.
+
+    All processes draw on these. See also `address_space_left`.
+    """
     import psutil
 
     free = psutil.virtual_memory().available
@@ -68,6 +72,30 @@ def free_memory() -> int:
                 cache = int(dict(line.split() for line in lines).get(cache_key, 0))
                 free = min(free, max(limit - used + cache, 0))
     return free
+
+
+def address_space_left() -> int | None:
+    """The bytes that this process may still map under `ulimit -v` and `-d`, if either is set."""
+    if sys.platform != "linux":  # which alone enforces them
+        return None
+    import resource
+
+    import psutil
+
+    use = psutil.Process().memory_info()
+    limits = (resource.RLIMIT_AS, use.vms), (resource.RLIMIT_DATA, use.data)
+    left = [
+        max(limit - used, 0)
+        for kind, used in limits
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
+    ]
+    return min(left, default=None)
+
+
+def return_freed_memory() -> None:
+    """Give the free pages of glibc's heap back to the system."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 _counted: dict[frozenset[int], tuple[int, int]] = {}  # by the CPUs allowed

@@ -15,6 +15,7 @@ from darknetpy.data.prefetch import prefetch, read_watched
 from darknetpy.errors import DarknetError
 from darknetpy.machine import compute_threads
 from darknetpy.model.devices import Device
+from darknetpy.ops.runtime.shortage import is_out_of_memory
 
 if TYPE_CHECKING:
     import torch
@@ -23,18 +24,6 @@ logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_OUT_OF_MEMORY = (
-    "out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED",
-    "Insufficient memory", "could not create a primitive", "can't start new thread",
-)  # fmt: skip
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Return whether memory ran out, which torch, oneDNN, cuDNN and OpenCV say only in words."""
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
-        return True
-    return not isinstance(error, DarknetError) and any(s in str(error) for s in _OUT_OF_MEMORY)
 
 
 def default_batch(device: Device | torch.device) -> int:

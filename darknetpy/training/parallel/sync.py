@@ -21,6 +21,7 @@ class SyncMode(ABC):
 
     batches_per_step: int
     steps_per_round: int
+    exchanges_gradients = False  # whether every step has a collective
 
     def __init__(self, replicas: Replicas) -> None:
         self.replicas = replicas
@@ -63,6 +64,7 @@ class GradientSumming(SyncMode):
     """`-sync exact`: the replicas share one batch, and get one device's result."""
 
     batches_per_step = steps_per_round = 1
+    exchanges_gradients = True
 
     def before_update(self, flat: FlatWeights, split: BatchSplit, rolling_before: Tensor) -> None:
         if self.replicas.count == 1:

@@ -50,9 +50,7 @@ class MuonOptimiser(Optimiser):
     ) -> None:
         super().__init__(flat, replace(spec.net, adam=None, ema_alpha=0))
         self.buffers["second_moment"] = torch.zeros_like(self.buffers["velocity"])
-        # 0.8 in a run of 240 steps, 0.9 in one of 1,200, and 0.95 from 6,000.
-        self._momentum = 1 - min(max(0.2 * (240 / steps) ** 0.43, 0.05), 0.2)
-        self._least_move = min(30 / steps, 0.3)  # of the rolling statistics, in a step
+        self.revise(spec.net.schedule.max_batches, steps)
         if flat.values.is_cuda:  # some containers default to TF32, in which the quintic blows up
             torch.backends.cuda.matmul.fp32_precision = "ieee"
 
@@ -72,6 +70,13 @@ class MuonOptimiser(Optimiser):
                 step *= TRAINED_SHARE
             self._add_to_adam(slot, step)
         self._matrices = [self._group(slots, trained_layers) for slots in groups.values()]
+
+    def revise(self, max_batches: int, steps: int) -> None:
+        super().revise(max_batches, steps)
+        steps = max(steps, 1)
+        # 0.8 in a run of 240 steps, 0.9 in one of 1,200, and 0.95 from 6,000.
+        self._momentum = 1 - min(max(0.2 * (240 / steps) ** 0.43, 0.05), 0.2)
+        self._least_move = min(30 / steps, 0.3)  # of the rolling statistics, in a step
 
     def _add_to_adam(self, slot: Slot, step: float) -> None:
         """Biases and scales lie together, so neighbours with one step are updated in one go."""

@@ -25,6 +25,11 @@ class Optimiser:
         names += ["average"] if net.ema_alpha else []
         self.buffers = {name: torch.zeros_like(flat.values[flat.learning]) for name in names}
         self.averaging = False
+        self._max_batches = net.schedule.max_batches
+
+    def revise(self, max_batches: int, steps: int) -> None:
+        """Follow a new end of the run, which then has `steps` steps in all."""
+        self._max_batches = max_batches
 
     def settle_statistics(self, before: Tensor, mini_batches: int) -> None:
         """Adjust a step's change to the rolling statistics, which Darknet leaves as it is."""
@@ -69,7 +74,7 @@ class Optimiser:
     @contextmanager
     def moving_average(self, before: int, after: int) -> Iterator[None]:
         """Wraps the step from iteration `before` to `after`, for `ema_alpha`."""
-        end = self.net.schedule.max_batches
+        end = self._max_batches
         applied_at = end - _AVERAGE_APPLIED_BEFORE_END
         applies = self.averaging and before < applied_at <= after
         # In Darknet, copying the average in also undoes this step's momentum and statistics.
