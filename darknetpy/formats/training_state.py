@@ -25,7 +25,7 @@ from darknetpy.formats.atomic import atomic_write
 
 logger = logging.getLogger(__name__)
 
-VERSION = 2
+VERSION = 3
 _HEADER_BYTES = 20  # of the .weights files that we write
 _DAMAGE = OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile
 
@@ -50,6 +50,16 @@ class Record:
     trained_layers: int = 0  # how many the run's start weights filled
     into_round: int = 0  # steps since the last average; if any, each replica has `weights`
     job: str | None = None  # a scheduler's name for the job that saved this
+    # Since version 3:
+    loss: str = "darknet"  # or "aligned", the fast recipe's
+    tile_scales: list[float] = field(default_factory=list)
+    steps_ahead: list[int] = field(default_factory=list)  # of `into_round`, for each replica
+    cfg_max_batches: int | None = None  # to notice an edit, which overrules the next two
+    epochs: float | None = None
+    time_limit: float | None = None  # in seconds
+    seconds_spent: float = 0.0  # of that limit
+    max_batches: int = 0  # the end that `epochs` or `time_limit` gave
+    data_sha256: dict[str, str] = field(default_factory=dict)  # of each list, with its labels
 
 
 def state_path(weights: Path) -> Path:

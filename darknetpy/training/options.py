@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from typing import Any
 
 from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.ops.runtime.precision import PRECISIONS
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(
+    r"([0-9]{0,9}\.?[0-9]{1,9})(seconds?|secs?|s|minutes?|mins?|m|hours?|hrs?|h|days?|d)"
+)
 
 
 def _cache_size(value: Any) -> str | int:
@@ -18,6 +25,20 @@ def _cache_size(value: Any) -> str | int:
         return values.byte_size(value)
     except ValueError as error:
         raise ValueError(f"auto, off or {error}") from None
+
+
+def _duration(value: Any) -> float:
+    """Return seconds. Text needs a unit, since other trainers read a bare number as hours."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, str):
+        text = "".join(value.lower().replace(",", ".").split())
+        parts = _DURATION_PART.findall(text) if not _DURATION_PART.sub("", text) else []
+        value = sum(float(amount) * _SECONDS[unit[0]] for amount, unit in parts)
+    try:
+        return values.number(1)(value)
+    except ValueError:
+        raise ValueError("a time with its unit, such as 90s, 10m or 1h30m") from None
 
 
 def _option(check: Callable[[Any], Any], default: Any = None) -> Any:
@@ -42,6 +63,10 @@ class TrainOptions:
     source_names: str | None = _option(values.path)
     seed: int | None = _option(values.integer(0))
     save_weights: int | None = _option(values.integer(1))
+    time: float | None = _option(_duration)  # in seconds
+    epochs: float | None = _option(values.number(0.001, 1e6))
+    patience: int | None = _option(values.integer(1))  # in scores
+    tile: bool = _option(values.switch, False)
     rotate: float = _option(values.number(0, 180), 0.0)  # degrees
     show_imgs: bool = _option(values.switch, False)
     tensorboard: str | None = _option(values.path)
@@ -73,10 +98,12 @@ class TrainOptions:
                 vars(self)[one.name] = values.checked(one.name, value, CHECKS[one.name])
         if self.sync == "exact" and self.sync_every:
             raise DarknetError("sync exact exchanges gradients at every step: leave out sync_every")
+        if self.time and self.epochs:
+            raise DarknetError("time and epochs each set the run's length: give one of them")
 
     @property
     def scores(self) -> bool:
-        return self.map or self.topk or self.map_every is not None or self.map_device is not None
+        return bool(self.map or self.topk or self.map_every or self.map_device or self.patience)
 
 
 CHECKS: dict[str, Callable[[Any], Any]] = {

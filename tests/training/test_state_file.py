@@ -40,8 +40,8 @@ def test_version_1_is_read(weights):
 
 
 def test_a_later_version_is_refused(weights):
-    write_by_hand(weights, 3)
-    with pytest.raises(DarknetError, match="version 3"):
+    write_by_hand(weights, 4)
+    with pytest.raises(DarknetError, match="version 4"):
         read_state(weights)
 
 

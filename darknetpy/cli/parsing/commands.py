@@ -24,7 +24,7 @@ COMMON_FLAGS = "i nogpu gpus precision set dont_show verbose"
 TRAINING_FLAGS = (
     "clear seed show_imgs save_weights sync sync_every lr_scale stall_timeout memory_budget "
     "resume recipe source_names cache auto_subdivisions map_every map_device tensorboard chart "
-    "mjpeg_port listen"
+    "mjpeg_port listen time epochs patience"
 )
 
 _POSTPROCESS_FLAGS = "nms_thresh tile agnostic"
@@ -38,7 +38,7 @@ COMMANDS = (
         "detector train",
         "data cfg [weights]",
         "Train a detector, from scratch, a backbone or a checkpoint",
-        "map mAP_epochs thresh iou_thresh rotate objectness_bias benchmark_layers "
+        "map mAP_epochs thresh iou_thresh rotate tile objectness_bias benchmark_layers "
         + TRAINING_FLAGS,
         "train:train",
     ),
@@ -63,7 +63,7 @@ COMMANDS = (
         f"{_POSTPROCESS_FLAGS} "
         "thresh hier ext_output letter_box skip_classes c out_filename json_file_output prefix "
         "dontdraw_bbox track jsonl mjpeg_port json_port http_post_host listen time_limit_sec "
-        "benchmark benchmark_layers names",
+        "benchmark benchmark_layers names insecure",
         "detector_demo:detector_demo",
     ),
     Command(

@@ -79,7 +79,9 @@ FLAGS = (
     ),
     Flag("iou_thresh", "the IoU above which a detection is right (default .5)", "X", fraction),
     Flag("letter_box", "keep the image's aspect ratio instead of stretching it"),
-    Flag("tile", "also look in overlapping tiles, for small objects in large pictures"),
+    Flag(
+        "tile", "look in overlapping tiles, or train on them, for small objects in large pictures"
+    ),
     Flag("agnostic", "give each box one class, and suppress overlaps across classes"),
     # Training
     Flag("map", "score the validation list while training, and keep _best.weights"),
@@ -91,6 +93,11 @@ FLAGS = (
     Flag("clear", "count iterations from 0, whatever the weights have seen"),
     Flag("resume", "go on from this cfg's _last.weights if there is one, else start as told"),
     _training("recipe", "darknet (the cfg's, default) or fast (a better model, sooner)", "NAME"),
+    _training(
+        "time", "fit the schedule to this time, such as 90s, 10m or 1h30m; implies -map", "TIME"
+    ),
+    _training("epochs", "fit the schedule to this many passes over the training list", "N"),
+    _training("patience", "stop after N scores in a row that are no better; implies -map", "N"),
     _training("objectness_bias", "a new head's objectness bias (-4.5 or lower; Darknet's: 0)", "X"),
     _training("source_names", "the class names of the weights that are fine-tuned", "FILE"),
     _training("cache", "memory for decoded images: auto (default), off, or such as 4G", "SIZE"),
@@ -140,6 +147,7 @@ FLAGS = (
     Flag("dontdraw_bbox", "neither draw nor print the boxes"),
     Flag("time_limit_sec", "stop after this long", "S", number(0)),
     Flag("benchmark", "repeat the first frame, to measure the frame rate"),
+    Flag("insecure", "accept any certificate from the video's server, such as a self-signed one"),
     Flag("track", "give each object a number that it keeps, and count the objects"),
     # For other programs and machines
     Flag("jsonl", "print one JSON frame a line, and nothing else, on standard output"),
