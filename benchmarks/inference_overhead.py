@@ -20,6 +20,7 @@ from benchmarks.harness.inference_models import random_network
 from benchmarks.harness.turns import take_turns, time_calls
 from benchmarks.inference import NETWORKS
 from darknetpy.data.media.images import read_image
+from darknetpy.infer.plan import compile
 from darknetpy.infer.predict import Predictor
 
 OVERHEAD_TARGET, THREADS_TARGET = 1.25, 1.7
@@ -31,9 +32,11 @@ def main() -> int:
     parser.add_argument("photo", nargs="?", type=Path, default=runs.SHARED / "data/images/dog.jpg")
     photo = parser.parse_args().photo
     with tempfile.TemporaryDirectory() as folder:
-        predictor = Predictor(random_network(*NETWORKS["yolov4-tiny"][:2], Path(folder)))
+        predictor = Predictor(random_network(*NETWORKS["yolov4-tiny"][:2], Path(folder)).to_model())
     fitted = [predictor.fit(read_image(photo, 3))]
-    scores = predictor.decode(predictor.forward(fitted), fitted, 0)[0, :, 5:]
+    plan = compile(predictor.model)
+    images = plan.stack([fitted[0].pixels])
+    scores = predictor.rows(fitted, 0)[0, :, 5:]
     threshold = float(sorted(scores.max(1))[-CANDIDATES - 1])
 
     def detect() -> int:
@@ -41,7 +44,7 @@ def main() -> int:
 
     def forward(threads: int) -> None:
         torch.set_num_threads(threads)
-        predictor.forward(fitted)
+        plan(images)
 
     if not 0 < detect() <= CANDIDATES:
         raise SystemExit(f"{detect()} boxes came of {CANDIDATES} candidates")

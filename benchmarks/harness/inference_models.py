@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import darknetpy
-from darknetpy.infer.backends.plain_torch import torch_plan
+from darknetpy.infer.backends.plain_torch import TensorPlan
 from darknetpy.infer.graph import Concat, Convolution, Graph, MaxPool, Node, Upsample, lower
 from darknetpy.infer.passes import drop_identities, drop_unused
 from darknetpy.layers.base import INPUT
@@ -48,12 +48,14 @@ def write_models(cfg: Path, side: int, folder: Path) -> list[np.ndarray]:
     classes = network.spec.last_head.classes
     (folder / "net.names").write_text("thing\n" * classes)
     (folder / "net.data").write_text(f"classes={classes}\nnames=net.names\n")
-    graph = drop_unused(drop_identities(lower(network)))  # fusing is each peer's own business
+    graph = drop_unused(
+        drop_identities(lower(network.to_model()))
+    )  # fusing is each peer's own business
     _write_ncnn(graph, folder)
     with native.references_only(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of tracing, which is meant: the size is fixed
         module = torch.nn.Module()
-        module.forward = torch_plan(graph).__call__
+        module.forward = TensorPlan(graph).__call__
         onnx = folder / "net.onnx"
         torch.onnx.export(module, (images,), onnx, input_names=["images"], dynamo=False)
         return [output.numpy() for output in network(images)]

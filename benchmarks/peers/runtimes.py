@@ -37,23 +37,23 @@ def ours(folder: Path, threads: int) -> Forward:
 def ours_on_arrays(folder: Path, threads: int, precision: str = "fp32") -> Forward:
     """As the commands run it, without torch."""
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    from darknetpy.infer.plan import make_plan
+    from darknetpy.infer.plan import compile
     from darknetpy.model.loading import load_model
 
-    plan = make_plan(load_model(folder / "net.cfg", folder / "net.weights", "cpu", precision))
+    plan = compile(load_model(folder / "net.cfg", folder / "net.weights", "cpu", precision))
     images = np.load(folder / "input.npy")
     return lambda: plan(images)
 
 
 def plain_torch(folder: Path, threads: int) -> Forward:
     """Channels last, with batch norm folded."""
-    from darknetpy.infer.backends.plain_torch import torch_plan
+    from darknetpy.infer.backends.plain_torch import TensorPlan
     from darknetpy.infer.graph import lower
     from darknetpy.infer.passes import optimise
     from darknetpy.ops.runtime import native
 
     network, images = _network(folder, threads)
-    plan = native.references_only()(torch_plan(optimise(lower(network))))
+    plan = native.references_only()(TensorPlan(optimise(lower(network.to_model()))))
     return lambda: [output.numpy() for output in plan(images)]
 
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import torch
 from torch import Tensor
 
 from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
-from darknetpy.infer.plan import staged_plan
+from darknetpy.infer.backends.plain_torch import TensorPlan
+from darknetpy.infer.plan import compile
 from darknetpy.model import module
 from darknetpy.model.devices import DeviceName
 from darknetpy.model.loading import read_files, settle_device
@@ -51,7 +53,15 @@ class Network(module.Network):
 
     def for_inference(self) -> Callable[[Tensor], list[Tensor]]:
         """Return a faster `forward` in evaluation mode, for the weights as they are now."""
-        return functools.partial(self._checked, staged_plan(self))
+        others = {array.dtype for array in self.parameters()} - {torch.float32}
+        dtype = str(others.pop() if others else torch.float32).removeprefix("torch.")
+        plan = compile(self.to_model(), dtype=dtype)
+
+        def forward(images: Tensor) -> list[Tensor]:
+            given = images if isinstance(plan, TensorPlan) else images.detach().float().numpy()
+            return [torch.as_tensor(output) for output in plan(given)]
+
+        return functools.partial(self._checked, forward)
 
     def save_weights(self, path: StrPath) -> None:
         """Write a Darknet .weights file, atomically."""
@@ -65,10 +75,10 @@ class Network(module.Network):
             self.spec.resized(images.shape[3], images.shape[2])  # explains a size that cannot be
             raise
 
-    def _check_images(self, images: Any) -> None:
+    def _check_images(self, images: Tensor) -> None:
         channels = self.spec.net.shape.channels
-        is_batch = isinstance(images, Tensor) and images.ndim == 4
-        if not (is_batch and images.shape[1] == channels and images.is_floating_point()):
+        is_floats = isinstance(images, Tensor) and images.is_floating_point()
+        if not (is_floats and images.ndim == 4 and images.shape[1] == channels):
             raise DarknetError(
                 f"images takes a float tensor of (images, {channels}, height, width) from 0 to 1, "
                 f"not {_described(images)}"

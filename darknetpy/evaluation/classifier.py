@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from darknetpy.data.sets.class_set import ClassSet
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.names import read_names
+from darknetpy.infer.backends.stages import Batch
 from darknetpy.infer.classify import ClassPredictor, best_classes
 from darknetpy.model.spec import NetworkSpec
 
@@ -56,12 +57,12 @@ def running_accuracy(
     if leaves is None and (tree := predictor.spec.tree):
         leaves = tree.leaves
 
-    def classify(fitted: list[Any | None]) -> list[list[int]]:
-        scores = predictor.forward([one for one in fitted if one is not None])
+    def classify(fitted: list[Batch | None]) -> list[list[int]]:
+        scores = predictor.forward([image for image in fitted if image is not None])
         if leaves is not None:
             scores *= leaves
         ranked = iter(best_classes(np.nan_to_num(scores), top).tolist())
-        return [[] if one is None else next(ranked) for one in fitted]
+        return [[] if image is None else next(ranked) for image in fitted]
 
     images = read_ahead([dataset.images[index] for index in indices], predictor.channels)
     fitted = (None if image is None else predictor.fit(image) for image in images)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.calibration import LARGEST_VALUE, SMALLEST_RANGE, Ranges
-from darknetpy.infer.backends.cpu import CpuBackend
+from darknetpy.infer.backends.stages import Plan, to_host
 from darknetpy.infer.classify import ClassPredictor
-from darknetpy.infer.graph import Convolution, Graph, lower
+from darknetpy.infer.graph import ROWS, Convolution, lower
 from darknetpy.infer.passes import optimise
-from darknetpy.infer.plan import cpu_plan
+from darknetpy.infer.plan import compile
 from darknetpy.infer.predict import Predictor
-from darknetpy.infer.quantise import can_quantise, level_groups, quantise
+from darknetpy.infer.quantise import can_quantise, level_groups
 from darknetpy.layers.base import INPUT
 from darknetpy.model.model import Model
 
@@ -40,7 +41,7 @@ class Choice(NamedTuple):
 
 class Calibrator:
     def __init__(self, model: Model, letter_box: bool = False) -> None:
-        self._graph, self._backend = optimise(lower(model)), CpuBackend()
+        self._model, self._graph = model, optimise(lower(model))
         self._predictor = (
             Predictor(model, letter_box) if model.spec.heads else ClassPredictor(model)
         )
@@ -52,14 +53,14 @@ class Calibrator:
                 model.spec.path,
             )
         self._inputs = tuple(dict.fromkeys(node.sources[0] for node in self._layers))
-        self._watched = cpu_plan(self._graph._replace(outputs=self._inputs), self._backend)
+        self._watched = compile(model, self._inputs)
         self._extremes: list[list[tuple[float, float]]] = []  # by image and input
         self._batches: list[Batch] = []
 
     def observe(self, image: Image) -> None:
         """Take one more sample image into account."""
         fitted = self._predictor.fit(image)
-        batch = self._predictor.ops.batch([getattr(fitted, "pixels", fitted)])
+        batch = self._watched.stack([getattr(fitted, "pixels", fitted)])
         self._extremes.append([(x.min(), x.max()) for x in self._watched(batch)])
         if len(self._batches) < _TRIAL_IMAGES:
             self._batches.append(batch)
@@ -71,7 +72,7 @@ class Calibrator:
         """
         ranges, trials = (
             self._ranges(),
-            _Trials(self._graph, self._backend, self._results, self._batches),
+            _Trials(self._model, self._batches),
         )
         work = {
             node.layer.index: _work(node)
@@ -114,39 +115,29 @@ class Calibrator:
         own = {node.layer.index: ends[groups[node.sources[0]]] for node in self._layers}
         return {layer: (min(values), max(values)) for layer, values in own.items()}
 
-    def _results(self, outputs: list[Any]) -> tuple[Batch | None, Batch]:
-        """One image's boxes, if it has any, and its scores as (predictions, classes)."""
-        predictor = self._predictor
-        if isinstance(predictor, ClassPredictor):
-            return None, outputs[0].reshape(1, -1)
-        whole = np.array([[0, 0, 1, 1]], np.float32)
-        (rows,) = predictor.ops.decode(predictor.context, outputs, whole, -math.inf)
-        return rows[:, :4], rows[:, 5:]
-
 
 class _Trials:
     """Compares the results of int8 layers with those of float32."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        backend: CpuBackend,
-        results: Callable[[list[Any]], tuple[Batch | None, Batch]],
-        batches: Sequence[Batch],
-    ) -> None:
-        self._graph, self._backend, self._results, self._batches = graph, backend, results, batches
-        plan = cpu_plan(graph, backend)
-        self._expected = [results(plan(batch)) for batch in batches]
+    def __init__(self, model: Model, batches: Sequence[Batch]) -> None:
+        self._model, self._batches, self._outputs = model, batches, [ROWS] * bool(model.spec.heads)
+        plan = compile(model, self._outputs)
+        self._expected = [self._results(plan, batch) for batch in batches]
+
+    def _results(self, plan: Plan, batch: Batch) -> tuple[Batch | None, Batch]:
+        """One image's boxes, if it has any, and its scores as (predictions, classes)."""
+        output = to_host(plan(batch)[0])[0]
+        return (output[:, :4], output[:, 5:]) if self._outputs else (None, output.reshape(1, -1))
 
     def error(self, ranges: Ranges) -> float:
         """Return the root mean square change of the scores, as a share of their own.
 
         A box's move counts too: as a share of its size, times its best score.
         """
-        plan = cpu_plan(quantise(self._graph, ranges), self._backend)
+        plan = compile(replace(self._model, precision="int8", ranges=ranges), self._outputs)
         changes = total = 0.0
         for batch, (boxes, scores) in zip(self._batches, self._expected, strict=True):
-            found_boxes, found = self._results(plan(batch))
+            found_boxes, found = self._results(plan, batch)
             changes += np.square(found - scores).sum(dtype=float)
             total += np.square(scores).sum(dtype=float)
             if boxes is not None and found_boxes is not None:

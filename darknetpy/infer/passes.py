@@ -9,7 +9,7 @@ from darknetpy.infer.graph import Add, Concat, Convolution, Graph, MaxPool, Node
 
 
 def optimise(graph: Graph) -> Graph:
-    for rewrite in (drop_identities, drop_unused, fuse_shortcuts, chain_pools):
+    for rewrite in (drop_unused, drop_identities, fuse_shortcuts, chain_pools):
         graph = rewrite(graph)
     return graph
 
@@ -24,15 +24,15 @@ def drop_identities(graph: Graph) -> Graph:
             same[node.result] = sources[0]
         else:
             nodes.append(replace(node, sources=sources))
-    return Graph(graph.spec, tuple(nodes), tuple(same.get(i, i) for i in graph.outputs))
+    return graph._replace(nodes=tuple(nodes), outputs=tuple(same.get(i, i) for i in graph.outputs))
 
 
 def drop_unused(graph: Graph) -> Graph:
-    """Remove the nodes that no output needs. That includes the heads, which run outside a plan."""
-    needed = set(graph.outputs)
+    """Remove the nodes that no output needs, and those whose results are given as inputs."""
+    needed = set(graph.outputs).difference(graph.inputs)
     for node in reversed(graph.nodes):
         if node.result in needed:
-            needed.update(node.sources)
+            needed.update(source for source in node.sources if source not in graph.inputs)
     return graph._replace(nodes=tuple(node for node in graph.nodes if node.result in needed))
 
 

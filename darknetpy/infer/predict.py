@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.infer.on_arrays import ops_for
-from darknetpy.infer.plan import make_plan
-from darknetpy.layers.context import Context
-from darknetpy.model.model import ModelSource
+from darknetpy.infer.backends.stages import Batch, Plan, to_host
+from darknetpy.infer.graph import BOXES, ROWS, STATISTICS
+from darknetpy.infer.plan import compile
+from darknetpy.model.model import Model
+from darknetpy.ops.host import Floats
 
 NMS_LIMIT = 0.45
 
@@ -19,7 +20,7 @@ NMS_LIMIT = 0.45
 class ResizedImage(NamedTuple):
     """An image at the network's size."""
 
-    pixels: Any  # (height, width, channels): a NumPy array, or a tensor on a GPU
+    pixels: Batch  # (height, width, channels), on the plan's device
     frame: tuple[float, float, float, float]  # left, top, width, height of the image, as fractions
 
 
@@ -32,40 +33,25 @@ class RawDetections(NamedTuple):
 
 
 class Predictor:
-    """Detects with a Model, or with a Network's weights as they are when it is made.
+    """Detects with a model: it fits images to the network, and calls a plan."""
 
-    Between the steps, values are NumPy arrays on a CPU and tensors on a GPU; `ops` handles either.
-    """
-
-    def __init__(
-        self, model: ModelSource, letter_box: bool = False, hier_thresh: float = 0.5
-    ) -> None:
+    def __init__(self, model: Model, letter_box: bool = False, hier_thresh: float = 0.5) -> None:
         self.model = model = model.snapshot()
         self.spec, self.device, self.head = model.spec, model.device, model.spec.last_head
-        self.letter_box = letter_box or self.spec.net.letter_box
+        self.letter_box, self.hier_thresh = letter_box or self.spec.net.letter_box, hier_thresh
         self.channels, self.height, self.width = self.spec.net.shape
-        self.context = Context(
-            input_size=(self.width, self.height), seen=model.seen, hier_thresh=hier_thresh
-        )
-        self.plan, self.ops = make_plan(model), ops_for(model)
+        self._plan = compile(model, [BOXES])
+        self._plans: dict[tuple[int, ...], Plan] = {(BOXES,): self._plan}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Predictor], tuple[Model, bool, float]]:
         """Pickles the model, from which the plan is made again for the CPU that unpickles it."""
-        return Predictor, (self.model, self.letter_box, self.context.hier_thresh)
+        return Predictor, (self.model, self.letter_box, self.hier_thresh)
 
     def __call__(
         self, images: Sequence[NDArray[np.uint8]], threshold: float, nms: float = NMS_LIMIT
     ) -> list[RawDetections]:
-        """Images are (height, width, channels), RGB or grey, of any sizes."""
-        fitted = [self.fit(image) for image in images]
-
-        def search(batch: Any, frames: Any) -> list[Any]:
-            rows = self.ops.decode(self.context, self.plan(batch), frames, threshold)
-            return [rows, self._kept(rows, nms)]
-
-        key = threshold, nms, self.context.hier_thresh
-        inputs = self.ops.batch([one.pixels for one in fitted]), self._frames_of(fitted)
-        return self._found(*self.ops.replay(key, search, *inputs))
+        """Images are (height, width, channels), RGB or grey, of any sizes. `nms=0` keeps all."""
+        return self.detect([self.fit(image) for image in images], threshold, nms)
 
     def fit(self, image: NDArray[np.uint8]) -> ResizedImage:
         height, width = self.height, self.width
@@ -73,36 +59,90 @@ class Predictor:
             width, height = letter_box_size(image.shape[1], image.shape[0], width, height)
         left, top = (self.width - width) // 2, (self.height - height) // 2
         # The image lies at the floored offset, yet Darknet maps boxes back with the exact one.
-        pixels = self.ops.resize(image, self.height, self.width, [left, top, width, height])
+        pixels = self._plan.resize(image, self.height, self.width, [left, top, width, height])
         return ResizedImage(pixels, frame_of(width, height, self.width, self.height))
 
-    def forward(self, fitted: Sequence[ResizedImage]) -> list[Any]:
-        """Each head's input."""
-        return self.plan(self.ops.batch([one.pixels for one in fitted]))
+    def detect(
+        self,
+        images: Sequence[ResizedImage],
+        threshold: float,
+        nms: float = NMS_LIMIT,
+        sizes: Sequence[tuple[int, int]] | None = None,
+    ) -> list[RawDetections]:
+        """With each image's width and height in `sizes`, the boxes and NMS are in pixels."""
+        units = None if sizes is None else np.tile(np.array(sizes, np.float32), 2)
+        (boxes,) = self._run((BOXES,), images, threshold, nms, units=units)
+        return _by_image(boxes, len(images))
 
-    def decode(self, outputs: list[Any], fitted: Sequence[ResizedImage], threshold: float) -> Any:
-        """Rows of x, y, w, h, objectness and scores, as (images, predictions, 5 + classes)."""
-        return self.ops.decode(self.context, outputs, self._frames_of(fitted), threshold)
+    def detect_with_statistics(
+        self, images: Sequence[ResizedImage], threshold: float, nms: float, truths: Floats
+    ) -> tuple[list[RawDetections], Floats]:
+        """Return the boxes, and STATISTICS for TRUTHS (see graph.py)."""
+        boxes, statistics = self._run((BOXES, STATISTICS), images, threshold, nms, truths=truths)
+        return _by_image(boxes, len(images)), statistics
+
+    def rows(self, images: Sequence[ResizedImage], threshold: float) -> Floats:
+        """Return every prediction before NMS, as ROWS (see graph.py)."""
+        return self._run((ROWS,), images, threshold)[0]
+
+    def _run(
+        self,
+        outputs: tuple[int, ...],
+        images: Sequence[ResizedImage],
+        threshold: float,
+        nms: float = 0.0,
+        units: Floats | None = None,
+        truths: Floats | None = None,
+    ) -> list[Floats]:
+        if outputs not in self._plans:
+            self._plans[outputs] = compile(self.model, outputs, sharing=self._plan)
+        plan = self._plans[outputs]
+        results = plan(
+            plan.stack([image.pixels for image in images]),
+            threshold=threshold,
+            nms=nms,
+            hier_thresh=self.hier_thresh,
+            frames=np.array([image.frame for image in images], np.float32),
+            units=units,
+            truths=truths,
+        )
+        return [to_host(result) for result in results]
+
+    # OLD
+    @property
+    def ops(self) -> Any:
+        from darknetpy.infer.on_arrays import ops_for
+
+        return ops_for(self.model)
+
+    @property
+    def plan(self) -> Any:
+        return compile(self.model, sharing=self._plan)
+
+    def forward(self, fitted: Any) -> Any:
+        return self.plan(self._plan.stack([image.pixels for image in fitted]))
+
+    def decode(self, outputs: Any, fitted: Any, threshold: float) -> Any:
+        plan = compile(self.model, [ROWS], inputs=self.spec.outputs, sharing=self._plan)
+        frames = np.array([image.frame for image in fitted], np.float32)
+        return plan(*outputs, frames=frames, threshold=threshold)[0]
 
     def select(self, rows: Any, nms: float = NMS_LIMIT) -> list[RawDetections]:
-        """Nms overlapping boxes, unless `nms` is 0, and bring the rest to the host."""
-        return self._found(rows, self._kept(rows, nms))
+        plan = compile(self.model, [BOXES], inputs=[ROWS], sharing=self._plan)
+        return _by_image(to_host(plan(rows, nms=nms)[0]), len(rows))
 
-    def _frames_of(self, fitted: Sequence[ResizedImage]) -> Any:
-        return self.ops.to_device(np.array([one.frame for one in fitted], np.float32))
 
-    def _kept(self, rows: Any, nms: float) -> Any:
-        return self.ops.nms(rows, nms, self.head.nms_exponent) if nms else rows[..., 5:]
-
-    def _found(self, rows: Any, *rest: Any) -> list[RawDetections]:
-        owners, before, after = self.ops.survivors(rows, *rest)
-        sound = np.isfinite(before).all(1)  # untrained weights overflow, which is no box
-        found = []
-        for image in range(len(rows)):
-            own = np.flatnonzero((owners == image) & sound)
-            order = own[_darknet_order(before[own, 5:])]
-            found.append(RawDetections(before[order, :4], before[order, 4], after[order]))
-        return found
+def _by_image(boxes: Floats, images: int) -> list[RawDetections]:
+    """Split the table BOXES into each image's detections."""
+    classes = (boxes.shape[1] - 6) // 2
+    owners, rows, kept = boxes[:, 0], boxes[:, 1:-classes], boxes[:, -classes:]
+    finite = np.isfinite(rows).all(1)  # untrained weights overflow, which is no box
+    found = []
+    for image in range(images):
+        own = np.flatnonzero((owners == image) & finite)
+        order = own[_darknet_order(rows[own, 5:])]
+        found.append(RawDetections(rows[order, :4], rows[order, 4], kept[order]))
+    return found
 
 
 def letter_box_size(across: int, down: int, width: int, height: int) -> tuple[int, int]:

@@ -1,24 +1,22 @@
-"""The kernels around a forward pass, on NumPy arrays. Only their references import torch.
-
-Each takes the arguments of the torch op of its name, and then a count of threads. The native
-forms are in csrc/bind/detection.h.
-"""
+"""Darknet's resize and NMS on NumPy arrays. The native forms are in csrc/bind/detection.h."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.ops.runtime.native import HostKernel
+from darknetpy.machine import compute_threads
+from darknetpy.ops.runtime import native
 
 Floats = NDArray[np.float32]
 
+_LETTER_BOX_GREY = 0.5
+
 
 def resize_floats(image: Floats, height: int, width: int) -> Floats:
-    """Darknet's resize of a float (height, width, channels) image."""
+    """Darknet's resize of a float (height, width, channels) image; see csrc/math/resize.h."""
     first, second, fraction = _taps(width, image.shape[1])
     wide = (1 - fraction[:, None]) * image[:, first] + fraction[:, None] * image[:, second]
     wide[:, -1] = image[:, -1]
@@ -36,40 +34,33 @@ def _taps(targets: int, sources: int) -> tuple[NDArray[np.intp], NDArray[np.intp
     return first, np.minimum(first + 1, sources - 1), position - first.astype(np.float32)
 
 
-@HostKernel
-def resize_image(
-    image: NDArray[np.uint8], height: int, width: int, place: Sequence[int], threads: int
+def resize_reference(
+    image: NDArray[np.uint8], height: int, width: int, place: Sequence[int]
 ) -> Floats:
-    from darknetpy.ops import resize
-
-    return _on_tensors(resize.resize_image.reference, image, height, width, place).numpy()
-
-
-@HostKernel
-def head_decode(*arguments: Any) -> Floats:
-    from darknetpy.ops.heads import dispatch
-
-    return _on_tensors(dispatch.head_decode.reference, *arguments[:-1]).numpy()
+    """`resize_image` in plain NumPy."""
+    left, top, across, down = place
+    resized = np.full((height, width, image.shape[2]), _LETTER_BOX_GREY, np.float32)
+    inner = resize_floats(image.astype(np.float32) / np.float32(255), down, across)
+    resized[top : top + down, left : left + across] = inner
+    return resized
 
 
-@HostKernel
-def head_statistics(*arguments: Any) -> Floats:
-    """The statistics of `head_loss`, without its delta."""
-    from darknetpy.ops.heads import dispatch
+def resize_image(image: NDArray[np.uint8], height: int, width: int, place: Sequence[int]) -> Floats:
+    """Resize 8-bit pixels to floats from 0 to 1. Both images are (height, width, channels).
 
-    return _on_tensors(dispatch.head_loss.reference, *arguments[:-1])[1].numpy()
-
-
-@HostKernel
-def nms(rows: Floats, limit: float, exponent: float, threads: int) -> Floats:
-    from darknetpy.ops import nms as torch_ops
-
-    return _on_tensors(torch_ops.nms.reference, rows, limit, exponent).numpy()
+    `place` is the left, top, width and height that the image takes; the rest is grey.
+    """
+    if library := native.library("cpu"):
+        return library.resize_image(image, height, width, place, compute_threads())
+    return resize_reference(image, height, width, place)
 
 
-def _on_tensors(reference: Callable[..., Any], *arguments: Any) -> Any:
+def nms(rows: Floats, limit: float, exponent: float, threads: int = 0) -> Floats:
+    """The op in nms.py, for boxes that are on the host."""
+    if library := native.library("cpu"):
+        return library.nms(rows, limit, exponent, compute_threads())
     import torch
 
-    return reference(
-        *(torch.from_numpy(x.copy()) if isinstance(x, np.ndarray) else x for x in arguments)
-    )
+    from darknetpy.ops.nms import nms as on_tensors
+
+    return on_tensors(torch.tensor(rows), limit, exponent).numpy()

@@ -8,15 +8,14 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from darknetpy.infer.backends.cpu import CpuBackend
-from darknetpy.infer.backends.plain_torch import torch_plan
-from darknetpy.infer.backends.stages import StagedPlan
+from darknetpy.infer.backends.plain_torch import TensorPlan
+from darknetpy.infer.backends.stages import Plan
 from darknetpy.infer.graph import Graph, lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.quantise import quantise
@@ -24,6 +23,7 @@ from darknetpy.layers.base import Array
 from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.ops.convolution import conv_bias_activate
+from darknetpy.ops.host import Floats
 from darknetpy.ops.runtime import native
 from darknetpy.ops.support import Geometry
 from darknetpy.paths import shipped
@@ -71,14 +71,14 @@ def forward_times() -> dict[str, float]:
     """Return the least seconds of TIMED_NETWORK's forward pass, in the plan and in plain torch."""
     graph = _random_graph(read_spec(shipped("cfg") / f"{TIMED_NETWORK}.cfg"))
     images, backend = _images(graph, 1), CpuBackend()
-    passes = {"float32": partial(StagedPlan(graph, [backend]), images.numpy())}
+    passes = {"float32": partial(Plan(graph, [backend]), images.numpy())}
     if backend.has_int8:
-        passes["int8"] = partial(StagedPlan(_in_int8(graph), [backend]), images.numpy())
-    passes["torch"] = partial(native.references_only()(torch_plan(graph)), images)
+        passes["int8"] = partial(Plan(_in_int8(graph), [backend]), images.numpy())
+    passes["torch"] = partial(native.references_only()(TensorPlan(graph)), images)
     return {name: min(_seconds(run) for _ in range(4)) for name, run in passes.items()}
 
 
-def _seconds(run: Callable[[], Any]) -> float:
+def _seconds(run: Callable[[], object]) -> float:
     began = time.perf_counter()
     run()
     return time.perf_counter() - began
@@ -119,9 +119,9 @@ def _check_plan(int8: bool) -> str:
         graph = _random_graph(_spec_of(channels, side, layers))
         graph = _in_int8(graph) if int8 else graph
         images = _images(graph, 3)
-        (found,) = StagedPlan(graph, [CpuBackend()])(images.numpy())
+        (found,) = Plan(graph, [CpuBackend()])(images.numpy())
         with native.references_only():
-            (expected,) = torch_plan(graph)(images)
+            (expected,) = TensorPlan(graph)(images)
         found = torch.from_numpy(found)
         share = _share_wrong(found, expected)
         if share > (0.02 if int8 else 0) or _share_wrong(found, expected, 0.02):
@@ -147,13 +147,13 @@ def _random_graph(spec: NetworkSpec) -> Graph:
     """With weights under which values neither die out nor grow."""
     rng = np.random.default_rng(0)
 
-    def values(array: Array) -> Any:
+    def values(array: Array) -> Floats:
         uniform = rng.random(array.shape, np.float32)
         if array.role == "weight":
             return (uniform - 0.5) * math.sqrt(20 / math.prod(array.shape[1:]))
         return uniform + 0.5 if array.name in ("scale", "rolling_variance") else uniform - 0.5
 
-    arrays = tuple({array.name: values(array) for array in one.arrays()} for one in spec.layers)
+    arrays = tuple({array.name: values(array) for array in layer.arrays()} for layer in spec.layers)
     return optimise(lower(Model(spec, arrays)))
 
 

@@ -1,19 +1,17 @@
 """The CUDA inference plan against the network's own forward pass on the CPU."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 
-from darknetpy.infer import on_tensors
-from darknetpy.infer.backends import cuda_choice
+from darknetpy.infer.backends import cuda_choice, cuda_nms
 from darknetpy.infer.backends.cuda import CudaPlan
-from darknetpy.infer.graph import lower
-from darknetpy.infer.on_arrays import ArrayOps
-from darknetpy.infer.on_tensors import TensorOps
+from darknetpy.infer.graph import BOXES, ROWS, STATISTICS, lower
 from darknetpy.infer.passes import optimise
-from darknetpy.infer.predict import Predictor
+from darknetpy.infer.plan import compile
 from darknetpy.ops.cuda.convolution import has_tensor_cores, tensor_core_convolution
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import activation_type
@@ -38,11 +36,12 @@ def make_plan(gpu_with_kernels, tmp_path, monkeypatch):
     native.prepare(device)
     monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path))  # for choices that are this test's own
 
-    def make(precision):
+    def make(precision, *outputs):
         if precision != "fp32" and not has_tensor_cores(device, activation_type(precision)):
             pytest.skip(f"this card has no {precision}")
-        network = make_network(tmp_path, VARIED, device).eval()
-        return CudaPlan(optimise(lower(network)), device, precision)
+        graph = lower(make_network(tmp_path, VARIED, device).to_model(copy=False))
+        graph = graph._replace(outputs=outputs or graph.outputs)
+        return CudaPlan(optimise(graph), device, precision)
 
     return make
 
@@ -62,9 +61,9 @@ def test_plain_and_replayed_passes_are_right(precision, rounding, make_plan, exp
     for images, output in zip(batches, outputs, strict=True):
         assert output.dtype == torch.float32 and gap(output, expect(images)) < rounding
     assert plan.graph_runner.replays == 2 and not caplog.messages
-    assert isinstance(plan.chooser, cuda_choice.LayoutChooser) == (precision == "fp32")
+    assert isinstance(plan.backends[0].chooser, cuda_choice.LayoutChooser) == (precision == "fp32")
     if plan.device.type == "cpu":
-        assert any(plan.chooser.choices.values())
+        assert any(plan.backends[0].chooser.choices.values())
 
 
 def test_a_wrong_tensor_core_kernel_gives_way_to_cudnn(make_plan, expect, monkeypatch, caplog):
@@ -78,7 +77,7 @@ def test_a_wrong_tensor_core_kernel_gives_way_to_cudnn(make_plan, expect, monkey
     images = images_for(plan, 0)
     assert gap(plan(images)[0], expect(images)) < 3e-3
     (line,) = caplog.messages
-    assert "failed its check" in line and not any(plan.chooser.choices.values())
+    assert "failed its check" in line and not any(plan.backends[0].chooser.choices.values())
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -107,36 +106,36 @@ def test_threads_and_inference_mode_share_a_graph(make_plan, expect):
 
 
 def test_a_whole_detection_is_one_graph_that_follows_its_arguments(make_plan, tmp_path, caplog):
-    plan = make_plan("fp32")
-    ours = Predictor(make_network(tmp_path, VARIED, plan.device).eval(), letter_box=True)
-    ours.plan, ours.ops = plan, TensorOps(ours.model)
+    plan = make_plan("fp32", BOXES, STATISTICS)
     with native.references_only():
-        reference = Predictor(make_network(tmp_path, VARIED, "cpu").eval(), letter_box=True)
+        reference = compile(make_network(tmp_path, VARIED, "cpu").to_model(), [BOXES, STATISTICS])
     random = np.random.default_rng(0)
     for call, threshold in enumerate([0.2] * 5 + [0.25]):
         image = random.integers(256, size=(20, 10 + 5 * call, 3), dtype=np.uint8)
-        (found,) = ours([image], threshold)
-        with native.references_only():
-            (expected,) = reference([image], threshold)
-        assert 0 < len(found.boxes) == len(expected.boxes)
-        np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), 1e-4, 1e-4)
-    assert (ours.ops.graph_runner.replays, plan.graph_runner.replays) == (
-        2,
-        0,
-    ) and not caplog.messages
+        given = {
+            "frames": np.array([[0.01 * call, 0, 0.9, 1]], np.float32),
+            "truths": np.array([[[0.5, 0.5, 0.3, 0.1 + 0.1 * call, 0]] * (call + 1)], np.float32),
+        }
+        results = []
+        for own, kernels in (plan, nullcontext), (reference, native.references_only):
+            with kernels():
+                images = own.stack([own.resize(image, 12, 20, [1, 0, 18, 12])])
+                results.append(own(images, threshold=threshold, nms=0.45, **given))
+        assert len(results[1][0])
+        for found, expected in zip(*results, strict=True):
+            np.testing.assert_allclose(found.cpu(), expected, 1e-4, 1e-4)
+    assert (plan.graph_runner.graphs, plan.graph_runner.replays) == (1, 2) and not caplog.messages
 
 
 @pytest.mark.parametrize("count", [0, 1, 6, 7, 20])
-def test_survivors_come_in_one_copy_while_they_fit(count, gpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(on_tensors, "_PACKED_BOXES", 3)
-    model = make_network(tmp_path, VARIED, gpu).snapshot()
-    ops, random = TensorOps(model), np.random.default_rng(count)
-    rows, kept = random.random((2, 10, 8), np.float32), np.zeros((2, 10, 3), np.float32)
-    kept.reshape(20, 3)[random.permutation(20)[:count], count % 3] = 0.5
+def test_survivors_are_whole_however_many_were_packed(count, gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(cuda_nms, "PACKED_BOXES", 3)
+    model = make_network(tmp_path, VARIED, "cpu").to_model()
+    graph = optimise(lower(model)._replace(inputs=(ROWS,), outputs=(BOXES,)))
+    plan, random = CudaPlan(graph, gpu, "fp32"), np.random.default_rng(count)
+    rows = random.random((2, 10, 8), np.float32) * np.array([1] * 5 + [0] * 3, np.float32)
+    rows.reshape(20, 8)[random.permutation(20)[:count], 5 + count % 3] = 0.5
     for _ in range(4):
-        results = ops.replay(None, lambda *both: list(both), *map(ops.to_device, (rows, kept)))
-    if count <= 6:
-        monkeypatch.setattr(ops, "to_host", None)
-    found, expected = ops.survivors(*results), ArrayOps(model).survivors(rows, kept)
-    assert len(found[0]) == count and all(map(np.array_equal, found, expected))
-    assert ops.graph_runner.replays == 1
+        (found,) = plan(rows)
+    assert len(found) == count and plan.graph_runner.replays == 1
+    np.testing.assert_array_equal(found, compile(model, [BOXES], inputs=[ROWS])(rows)[0])

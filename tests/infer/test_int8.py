@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from nets import network_of
 
 from darknetpy.infer.backends.cpu import CpuBackend
-from darknetpy.infer.backends.plain_torch import torch_plan
-from darknetpy.infer.backends.stages import StagedPlan
+from darknetpy.infer.backends.plain_torch import TensorPlan
+from darknetpy.infer.backends.stages import Plan
 from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.infer.quantise import quantise, quantise_weights, store_as_bytes
@@ -115,7 +115,7 @@ def test_weights_use_the_levels_that_cannot_saturate(shape):
 
 
 def int8_graph(folder, layers, shape, ranges=None):
-    graph = optimise(lower(network_of(folder, layers, shape)))
+    graph = optimise(lower(network_of(folder, layers, shape).to_model()))
     return quantise(graph, ranges or dict.fromkeys(range(len(graph.spec.layers)), (-1.0, 5.0)))
 
 
@@ -123,10 +123,10 @@ def check_against_reference(graph, planar=True):
     """Float32 sums may round a value to the next level, which shows in a few results."""
     images = torch.rand(3, *graph.spec.net.shape, generator=torch.manual_seed(1)) * 7 - 1.5
     images = images if planar else images.contiguous(memory_format=torch.channels_last)
-    plan, timings = StagedPlan(graph, [CpuBackend()]), []
-    found = plan(images.numpy(), timings)
+    plan, timings = Plan(graph, [CpuBackend()]), []
+    found = plan(images.numpy(), timings=timings)
     for ours, again, reference in zip(
-        found, plan(images.numpy()), torch_plan(graph)(images), strict=True
+        found, plan(images.numpy()), TensorPlan(graph)(images), strict=True
     ):
         np.testing.assert_array_equal(ours, again)  # untimed, threads take whole images
         errors = abs(ours - reference.numpy()) / reference.abs().max().item()

@@ -11,7 +11,7 @@ import darknetpy
 from darknetpy.errors import DarknetError
 from darknetpy.infer.graph import Add, MaxPool, lower
 from darknetpy.infer.passes import optimise
-from darknetpy.infer.plan import staged_plan
+from darknetpy.infer.plan import compile
 from darknetpy.ops.runtime import native
 from darknetpy.ops.support import FUSED_ACTIVATIONS
 
@@ -69,12 +69,12 @@ def images_for(network, count=2):
 def check(network, images, tolerance=1e-5):
     """Returns the methods that the plan used."""
     timings = []
-    found = staged_plan(network)(images, timings)
+    found = compile(network.to_model())(images.numpy(), timings=timings)
     with native.references_only():
         expected = network(images)
     for ours, theirs in zip(found, expected, strict=True):
         limit = tolerance * max(1, theirs.abs().max().item())
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=limit)
+        torch.testing.assert_close(torch.tensor(ours), theirs, rtol=0, atol=limit)
     return [timing.method for timing in timings]
 
 
@@ -179,7 +179,7 @@ def test_one_plan_takes_any_size_and_batch(build, instruction_set):
 
 
 def test_passes_fuse_the_shortcut_and_chain_the_pools(build):
-    nodes = optimise(lower(build(DETECTOR))).nodes
+    nodes = optimise(lower(build(DETECTOR).to_model())).nodes
     assert not any(isinstance(node, Add) for node in nodes)
     assert [node.size for node in nodes if isinstance(node, MaxPool)] == [2, 5, 5]
 
@@ -204,7 +204,7 @@ def test_a_plan_keeps_the_weights_that_it_was_made_with(build, kernels):
 
 def test_results_depend_on_neither_threads_nor_batch(build):
     network = build(DETECTOR, 3, 96, 96)
-    plan, images = staged_plan(network), images_for(network, 8)
+    plan, images = network.for_inference(), images_for(network, 8)
     if not native.library().active_isa():
         pytest.skip("torch's convolutions make no such promise")
     expected = plan(images)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from nets import network_of
 
-from darknetpy.infer.plan import make_plan
+from darknetpy.infer.plan import compile
 from darknetpy.ops.support import tuned_library
 
 LAYERS = "conv filters=32 size=3 pad=1 | conv filters=48 size=3 pad=1 | maxpool size=2 | conv"
@@ -21,7 +21,7 @@ def run(tmp_path, monkeypatch):
     """Returns a function that runs a plan on a given number of threads."""
     if not tuned_library():
         pytest.skip("there are no tuned kernels for this CPU")
-    plan = make_plan(network_of(tmp_path, LAYERS, IMAGES.shape[1:]).snapshot())
+    plan = compile(network_of(tmp_path, LAYERS, IMAGES.shape[1:]).to_model())
 
     def on_threads(threads, images=IMAGES):
         monkeypatch.setattr("darknetpy.infer.backends.cpu.compute_threads", lambda: threads)

@@ -86,7 +86,7 @@ def test_shape_saving_and_the_fast_plan(layers, tmp_path, caplog):
     network.save_weights(tmp_path / "net.weights")
     again = Network(network.spec, read_weights(tmp_path / "net.weights")).eval()
     assert torch.equal(last_output(again, images), output)
-    write_weights(tmp_path / "model.weights", 0, network.snapshot().stored_arrays())
+    write_weights(tmp_path / "model.weights", 0, network.to_model().stored_arrays())
     assert (tmp_path / "model.weights").read_bytes() == (tmp_path / "net.weights").read_bytes()
     torch.testing.assert_close(
         network.for_inference()(images), network(images), rtol=1e-4, atol=1e-5

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from darknetpy.formats.weights import read_weights
-from darknetpy.infer.plan import staged_plan
+from darknetpy.infer.plan import compile
 from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
 from darknetpy.model.module import Network
@@ -31,7 +31,8 @@ def test_every_layers_output(case, kernels, caplog):
     network, images, recorded = load(case)
     indices = [int(name[4:]) for name in recorded if name.startswith("out_")]
     assert indices and "unknown key" not in caplog.text
-    outputs = network.run(images, indices, Context()) + staged_plan(network, indices)(images)
+    planned = compile(network.to_model(), indices)(images.numpy())
+    outputs = [*network.run(images, indices, Context()), *map(torch.tensor, planned)]
     for index, output in zip(2 * indices, outputs, strict=True):
         layer, wanted = network.spec.layers[index], recorded[f"out_{index}"]
         assert output.shape[1:] == layer.shape

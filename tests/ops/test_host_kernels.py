@@ -4,14 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
-from darknetpy.infer.on_arrays import ArrayOps
-from darknetpy.infer.on_tensors import TensorOps
-from darknetpy.layers.context import Context
+from darknetpy.infer.backends.cpu_heads import CpuHeadBackend
+from darknetpy.infer.backends.plain_torch import TensorPlan
+from darknetpy.infer.graph import BOXES, ROWS, STATISTICS, lower
+from darknetpy.infer.passes import optimise
+from darknetpy.infer.plan import compile
 from darknetpy.model.model import Model
 from darknetpy.model.spec import read_spec
-from darknetpy.ops import host, resize
+from darknetpy.ops import host
 from darknetpy.ops.runtime import native
 
 ANCHORS = "classes=3\nnum=2\nanchors=3,4, 9,6\n"
@@ -33,37 +34,30 @@ def test_a_head_on_arrays_equals_its_reference(kind, kernels, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     (tmp_path / "classes.map").write_text("2\n0\n")
     (tmp_path / "net.cfg").write_text(
-        f"[net]\nwidth=5\nheight=4\nchannels=3\n[convolutional]\nfilters={channels}\n{head}"
+        f"[net]\nwidth=20\nheight=16\nchannels=3\n[convolutional]\nfilters={channels}\nstride=4\n{head}"
     )
-    model = Model(read_spec("net.cfg"), ({}, {}))
-    ours, reference, context = ArrayOps(model), TensorOps(model), Context((20, 16), seen=10**6)
+    model = Model(read_spec("net.cfg"), ({}, {}), seen=10**6)
+    outputs = ROWS, BOXES, STATISTICS, 1
+    graph = optimise(lower(model)._replace(inputs=(0,), outputs=outputs))
+    assert all(map(CpuHeadBackend().supports, graph.nodes)) == bool(native.library())
     random = np.random.default_rng(0)
     x = random.random((2, channels, 4, 5), np.float32)
     frames = np.array([[0, 0, 1, 1], [0.1, 0, 0.8, 1]], np.float32)
     truths = np.array([[[0.3, 0.4, 0.2, 0.3, 0], [0.7, 0.5, 0.4, 0.4, 2]]] * 2, np.float32)
+    units = np.array([[1, 1, 1, 1], [30, 20, 30, 20]], np.float32)
+    given = {"threshold": 0.1, "nms": 0.3, "frames": frames, "units": units, "truths": truths}
     with native.references_only():
-        tensors = [torch.tensor(x)]
-        rows = reference.decode(context, tensors, torch.tensor(frames), 0.1)
-        kept = reference.nms(rows, 0.3, -1.0)
-        statistics = reference.statistics(context, tensors, truths)
-        output = reference.head_output(context, model.spec.last_head, tensors[0])
-    assert 0 < kept.count_nonzero() < rows[..., 5:].count_nonzero()
-    close(ours.decode(context, [x], frames, 0.1), rows)
-    close(ours.nms(rows.numpy(), 0.3, -1.0), kept)
-    close(ours.statistics(context, [x], truths), statistics)
-    close(ours.head_output(context, model.spec.last_head, x), output)
-    survivors = ours.survivors(rows.numpy(), kept.numpy()), reference.survivors(rows, kept)
-    for own, theirs in zip(*survivors, strict=True):
-        close(own, theirs)
+        expected = TensorPlan(graph)(x, **given)
+    assert 0 < expected[1][:, -3:].count_nonzero() < expected[0][..., 5:].count_nonzero()
+    for ours, theirs in zip(compile(model, outputs, inputs=[0])(x, **given), expected, strict=True):
+        close(ours, theirs)
 
 
 @pytest.mark.parametrize("size", [(7, 9), (1, 1), (30, 13)])
 def test_resizing_arrays_equals_its_reference(size):
     image = np.random.default_rng(0).integers(256, size=(11, 17, 3), dtype=np.uint8)[:, ::-1]
-    arguments = image, size[0] + 3, size[1] + 1, [1, 2, size[1], size[0]], 2
-    close(host.resize_image(*arguments), host.resize_image.reference(*arguments))
-    floats = (image / 255).astype(np.float32)
-    close(host.resize_floats(floats, *size), resize.resize_floats(torch.tensor(floats), *size))
+    arguments = image, size[0] + 3, size[1] + 1, [1, 2, size[1], size[0]]
+    close(host.resize_image(*arguments), host.resize_reference(*arguments))
 
 
 def test_arrays_of_the_wrong_shape_are_refused():

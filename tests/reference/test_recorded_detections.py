@@ -6,10 +6,9 @@ import re
 
 import numpy as np
 import pytest
-import torch
 
 from darknetpy.cli.main import main
-from darknetpy.ops.resize import resize_floats
+from darknetpy.ops.host import resize_floats
 from support import SHARED, needs_shared, reference_cases
 
 DATA, DETECT = SHARED / "data", SHARED / "reference/detect"
@@ -85,5 +84,5 @@ def test_detector_map(path, kernels, monkeypatch, capsys):
 def test_resize(name):
     recorded = np.load(DETECT / "resize.npz")
     image, wanted = (recorded[f"{name}_{key}"].transpose(1, 2, 0) for key in ("input", "stretched"))
-    resized = resize_floats(torch.tensor(image), *wanted.shape[:2])
+    resized = resize_floats(image, *wanted.shape[:2])
     np.testing.assert_allclose(resized, wanted, rtol=0, atol=1e-6)

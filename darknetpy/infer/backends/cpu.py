@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknetpy.infer.backends.cpu_memory import BufferView, ChannelSlot, concat_parts, lay_out, nest
-from darknetpy.infer.backends.stages import Batch, Stage, Timing
+from darknetpy.infer.backends.stages import Call, Stage, Timing
 from darknetpy.infer.graph import FLOAT32, Add, Concat, Convolution, Graph, MaxPool, Node, Upsample
 from darknetpy.infer.quantise import Int8Convolution, store_as_bytes
 from darknetpy.layers.base import INPUT, Shape
-from darknetpy.layers.context import Context
 from darknetpy.machine import compute_threads
+from darknetpy.ops.host import Floats
 from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry, has_native_kernel, tuned_library
 
 _SIZES_KEPT = 4  # each input size has its own program and arena
@@ -46,7 +46,8 @@ class CpuBackend:
 
     def compile(self, graph: Graph) -> list[Stage]:
         filters = {n.result: self._pack(n) for n in graph.nodes if isinstance(n, Convolution)}
-        return [NativeStage(self.library, store_as_bytes(graph), filters)]
+        run = NativeStage(self.library, store_as_bytes(graph), filters)
+        return [Stage(run.sources, run.results, run)]
 
     def _pack(self, node: Convolution) -> Any:
         if (key := (node.layer.index, type(node))) not in self._packed:
@@ -80,13 +81,12 @@ class NativeStage:
         compiler = _Compiler(library, graph, filters, self._places, self._tensors)
         self._compile = functools.lru_cache(_SIZES_KEPT)(compiler.compile)
 
-    def __call__(
-        self, context: Context, inputs: list[Batch], timings: list[Timing] | None
-    ) -> list[Batch]:
+    def __call__(self, call: Call, *inputs: Floats) -> list[Floats]:
+        timings = call.timings
         arrays = [np.asarray(x, np.float32) for x in inputs]
         images, channels = arrays[0].shape[:2]
         planar = self._reads_planes and arrays[0].flags.c_contiguous and channels > 1
-        program, layers, shapes = self._compile(*context.input_size, planar)
+        program, layers, shapes = self._compile(*call.context.input_size, planar)
         if not planar:
             arrays = [np.ascontiguousarray(x.transpose(0, 2, 3, 1)) for x in arrays]
         for channels, height, width in shapes[len(inputs) :]:
