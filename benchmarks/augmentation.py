@@ -1,6 +1,6 @@
 """Compares the distribution of our augmented samples with the original Darknet's.
 
-    python -m benchmarks.augmentation libdarknet.so obj.data [--samples 5000] [RECIPE ...]
+    python -m benchmarks augmentation libdarknet.so obj.data [--samples 5000] [RECIPE ...]
 
 The library is that of AlexeyAB's Darknet, built with OpenCV. The status is 1 if a mean or a spread
 differs by more than 3%. Beside each gap stands its standard error, from chance alone.
@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import os
-import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -136,7 +135,3 @@ def main() -> int:
         )
     print(f"\nThe largest gap is {worst:.1%}, and the limit {LIMIT:.0%}.")
     return int(worst > LIMIT)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,6 +1,6 @@
 """Time and memory of the checks of a large training list.
 
-    python -m benchmarks.data_check [--images 100000] [--thorough]
+    python -m benchmarks check [--images 100000] [--thorough]
 
 The quick check, which `train` runs first, must take under 30 s for 100,000 images, and grow
 linearly. Every image is a file of its own, with other bytes, and has a label file of 7 boxes.
@@ -62,7 +62,6 @@ def main() -> int:
     parser.add_argument("--images", type=int, default=100_000)
     parser.add_argument("--thorough", action="store_true", help="time `darknetpy check` instead")
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
     quick = [sys.executable, "-c", QUICK, "train.list"]
     command = [*DARKNETPY, "check", "obj.data"] if options.thorough else quick
     with tempfile.TemporaryDirectory() as name:
@@ -75,7 +74,3 @@ def main() -> int:
     met = seconds < SECONDS_PER_100_000 * options.images / 100_000
     print(f"Under {SECONDS_PER_100_000} s for 100,000 images: {verdict(met)}")
     return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,6 +1,6 @@
 """A whole training iteration on BCCD, loading included, against Darknet's.
 
-    python -m benchmarks.iteration PATH/TO/darknet [--fast 400]
+    python -m benchmarks --data FOLDER iteration PATH/TO/darknet [--fast 400]
 
 Darknet should be built with AVX, OpenMP and OpenCV. The two take turns, and each is timed from
 outside, by the moments at which its iteration lines arrive.
@@ -14,7 +14,7 @@ import statistics
 import time
 from pathlib import Path
 
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs, small_yolo
 from darknetpy.model.spec import read_spec
 
 TARGET = 3.0
@@ -34,18 +34,18 @@ def time_iterations(folder: Path, command: list[object], count: int) -> tuple[fl
     raise SystemExit(f"{command[0]} stopped early")
 
 
-def time_to_darknets_map(options: argparse.Namespace, darknets_iteration: float) -> None:
+def time_to_darknets_map(iterations: int, darknets_iteration: float) -> None:
     """Darknet's CPU code does not learn rightly, so its run's time is extrapolated."""
-    cfg = options.cfg.resolve()
-    flags = "-gpus", "cpu", "-seed", 1, "-recipe", "fast", "-set", f"max_batches={options.fast}"
-    with runs.scratch_copy(options.bccd) as folder:
+    flags = "-gpus", "cpu", "-seed", 1, "-recipe", "fast", "-set", f"max_batches={iterations}"
+    with runs.scratch_copy(data.find("bccd")) as folder:
+        cfg = small_yolo.write("bccd", folder)
+        end = read_spec(cfg).net.schedule.max_batches
         began = time.perf_counter()
         output = runs.output_of(
-            folder, "detector", "train", "obj.data", cfg, *flags, "-map_every", options.fast
+            folder, "detector", "train", "obj.data", cfg, *flags, "-map_every", iterations
         )
         ours = time.perf_counter() - began
     score = re.findall(r"\(mAP@0.50\) = ([\d.]+)", output)[-1]
-    end = read_spec(cfg).net.schedule.max_batches
     print(f"-recipe fast: mAP {float(score):.3f} after {ours:.0f} s, from the shell to the score")
     print(f"Darknet's {end} iterations: {end * darknets_iteration:.0f} s")
 
@@ -58,15 +58,15 @@ def main() -> int:
     parser.add_argument(
         "--fast", type=int, metavar="N", help="also time N iterations of -recipe fast"
     )
-    runs.add_bccd_arguments(parser)
     options = parser.parse_args()
-    train = ["detector", "train", "obj.data", options.cfg.resolve(), "-dont_show"]
+    train = ["detector", "train", "obj.data", "bccd-mini.cfg", "-dont_show"]
     commands = {
         "Darknet": [options.darknet.resolve(), *train],
         "darknetpy": [*runs.DARKNETPY, *train, "-gpus", "cpu", "-objectness_bias", 0],
     }
     seconds: dict[str, list[float]] = {name: [] for name in commands}
-    with runs.scratch_copy(options.bccd) as folder:
+    with runs.scratch_copy(data.find("bccd")) as folder:
+        small_yolo.write("bccd", folder)
         for _ in range(options.rounds):
             losses = []
             for name, command in commands.items():
@@ -81,9 +81,5 @@ def main() -> int:
     ratio = statistics.median(seconds["Darknet"]) / statistics.median(seconds["darknetpy"])
     print(f"{ratio:.1f} times Darknet's speed; target {TARGET:g}: {runs.verdict(ratio >= TARGET)}")
     if options.fast:
-        time_to_darknets_map(options, statistics.median(seconds["Darknet"]))
+        time_to_darknets_map(options.fast, statistics.median(seconds["Darknet"]))
     return int(ratio < TARGET)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -1,6 +1,6 @@
 """Kills a run of two replicas at random moments, resuming each time.
 
-    python -m benchmarks.kills [--kills 50]
+    python -m benchmarks kills [--kills 50]
 
 It saves after every round, so that many kills fall inside a save. After each kill no process may
 remain and every checkpoint must be whole, and the end must equal that of an undisturbed run.
@@ -80,7 +80,3 @@ def main() -> int:
     print(f"the last process was gone within {slowest:.2f} s")
     print(f"of {len(wanted)} files, these differ from an undisturbed run's: {differing or 'none'}")
     return int(bool(differing))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

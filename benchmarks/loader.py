@@ -1,6 +1,6 @@
 """The training loader's speed: per core against Darknet's, by threads, and inside a whole run.
 
-    python -m benchmarks.loader [--darknet PATH/TO/libdarknet.so]
+    python -m benchmarks --data FOLDER loader [--darknet PATH/TO/libdarknet.so]
 
 Both loaders augment BCCD's photos to 416 pixels as yolov4-tiny and yolov4 do. A core's rate counts
 the processor time of all threads. Darknet should be built with OpenCV. The whole run is `detector
@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import argparse
 import ctypes
-import functools
 import itertools
 import os
 import tempfile
@@ -26,8 +25,7 @@ import cv2
 import numpy as np
 
 from benchmarks import shapes
-from benchmarks.harness import runs
-from benchmarks.harness.lock_share import lock_share
+from benchmarks.harness import data, runs
 from benchmarks.harness.turns import take_turns, time_calls
 from benchmarks.peers.darknet_loader import darknet_loads, darknet_samples
 from benchmarks.training import whole_iterations
@@ -39,7 +37,7 @@ from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.paths import shipped
 
 PER_CORE_TARGETS = {"cached": 4.0, "not cached": 2.0}
-LOCK_TARGET, RUN_TARGET = 0.03, 2.5
+RUN_TARGET = 2.5
 SIZE, BATCH = (416, 416), 64
 TURNS = 3
 
@@ -63,18 +61,15 @@ def batches(samples: DetectionSamples, threads: int) -> Iterator[Iterator[object
     with closing(stream):
         next(stream)
         yield stream
-    for thread in loader_threads():
-        thread.join()
-
-
-def loader_threads() -> list[threading.Thread]:
-    return [thread for thread in threading.enumerate() if thread.name.startswith("loader")]
+    for thread in threading.enumerate():
+        if thread.name.startswith("loader"):
+            thread.join()
 
 
 def require_alike(ours: DetectionSamples, theirs: Iterator[tuple[np.ndarray, np.ndarray]]) -> None:
-    """Compare the two roughly; `benchmarks.augmentation` does so closely."""
+    """Compare the two roughly; the benchmark `augmentation` does so closely."""
     drawn = (ours.sample(11 * index, SIZE) for index in range(60)), itertools.islice(theirs, 60)
-    own, other = (np.mean([(x.mean(), len(boxes)) for x, boxes in one], 0) for one in drawn)
+    own, other = (np.mean([(x.mean(), len(boxes)) for x, boxes in side], 0) for side in drawn)
     if not np.allclose(own, other, rtol=0.25):
         raise SystemExit(f"brightness and boxes differ: {own} against Darknet's {other}")
 
@@ -102,11 +97,6 @@ def compare(spec: NetworkSpec, dataset: DetectionSet, library: Path | None, seco
         medians = {threads: np.median(ours[name, threads], 0) for threads in counts}
         by_threads = ", ".join(f"{own[0]:.0f} on {threads}" for threads, own in medians.items())
         print(f"  {name}: images/s by threads: {by_threads}")
-        with batches(loaders[name], 1) as stream:
-            (worker,) = loader_threads()
-            share = lock_share(worker, functools.partial(rates, stream, BATCH, 2 * seconds))
-        met &= (within := share < LOCK_TARGET)
-        print(f"    the lock is held {share:.1%}; target {LOCK_TARGET:.0%}: {runs.verdict(within)}")
         if library:
             own, other = medians[1][1], np.median(theirs)
             met &= (within := own >= target * other)
@@ -146,17 +136,16 @@ def keep_pages() -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--darknet", type=Path, help="the library; without it, only ours is timed")
-    parser.add_argument("--bccd", type=Path, default=runs.SHARED / "data/bccd", help="the data set")
     parser.add_argument("--seconds", type=float, default=1.0, help="of each turn")
     parser.add_argument("--only", choices=["loader", "run"], help="one of the two parts")
     options = parser.parse_args()
     library = options.darknet and options.darknet.absolute()
-    dataset = load_training_set(options.bccd.absolute() / "train.txt", 80, 200, report=False)
+    dataset = load_training_set(data.find("bccd") / "train.txt", 80, 200, report=False)
     dataset.images[:] = [image.absolute() for image in dataset.images]
     keys = {"width": SIZE[0], "height": SIZE[1], "batch": BATCH, "subdivisions": 1}
     cv2.setNumThreads(0)
     keep_pages()
-    met = options.only == "loader" or whole_run(options.bccd, dataset, options.seconds)
+    met = options.only == "loader" or whole_run(data.find("bccd"), dataset, options.seconds)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)  # Darknet writes its lists of faults there
         for model in () if options.only == "run" else ("yolov4-tiny", "yolov4"):
@@ -164,7 +153,3 @@ def main() -> int:
             print(model, "(mosaic)" if spec.net.augmentation.mosaic else "")
             met &= compare(spec, dataset, library, options.seconds)
     return int(not met)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -1,6 +1,6 @@
 """Speed and balance of several replicas on BCCD, each with one core or one GPU.
 
-python -m benchmarks.scaling [--devices cpu,cpu]
+python -m benchmarks --data FOLDER scaling [--devices cpu,cpu]
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import os
 import time
 from pathlib import Path
 
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs, small_yolo
 
 WARM_UP = 4  # steps
 
@@ -40,15 +40,15 @@ def measure(
     return (last - first) / (ended - began), balance
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", default="cpu,cpu")
     parser.add_argument("--steps", type=int, default=60)
-    runs.add_bccd_arguments(parser)
     options = parser.parse_args()
-    devices, cfg = options.devices.split(","), options.cfg.resolve()
+    devices = options.devices.split(",")
     os.environ["OMP_NUM_THREADS"] = "1"
-    with runs.scratch_copy(options.bccd) as folder:
+    with runs.scratch_copy(data.find("bccd")) as folder:
+        cfg = small_yolo.write("bccd", folder)
         alone, balance = measure(folder, cfg, devices[:1], "weights", options.steps)
         print(f"one replica      {alone:5.1f} iterations/s              ({balance})")
         for sync in ("weights", "exact"):
@@ -56,7 +56,4 @@ def main() -> None:
             print(
                 f"-sync {sync:10s} {speed:5.1f} iterations/s, {speed / alone:.2f} times ({balance})"
             )
-
-
-if __name__ == "__main__":
-    main()
+    return 0

@@ -1,6 +1,6 @@
 """One job under `-resume`, through random everyday mishaps.
 
-    python -m benchmarks.soak [--events 30]
+    python -m benchmarks soak [--events 30]
 
 It must end with the weights of an undisturbed run. `_best` must stay whole and never get worse,
 unless the event was that `backup` was deleted.
@@ -60,7 +60,7 @@ class Job:
     def ranks(self) -> list[psutil.Process]:
         assert self.process
         family = self.process.children(recursive=True)
-        return [one for one in family if "launcher.rank" in " ".join(one.cmdline())]
+        return [child for child in family if "launcher.rank" in " ".join(child.cmdline())]
 
     def end(self, action: Callable[[], object], *statuses: int) -> None:
         """Do what ends the run, and wait for all its processes."""
@@ -218,7 +218,3 @@ def main() -> int:
     print(f"_best never got worse, and ends at {job.best:.3f}")
     print(f"_final equals an undisturbed run's: {runs.verdict(same)}")
     return int(not same)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -1,6 +1,6 @@
 """Training at batch 8: our whole iteration against torch's bare network.
 
-    python -m benchmarks.training [--model yolov4-tiny|yolo-fastest]
+    python -m benchmarks --data FOLDER training [--model yolov4-tiny|yolo-fastest]
 
 Ours is `detector train` on BCCD, with loading, loss and update, timed by its iteration lines.
 Torch's is only a forward and a backward pass, channels last and with in-place activations. It runs
@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 import darknetpy
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs
 from benchmarks.harness.turns import Timer, contender, take_turns
 from benchmarks.peers.plain_torch import plain_forward
 from darknetpy.model.module import Network
@@ -32,13 +32,8 @@ from darknetpy.ops.runtime import native
 from darknetpy.paths import shipped
 
 BATCH = 8
-FASTEST = runs.SHARED / "data/weights/yolo-fastest"
-MODELS = {  # each one's cfg and target for speed
-    "yolov4-tiny": (shipped("cfg") / "yolov4-tiny.cfg", 1.4),
-    "yolo-fastest": (FASTEST / "yolo-fastest-1.1.cfg", 1.5),
-}
-# With random weights, 84 layers magnify rounding errors too much to compare gradients.
-BACKBONES = {"yolo-fastest-1.1": FASTEST / "yolo-fastest-1.1.conv.109"}
+FASTEST = "weights/yolo-fastest/yolo-fastest-1.1"
+SPEED_TARGETS = {"yolov4-tiny": 1.4, "yolo-fastest": 1.5}
 MEMORY_TARGET = 0.7
 TOLERANCE = 0.02  # of a gradient's norm: a few values fall on the other side of leaky's kink
 # Torch's batch norm adds up channels-last pixels far less accurately than planar ones.
@@ -59,7 +54,7 @@ def in_planar_torch(network: Network, images: Tensor) -> list[Tensor]:
 
 def require_near(name: str, found: list[Any], expected: list[Any], tolerance: float) -> None:
     # A bias ahead of another batch norm has no gradient but its rounding errors.
-    least = np.median([np.linalg.norm(one) for one in expected]) / 100
+    least = np.median([np.linalg.norm(gradient) for gradient in expected]) / 100
     pairs = zip(found, expected, strict=True)
     gap = np.max([np.linalg.norm(a - b) / max(np.linalg.norm(b), least) for a, b in pairs])
     print(f"{name}: gradients within {gap:.2%} of planar torch's")
@@ -71,7 +66,9 @@ def passes(cfg: Path, forward: Callable[..., list[Tensor]], threads: int) -> Cal
     """A forward and a backward pass, which return the bytes kept between them and the gradients."""
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    network = darknetpy.load(cfg, BACKBONES.get(cfg.stem), device="cpu").train()
+    # With random weights, Yolo-Fastest's 84 layers magnify rounding too much to compare gradients.
+    backbone = data.find(f"{FASTEST}.conv.109") if cfg.stem == "yolo-fastest" else None
+    network = darknetpy.load(cfg, backbone, device="cpu").train()
     images = torch.rand(BATCH, *network.spec.net.shape).to(memory_format=torch.channels_last)
     weights = list(network.parameters())
     kept: dict[int, int] = {}
@@ -133,18 +130,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--bccd", type=Path, default=runs.SHARED / "data/bccd", help="the data set")
-    parser.add_argument("--model", choices=MODELS, default="yolov4-tiny")
+    parser.add_argument("--model", choices=SPEED_TARGETS, default="yolov4-tiny")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     threads = torch.get_num_threads()
-    model, speed_target = MODELS[options.model]
-    text = model.read_text()
+    speed_target = SPEED_TARGETS[options.model]
+    if options.model == "yolo-fastest":
+        text = data.find(f"{FASTEST}.cfg").read_text()
+    else:
+        text = (shipped("cfg") / f"{options.model}.cfg").read_text()
     text = text.replace("classes=80", "classes=3").replace("filters=255", "filters=24")
     text = re.sub(r"(?m)^batch=.*\nsubdivisions=.*", f"batch={BATCH}\nsubdivisions=1", text)
-    with runs.scratch_copy(options.bccd) as folder, ExitStack() as running:
-        (cfg := folder / model.name).write_text(text)
+    with runs.scratch_copy(data.find("bccd")) as folder, ExitStack() as running:
+        (cfg := folder / f"{options.model}.cfg").write_text(text)
         _, expected = passes(cfg, in_planar_torch, threads)()
         our_bytes, found = passes(cfg, Network.__call__, threads)()
         require_near("darknetpy", found, expected, TOLERANCE)
@@ -170,7 +169,3 @@ def main() -> int:
     print(f"{speed:.2f} times torch's speed; target {speed_target}: {runs.verdict(met[0])}")
     print(f"{memory:.2f} of torch's memory; target {MEMORY_TARGET}: {runs.verdict(met[1])}")
     return int(not all(met))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import re
 import subprocess
 import sys
@@ -16,11 +15,6 @@ import psutil
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 DARKNETPY = [sys.executable, "-m", "darknetpy"]
 STEP_LINE = re.compile(r" (\d+): (\S+), \S+ avg loss, .* hours left")
-
-
-def add_bccd_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--bccd", type=Path, default=SHARED / "data/bccd", help="the data set")
-    parser.add_argument("--cfg", type=Path, default=SHARED / "recipes/bccd-mini.cfg")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """`darknetpy serve` with 16 clients on loopback: its speed beside `Detector`'s, and a soak.
 
-    python -m benchmarks.deploying.serve [speed] [soak] [--cfg F --weights F --images DIR]
+    python -m benchmarks --data FOLDER serve [speed] [soak] [--cfg F --weights F --images DIR]
 
 Every answer is compared with what `Detector` finds. The clients share the machine with the service.
 """
@@ -24,12 +24,12 @@ import numpy as np
 import psutil
 
 import darknetpy
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs
 
 CLIENTS, REQUESTS, PHOTOS = 16, 10_000, 128
 SPEED_TARGET = 0.85
 GROWTH_TARGET = 1.05  # of the memory in the last tenth of the soak, over that in the third
-MODEL = runs.SHARED / "data/weights/yolo-fastest/yolo-fastest-1.1"
+MODEL = "weights/yolo-fastest/yolo-fastest-1.1"
 
 
 class Request(NamedTuple):
@@ -124,22 +124,24 @@ def soak(process: psutil.Process, port: int, good: list[Request], bad: list[Requ
     tenths = np.reshape(memory, (10, -1)).mean(1)
     met = all(right), tenths[-1] <= GROWTH_TARGET * tenths[2]
     print(f"{right.count(False)} wrong answers of {len(right):,}: {runs.verdict(met[0])}")
-    print(f"MiB in each tenth: {' '.join(f'{one:.0f}' for one in tenths)}: {runs.verdict(met[1])}")
+    print(f"MiB in each tenth: {' '.join(f'{mib:.0f}' for mib in tenths)}: {runs.verdict(met[1])}")
     return all(met)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="speed, soak or, by default, both")
-    parser.add_argument("--cfg", type=Path, default=f"{MODEL}.cfg")
-    parser.add_argument("--weights", type=Path, default=f"{MODEL}.weights")
-    parser.add_argument("--images", type=Path, default=runs.SHARED / "data/coco-mini")
+    parser.add_argument("--cfg", type=Path, help="default: Yolo-Fastest")
+    parser.add_argument("--weights", type=Path)
+    parser.add_argument("--images", type=Path, help="default: coco-mini")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     if not (parts := set(arguments.parts) or {"speed", "soak"}) <= {"speed", "soak"}:
         parser.error("the parts are speed and soak")
-    paths = sorted(arguments.images.rglob("*.jpg"))[:PHOTOS]
-    detector = darknetpy.Detector(arguments.cfg, arguments.weights)
+    cfg = arguments.cfg or data.find(f"{MODEL}.cfg")
+    weights = arguments.weights or data.find(f"{MODEL}.weights")
+    paths = sorted((arguments.images or data.find("coco-mini")).rglob("*.jpg"))[:PHOTOS]
+    detector = darknetpy.Detector(cfg, weights)
     good = [
         Request(post(path.read_bytes()), 200, json.loads(found.to_json())["objects"])
         for path, found in zip(paths, detector.detect(paths), strict=True)
@@ -147,13 +149,9 @@ def main() -> int:
     if not any(request.objects for request in good):
         raise SystemExit("nothing is found in these images, so answers could not be told apart")
     met = []
-    with service(arguments.cfg, arguments.weights, detector.names) as (process, port):
+    with service(cfg, weights, detector.names) as (process, port):
         if "speed" in parts:
             met.append(speed(port, good, lambda: detector.detect(paths), arguments.rounds))
         if "soak" in parts:
             met.append(soak(process, port, good, bad_requests(paths[0].read_bytes())))
     return int(not all(met))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

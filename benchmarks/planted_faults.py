@@ -1,9 +1,10 @@
 """Plants 20 faults in a validation set's labels, and counts those among the first 25 suspects.
 
-    python -m benchmarks.labels.planted_faults --weights cards.weights
+    python -m benchmarks --data FOLDER planted-faults --weights cards.weights
 
-Without --weights it first trains the cfg. Each fault is in an image of its own: five labels are
-removed, five get another class, five are moved by half their size, and five are made up.
+Without --weights it first trains a small network on the cards. Each fault is in an image of its
+own: five labels are removed, five get another class, five are moved by half their size, and five
+are made up.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs, small_yolo
 from darknetpy.data.sets.dataset import DetectionSet, load_validation_set
 from darknetpy.evaluation.average_precision import without_class
 from darknetpy.formats.datafile import read_data
@@ -61,23 +62,24 @@ def plant(valid: DetectionSet, classes: int, seed: int, folder: Path) -> dict[st
 
 
 def measure(data_path: Path, cfg: Path, weights: Path, seeds: int) -> bool:
-    data = read_data(data_path)
-    classes = data.integer("classes", 2)
-    valid, met = load_validation_set(data.valid_list(), classes), True
+    project = read_data(data_path)
+    classes = project.integer("classes", 2)
+    valid, met = load_validation_set(project.valid_list(), classes), True
     for seed in range(1, seeds + 1):
         with tempfile.TemporaryDirectory() as name:
             planted = plant(valid, classes, seed, folder := Path(name))
-            names = data.file("names").resolve()
+            names = project.file("names").resolve()
             (folder / "obj.data").write_text(f"valid=valid.list\nnames={names}\n")
             runs.output_of(folder, "detector", "map", "obj.data", cfg, weights, "-review", ".")
             suspects = json.loads((folder / "review.json").read_text())["suspects"]
         # An image may be suspect for another reason, so those of the right kind are counted too.
         hits = [
             kind
-            for one in suspects[:FIRST]
-            if (kind := planted.get(one["image"])) in [own["kind"] for own in one["findings"]]
+            for suspect in suspects[:FIRST]
+            if (kind := planted.get(suspect["image"]))
+            in [found["kind"] for found in suspect["findings"]]
         ]
-        images = sum(one["image"] in planted for one in suspects[:FIRST])
+        images = sum(suspect["image"] in planted for suspect in suspects[:FIRST])
         print(
             f"seed {seed}: of {FAULTS} faulty images, {images} are among the first {FIRST} of "
             f"{len(suspects)} suspects, {len(hits)} with the right kind {dict(Counter(hits))}; "
@@ -90,20 +92,15 @@ def measure(data_path: Path, cfg: Path, weights: Path, seeds: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=runs.SHARED / "data/cards/obj.data")
-    parser.add_argument("--cfg", type=Path, default=runs.SHARED / "recipes/cards-mini.cfg")
     parser.add_argument("--weights", type=Path)
     parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()
-    data, cfg = options.data.resolve(), options.cfg.resolve()
-    with runs.scratch_copy(data.parent) as folder:
+    data_file = data.find("cards/obj.data")
+    with runs.scratch_copy(data_file.parent) as folder:
+        cfg = small_yolo.write("cards", folder)
         weights = options.weights or folder / "backup" / f"{cfg.stem}_final.weights"
         if not options.weights:
             runs.output_of(
-                folder, "detector", "train", data.name, cfg, "-recipe", "fast", "-seed", 1
+                folder, "detector", "train", data_file.name, cfg, "-recipe", "fast", "-seed", 1
             )
-        return int(not measure(data, cfg, weights.resolve(), options.seeds))
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+        return int(not measure(data_file, cfg, weights.resolve(), options.seeds))

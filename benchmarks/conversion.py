@@ -1,6 +1,6 @@
 """Time and memory of `init` on annotations, up to the size of COCO's training set.
 
-    python -m benchmarks.sets.conversion [--format coco] [--images 118287]
+    python -m benchmarks init [--format coco] [--images 118287]
 
 Both must grow linearly: from a quarter of the images to all of them, by at most 5 times. Every
 image is a small picture of its own, with 7 boxes of 80 classes. In COCO's format each box also has
@@ -13,7 +13,6 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -119,7 +118,6 @@ def main() -> int:
     parser.add_argument("--format", choices=WRITERS, default="coco")
     parser.add_argument("--images", type=int, default=COCO_IMAGES)
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
     results = []
     for count in (options.images // 4, options.images):
         with tempfile.TemporaryDirectory() as name:
@@ -133,7 +131,3 @@ def main() -> int:
     met = bool(max(time, memory) <= MOST_GROWTH)
     print(f"4 times the images: {time:.1f} times the time, {memory:.1f} the memory: {verdict(met)}")
     return 0 if met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

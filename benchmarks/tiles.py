@@ -1,6 +1,6 @@
 """mAP of `-tile` on large pictures, beside that of the photos in them one by one.
 
-    python -m benchmarks.deploying.tiles [--weights F] [--cards DIR --cfg F]
+    python -m benchmarks --data FOLDER tiles [--weights F]
 
 The cards' validation photos are pasted on grey, at random offsets, so that seams fall anywhere.
 Without --weights a model is trained first, which takes minutes.
@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import math
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +21,7 @@ import cv2
 import numpy as np
 
 import darknetpy
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs, small_yolo
 from darknetpy.data.media.images import read_image, write_image
 from darknetpy.data.sets.dataset import load_validation_set
 from darknetpy.model.spec import read_spec
@@ -78,7 +77,7 @@ def ratio_at(scale: float, cards: Path, cfg: Path, weights: Path, scratch: Path)
     pictures = [pasted(photos, np.random.default_rng(seed)) for seed in range(LAYOUTS)]
     small = saved(scratch / f"photos_{scale}", photos, names)
     large = saved(scratch / f"pictures_{scale}", pictures, names)
-    alone, whole = (darknetpy.evaluate(one, cfg, weights, device="cpu") for one in (small, large))
+    alone, whole = (darknetpy.evaluate(obj, cfg, weights, device="cpu") for obj in (small, large))
     tiled = darknetpy.evaluate(large, cfg, weights, device="cpu", tile=True)
     detector, began = darknetpy.Detector(cfg, weights, device="cpu", tile=True), time.process_time()
     detector.detect(pictures[0].pixels[..., ::-1])
@@ -99,18 +98,13 @@ def trained(cards: Path, cfg: Path, scratch: Path) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cards", type=Path, default=runs.SHARED / "data/cards")
-    parser.add_argument("--cfg", type=Path, default=runs.SHARED / "recipes/cards-mini.cfg")
     parser.add_argument("--weights", type=Path)
     options = parser.parse_args()
-    cards, cfg = options.cards.resolve(), options.cfg.resolve()
+    cards = data.find("cards")
     with tempfile.TemporaryDirectory() as name:
+        cfg = small_yolo.write("cards", Path(name))
         weights = options.weights or trained(cards, cfg, Path(name))
         ratio = ratio_at(1, cards, cfg, weights, Path(name))
         ratio_at(2, cards, cfg, weights, Path(name))  # where most cards are larger than a tile
     print(f"At the network's scale: {ratio:.2f}; the target is {TARGET}.")
     return int(ratio < TARGET)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,1 +1,0 @@
-"""Benchmarks of the ways to put a trained model to work."""
