@@ -10,13 +10,11 @@ from contextlib import suppress
 
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.printable import printable
-from darknetpy.formats.text import CODE_PAGES, unquoted
+from darknetpy.formats.text import unquoted
 
 _COMMENT = re.compile(r"\s[#;]")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 _LONGEST_PATH = 4096
-# Central European, Turkish, Greek, Hebrew, Arabic, Thai; then two that `dir > list.txt` writes.
-_RARER_CODE_PAGES = ("cp1250", "cp1254", "cp1253", "cp1255", "cp1256", "cp874", "cp850", "cp866")
 
 
 def plain_spelling(written: str) -> str:
@@ -70,6 +68,8 @@ class PathFinder:
         for start in range(max(1, len(parts) - 8), len(parts)):
             if moved := self.find("/".join(parts[start:])):
                 return f"Did you mean {printable(moved)}?"
+        if self._code_page and not path.isascii():
+            return f"This file is not UTF-8, and was read as {self._code_page}. Save it as UTF-8."
         if is_foreign(path):
             return "It is a path on a Windows drive: write where the file is on this machine."
         if os.path.isabs(path):
@@ -106,7 +106,8 @@ class PathFinder:
             return
         # macOS stores accents apart from their letters.
         yield from (unicodedata.normalize("NFC", plain), unicodedata.normalize("NFD", plain))
-        yield from _in_other_code_pages(written, self._code_page)
+        if self._code_page:  # The disk may have the very bytes of the file, as Darknet needs.
+            yield plain_spelling(os.fsdecode(written.encode(self._code_page, "replace")))
 
 
 def _names_by_lower_case(folder: str) -> dict[str, list[str]]:
@@ -115,13 +116,3 @@ def _names_by_lower_case(folder: str) -> dict[str, list[str]]:
         for name in os.listdir(folder):
             names.setdefault(name.lower(), []).append(name)
     return names
-
-
-def _in_other_code_pages(written: str, guessed: str | None) -> Iterator[str]:
-    """Yield the path as other code pages read it, so that the disk can correct a wrong guess."""
-    stored = written.encode(guessed or "utf-8", errors="replace")
-    yield plain_spelling(os.fsdecode(stored))
-    # Some Chinese words are, by chance, valid UTF-8 too.
-    for code_page in CODE_PAGES + _RARER_CODE_PAGES if guessed else ["gbk"]:
-        with suppress(UnicodeDecodeError):
-            yield plain_spelling(stored.decode(code_page))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import json
 import re
 from dataclasses import dataclass
 
@@ -13,9 +12,10 @@ from darknetpy.formats.limits import MAX_LINES, MAX_TEXT_BYTES
 
 # Windows' Western, Chinese, Cyrillic, Japanese, Korean and Taiwanese code pages. With more to
 # choose from, a few short class names in these are misread more often.
-CODE_PAGES = ("cp1252", "gb18030", "cp1251", "cp932", "cp949", "big5hkscs")
+_CODE_PAGES = ("cp1252", "gb18030", "cp1251", "cp932", "cp949", "big5hkscs")
 _UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_BYTES = 4096
 _END_OF_FILE = b"\x1a"  # Windows' `copy` appends it.
 _BINARY = re.compile(r"[\x00-\x06\x0e-\x19]")
@@ -39,12 +39,13 @@ def read_lines(path: StrPath, what: str) -> list[str]:
 
 
 def read_text(path: StrPath, what: str, limit: int = MAX_TEXT_BYTES) -> Text:
-    with open_input(path, what, limit) as (file, _):
+    with open_input(path, what, limit) as (file, size):
         content = file.read(_HEAD_BYTES)
         refuse_foreign(content, path, what)
-        if len(content) == _HEAD_BYTES:  # A large file of the wrong kind is not read to its end.
-            _refuse_binary(decode_text(content)[0], path, what)
-            content += file.read()
+        if size > MAX_TEXT_BYTES and not content.startswith(_UTF16_MARKS):
+            # A large file of the wrong kind is not read to its end.
+            _refuse_binary(content.replace(b"\0", b"").decode("latin-1"), path, what)
+        content += file.read()
     text, code_page = decode_text(content)
     _refuse_binary(text, path, what)
     text = text.rstrip("\0")
@@ -81,17 +82,16 @@ def decode_text(content: bytes) -> tuple[str, str | None]:
     """Return the text, and the code page that was guessed if it is not Unicode."""
     content = content.removeprefix(codecs.BOM_UTF8)
     # ASCII needs no guess, which would triple the cost of a label file and add 30 ms of import.
-    encoding = json.detect_encoding(content) if content.isascii() else _guess(content)
-    return content.decode(encoding, "replace"), encoding if encoding in CODE_PAGES else None
-
-
-def _guess(content: bytes) -> str:
+    # With zero bytes between its letters, it is UTF-16 or UTF-32.
+    if content.isascii() and b"\0" not in content[:4]:
+        return content.decode("ascii"), None
     import chardet
 
     guess = chardet.detect(
         content.removesuffix(_END_OF_FILE),
         max_bytes=len(content),
-        include_encodings=_UNICODE + CODE_PAGES,
+        include_encodings=_UNICODE + _CODE_PAGES,
         compat_names=False,
     )
-    return guess["encoding"] or "utf-8"
+    encoding = guess["encoding"] or "utf-8"
+    return content.decode(encoding, "replace"), encoding if encoding in _CODE_PAGES else None

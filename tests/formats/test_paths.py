@@ -36,12 +36,19 @@ def test_spellings_of_a_path(put, monkeypatch, spelling, start):
     assert image.samefile(read_data(os.path.relpath(files[1])).file("names"))
 
 
-@pytest.mark.parametrize(
-    ("name", "page"), [("été", "cp1252"), ("été", "cp850"), ("żółw", "cp1250"), ("猫", "gbk")]
-)
-def test_files_on_disk_settle_a_lists_code_page(put, name, page):
+@pytest.mark.parametrize(("name", "page"), [("été", "cp1252"), ("自行车和汽车", "gbk")])
+def test_a_list_in_a_code_page(put, name, page):
+    listed = put("list.txt", f"{name}.jpg\r\n".encode(page))
+    unconverted = put(os.fsdecode(f"{name}.jpg".encode(page)))
+    assert read_list(listed) == [unconverted]
     image = put(f"{name}.jpg")
-    assert read_list(put("list.txt", f"{name}.jpg\r\n".encode(page))) == [image]
+    assert read_list(listed) == [image]
+
+
+def test_a_path_in_a_misread_code_page_names_the_remedy(put):
+    put("żółw.names")
+    with pytest.raises(DarknetError, match="Save it as UTF-8"):
+        read_data(put("obj.data", "names=żółw.names".encode("cp1250"))).file("names")
 
 
 def test_a_literal_name_wins(put):

@@ -6,7 +6,6 @@ import pytest
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import read_cfg
-from darknetpy.formats.lists import read_list
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.formats.text import read_lines
@@ -50,8 +49,6 @@ def test_files_with_lines_in_two_encodings(put, caplog):
         return f"\ufeff{first}\n".encode() + f"{second}\r\n".encode("cp1252")
 
     assert read_cfg(put("a", mixed("[net] # grün", "batch=2 # vélo")))[0].integer("batch", 1) == 2
-    images = [put("grün.jpg"), put("vélo.jpg")]
-    assert read_list(put("a", mixed(*images))) == images
     read_names(put("a", mixed("grün", "vélo")), 2)
     assert "If names look wrong, save it as UTF-8" in caplog.text
 
