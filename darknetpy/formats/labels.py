@@ -35,6 +35,9 @@ _DARKNET_FOLDERS = re.compile(r"/(?:JPEGImages(?=/)|images(?=/(?:train|val)201[4
 _LARGEST_FRACTION = 2.0
 _LONGEST_ROW = 100
 
+IGNORED_SUFFIX = ".ignore"
+ANY_CLASS = -1
+
 # What to take a row of more than 6 columns for.
 LongRows = Literal["faults", "polygons", "keypoints"]
 
@@ -125,6 +128,25 @@ def read_labels(
         except ValueError as fault:
             labels.faults.append(DarknetError(str(fault), path, number))
     return labels
+
+
+def read_ignored(label_file: StrPath) -> list[Box]:
+    """Return what scoring ignores in an image, from the `.ignore` file beside its label file.
+
+    A row that the label file has too is a difficult object. Any other is a region.
+    """
+    path = Path(label_file).with_suffix(IGNORED_SUFFIX)
+    boxes = []
+    for number, line in enumerate(read_lines(path, "label file") if path.is_file() else (), 1):
+        fields = _fields(line)
+        try:
+            if fields[:1] == [str(ANY_CLASS)]:
+                boxes.append(_box(["0", *fields[1:]], number, None)._replace(class_id=ANY_CLASS))
+            elif fields:
+                boxes.append(_box(fields, number, None))
+        except ValueError as fault:
+            raise DarknetError(str(fault), path, number) from None
+    return boxes
 
 
 def _check_count(boxes: int, path: StrPath) -> None:

@@ -5,6 +5,11 @@ MAX_LIST_BYTES = 1 << 30
 MAX_LINES = 20_000_000  # Of any text file, and so the images of a list.
 MAX_LABEL_BOXES = 100_000  # In one label file.
 
+MAX_ANNOTATION_BYTES = 2 << 30  # COCO's largest file has 470 MB.
+MAX_ARCHIVE_BYTES = 64 << 30  # Unpacked.
+MAX_ARCHIVE_GROWTH = 100  # Its unpacked size over its own. Images hardly shrink in a zip.
+MAX_ARCHIVE_FILES = 2_000_000
+
 MAX_IMAGE_BYTES = 1 << 30
 MAX_IMAGE_PIXELS = 1 << 28
 

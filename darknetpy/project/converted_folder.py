@@ -16,13 +16,14 @@ from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import numbering
-from darknetpy.formats.labels import DARKNET_SUFFIXES, darknet_finds
+from darknetpy.formats.labels import DARKNET_SUFFIXES, IGNORED_SUFFIX, darknet_finds
 from darknetpy.formats.printable import counted
 from darknetpy.project import notes
-from darknetpy.project.labelled_images import LabelledImage
+from darknetpy.project.labelled_images import Boxes, LabelledImage
 from darknetpy.project.reading.contents import CONVERTED_MARK
 
-_VERSION = 1  # Of the mark, which also holds a digest of the folder's content.
+# Of the mark, which also holds a digest of the folder's content. Only 2 has .ignore files.
+_PLAIN_VERSION, _VERSION = 1, 2
 
 
 def write_converted(images: Sequence[LabelledImage], project: Path) -> dict[Path, Path]:
@@ -37,7 +38,9 @@ def write_converted(images: Sequence[LabelledImage], project: Path) -> dict[Path
         digest.update(
             os.fsencode(f"{name}\0{source}\0") + image.facts.digest + image.boxes.tobytes()
         )
-    mark = f"{_VERSION} {digest.hexdigest()}\n".encode()
+        digest.update(image.ignored.tobytes())
+    version = _VERSION if any(len(image.ignored) for image in linked) else _PLAIN_VERSION
+    mark = f"{version} {digest.hexdigest()}\n".encode()
     for number in numbering("-"):
         folder = project / f"converted{number}"
         if not os.path.lexists(folder):
@@ -77,8 +80,16 @@ def _link_names(images: Sequence[LabelledImage]) -> list[str]:
     return names
 
 
-def _label_of(link: Path | str) -> str:
-    return f"{os.path.splitext(link)[0]}.txt"
+def _label_of(link: Path | str, suffix: str = ".txt") -> str:
+    return os.path.splitext(link)[0] + suffix
+
+
+def _write_rows(path: str, boxes: Boxes) -> None:
+    with open(path, "x") as file:
+        file.writelines(
+            f"{class_id:.0f} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n"
+            for x, y, w, h, class_id in boxes.tolist()
+        )
 
 
 def _fill(folder: Path, images: Sequence[LabelledImage], names: Sequence[str], mark: bytes) -> None:
@@ -90,11 +101,9 @@ def _fill(folder: Path, images: Sequence[LabelledImage], names: Sequence[str], m
                 os.makedirs(os.path.join(draft, parent), exist_ok=True)
             for image, name in zip(images, names, strict=True):
                 _link(image, link := os.path.join(draft, name))
-                with open(_label_of(link), "x") as file:
-                    file.writelines(
-                        f"{class_id:.0f} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n"
-                        for x, y, w, h, class_id in image.boxes.tolist()
-                    )
+                _write_rows(_label_of(link), image.boxes)
+                if len(image.ignored):
+                    _write_rows(_label_of(link, IGNORED_SUFFIX), image.ignored)
             Path(draft, CONVERTED_MARK).write_bytes(mark)
             os.rename(draft, folder)
     except OSError as error:

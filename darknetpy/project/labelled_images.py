@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from darknetpy.project import notes
 
 Boxes = NDArray[np.float32]  # Rows of x, y, w, h and class.
 
+NO_BOXES: Boxes = np.empty((0, 5), np.float32)
+
 
 @dataclass(slots=True)
 class LabelledImage:
@@ -26,7 +28,11 @@ class LabelledImage:
     boxes: Boxes
     label_file: str | None = None  # The user's own, if training can read it as it is.
     faults: Sequence[DarknetError] = ()  # Its malformed rows.
-    embedded: bool = False  # It was unpacked from its annotation, into a scratch folder.
+    embedded: bool = False  # It was unpacked from its annotation or a zip, into a scratch folder.
+    origins: tuple[Path, ...] = ()  # The files that decide its boxes, even by being absent.
+    guessed: bool = False  # Its boxes are a model's, and nobody has edited them.
+    # What scoring ignores: difficult objects, which `boxes` has too, and regions. -1 is any class.
+    ignored: Boxes = field(default_factory=lambda: NO_BOXES)
 
 
 class Gathered(NamedTuple):

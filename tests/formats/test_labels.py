@@ -1,6 +1,7 @@
 import pytest
 
-from darknetpy.formats.labels import read_labels
+from darknetpy.errors import DarknetError
+from darknetpy.formats.labels import read_ignored, read_labels
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,15 @@ def test_a_bad_row_is_named_and_spoils_no_other(put, row, cause):
     assert [(box.class_id, box.line) for box in labels.boxes] == [(0, 1), (2, 4)]
     (fault,) = labels.faults
     assert str(fault).startswith("a.txt:3: ") and cause in fault.message
+
+
+def test_ignored_regions(put):
+    assert read_ignored("a.txt") == []
+    put("a.ignore", "-1 .5 .5 .25 1\n\n2 .25 .25 .5 .5\n")
+    assert read_ignored("a.txt") == [(0.5, 0.5, 0.25, 1, -1, 1), (0.25, 0.25, 0.5, 0.5, 2, 3)]
+    put("a.ignore", "-2 .5 .5 .25 1")
+    with pytest.raises(DarknetError, match=r"a.ignore:1: class -2"):
+        read_ignored("a.txt")
 
 
 def test_wrong_rows_never_add_up_to_boxes(put):

@@ -64,12 +64,17 @@ def darknetpy(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def init(darknetpy):
-    """Runs `init`. No earlier file may change, and with `clean`, `check` must find nothing."""
+    """Runs `init`. Only files of an earlier run may change. With `clean`, `check` finds nothing."""
+    written = set()
+
+    def files():
+        return {path for path in Path().rglob("*") if path.is_file()}
 
     def run(words="set", clean=True):
-        before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+        before = {path: path.read_bytes() for path in files() - written}
         said = darknetpy(f"init {words}")
         assert {path: path.read_bytes() for path in before} == before
+        written.update(files() - set(before))
         command = shlex.split(said.splitlines()[-1])[1:]
         if clean:
             report = darknetpy(f"check {shlex.join(command[2:4])}")
@@ -77,7 +82,8 @@ def init(darknetpy):
             Path("check_samples.jpg").unlink(missing_ok=True)
         data = read_data(command[2])
         names = read_names(data.file("names" if "names" in data else "labels"))
-        return Made(command, names, *(read_list(data.file(x)) for x in ("train", "valid")), said)
+        train, valid = (read_list(data.file(x)) if x in data else [] for x in ("train", "valid"))
+        return Made(command, names, train, valid, said)
 
     return run
 

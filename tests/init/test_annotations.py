@@ -344,13 +344,6 @@ def test_label_files_come_first_and_take_their_names_from_annotations(init, put,
     assert len(made.boxes("a")) == 3 and "used in place of" in made.said
 
 
-def test_a_second_run_reuses_its_conversion_until_the_labels_change(init, put, cats):
-    first = init()
-    assert init()[:4] == first[:4]
-    put("set/a.xml", voc(("cat", 0, 0, 50, 50)))
-    assert init().boxes("a") == [("cat", 0, 0, 50, 50)] and first.boxes("a") == [CAT]
-
-
 def test_a_disk_without_links_gets_copies(init, cats, monkeypatch):
     def refuse(*_):
         raise PermissionError

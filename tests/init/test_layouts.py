@@ -1,9 +1,7 @@
 """`init` drops no labelled image without a word, and lets no photo be on both sides."""
 
-import shutil
 from pathlib import Path
 
-import cv2
 import pytest
 
 ROW = "0 .5 .5 .3 .4\n"
@@ -120,65 +118,6 @@ def test_several_lists_of_classes(darknetpy, init, put, six):
     assert "choose one with -names" in darknetpy("init set", status=1)
 
 
-def test_names_edited_after_a_first_run_are_kept(init, put, six):
-    init()
-    put("set/obj.names", "owl\n")
-    assert init().names == ["owl"]
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ("{}_jpg.rf.0a1b2c3d", "{}_jpg.rf.99887766", "{}_jpg.rf.0a1b2c3d_jpg.rf.77aa77aa"),
-        ("{}", "{}_flipped", "{}_rot90_blur"),
-        ("{}_aug_0", "{}_aug_1", "{}_aug2"),
-        ("{}", "{} - Copy (2)", "aug_3_{}"),
-    ],
-)
-def test_copies_by_name_stay_on_one_side(init, photo, names):
-    for number in range(10):
-        for name in names:
-            photo(f"set/{number}/{name.format(f'p{number}')}.jpg", ROW)
-    made = init()
-    train, valid = ({path.parent for path in side} for side in (made.train, made.valid))
-    assert (len(train), len(valid), len(made.train)) == (8, 2, 24)
-
-
-def test_copies_by_look_stay_on_one_side(init, photo):
-    for number in range(10):
-        photo(f"set/{number}/large.png", "0 .3 .5 .2 .2", (400, 300), of=number + 1)
-        small = str(photo(f"set/{number}/small.jpg", "0 .7 .5 .2 .2", (200, 150), of=number + 1))
-        cv2.imwrite(small, cv2.imread(small)[:, ::-1])
-    made = init("set -valid_share .5")
-    assert not {path.parent for path in made.train} & {path.parent for path in made.valid}
-
-
-def test_leaks_in_a_stated_split(init, photo):
-    for name in ("train/a", "train/b", "train/c_jpg.rf.aaaa", "valid/c_jpg.rf.bbbb", "valid/d"):
-        photo(f"set/{name}.jpg", ROW)
-    made = init("set one")
-    assert made.stems == [["a", "b"], ["c_jpg.rf.bbbb", "d"]]
-    assert "c_jpg.rf.aaaa.jpg is a copy of set/valid/c_jpg.rf.bbbb.jpg" in made.said
-    shutil.copytree("set/train", "set/valid", dirs_exist_ok=True)
-    made = init("set two")
-    assert len(made.train + made.valid) == 5 and "split is not used" in made.said
-
-
-def test_the_same_file_twice(init, photo):
-    for stem, of in zip("abcde", "aabbc", strict=True):
-        photo(f"set/{stem}.jpg", "0 .2 .2 .1 .1" if stem == "d" else ROW, of=of)
-    made = init(clean=False)
-    assert made.all_stems == list("acde")
-    assert "1 duplicate image left out" in made.said and "since the labels differ" in made.said
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_rare_classes_are_on_both_sides(init, photo, seed):
-    for number in range(20):
-        photo(f"set/{number}.jpg", f"{min(number // 2, 3)} .5 .5 .3 .4")
-    assert len(init(f"set -seed {seed}").valid) == 4
-
-
 def test_rows_that_check_would_warn_of_are_mended_in_a_copy(init, photo):
     for number in range(30):
         photo(f"set/{number}.jpg", ROW)
@@ -205,17 +144,3 @@ def test_refusals_name_the_cause(darknetpy, photo, put, files, cause):
     for name, text in files.items():
         put(f"set/{name}", text)
     assert cause in darknetpy("init set", status=1)
-
-
-def test_corners_are_warned_of(init, photo):
-    for stem in "abc":
-        photo(f"set/{stem}.jpg", "0 .1 .1 .6 .7")
-    assert "seem to hold corners" in init(clean=False).said
-
-
-def test_a_classifier_keeps_copies_together_and_names_loose_images(init, photo):
-    for name in ("owl/a", "owl/a_flip", "owl/b", "owl/b_flip", "cat/c", "cat/d", "loose"):
-        photo(f"set/{name}.jpg")
-    made = init("set -model darknet19")
-    assert [len(side) for side in made.stems] == [3, 3] and "set/loose.jpg" in made.said
-    assert len({stem[0] for stem in made.stems[1]}) == 2

@@ -12,6 +12,7 @@ from darknetpy.formats.printable import counted
 from darknetpy.project import notes
 
 CONVERTED_MARK = ".darknetpy-converted"  # A file in each folder of labels that `init` has written.
+EARLIER_MARK = ".darknetpy-earlier"  # Likewise where it has put a project's earlier files.
 
 # What tools derive from the images: resized copies, masks and pictures with the boxes drawn in.
 _DERIVED_FOLDERS = frozenset({
@@ -50,7 +51,7 @@ class Contents:
             except OSError as error:
                 notes.warn(f"{folder}: left out, since it cannot be read: {error.strerror}.")
                 continue
-            if folder != top and any(entry.name == CONVERTED_MARK for entry in entries):
+            if folder != top and any(x.name in (CONVERTED_MARK, EARLIER_MARK) for x in entries):
                 continue
             for entry in entries:
                 name, path = entry.name.lower(), folder / entry.name

@@ -26,7 +26,14 @@ _ANNOTATION_FOLDER = re.compile(r"ann(?:ot(?:ation)?)?s?|xmls?|jsons?|labels?")
 _IMAGE_FOLDER = re.compile(r"(?:jpeg)?images?|imgs?")
 
 
-def gather_detector_set(folder: Path, names_file: Path | None, scratch: Path) -> Gathered:
+def gather_detector_set(
+    folder: Path,
+    names_file: Path | None,
+    scratch: Path,
+    *,
+    columns: str | None = None,
+    exif: str | None = None,
+) -> Gathered:
     """`scratch` takes the images that lie inside annotations. Nothing else is written."""
     contents = list_folder(folder)
     manifests = read_manifests(contents)
