@@ -36,7 +36,11 @@ def write_calibration(file: BinaryIO, calibration: Calibration) -> None:
 
 def read_calibration(path: Path, remedy: str) -> Calibration:
     """Read the file. `remedy` ends the message if it is damaged."""
-    text = "\n".join(read_text(path, "calibration file").lines)
+    return parse_calibration("\n".join(read_text(path, "calibration file").lines), path, remedy)
+
+
+def parse_calibration(text: str, path: Path, remedy: str) -> Calibration:
+    """Return the calibration in a file's text. `path` names the file in messages."""
     try:
         record = json.loads(text)
         if (version := record["version"]) > VERSION:
