@@ -11,7 +11,6 @@ from ctypes import POINTER, c_char_p, c_float, c_int, pointer
 from typing import Any
 
 from darknetpy.compat import c_network, older_names, script_helpers
-from darknetpy.compat.arguments import AnyPath, checks_arguments
 from darknetpy.compat.c_images import (
     copy_image_from_bytes,
     letterbox_image,
@@ -58,6 +57,7 @@ from darknetpy.compat.c_types import (
     FloatPtr,
     IntPtr,
 )
+from darknetpy.compat.c_values import AnyPath, as_path, wrong_argument
 from darknetpy.compat.older_names import array_to_image, c_array
 from darknetpy.compat.script_helpers import (
     bbox2points,
@@ -98,7 +98,7 @@ free_ptrs = init_cpu = reset_rnn = _nothing_to_do
 netMain: Any = None
 metaMain: Any = None
 altNames: Sequence[str] | None = None
-_main_files: tuple[AnyPath, ...] | None = None
+_main_files: tuple[str, ...] | None = None
 
 
 def detect_image(
@@ -123,7 +123,6 @@ def detect_image(
     return sorted(decode_detection(rows), key=lambda row: row[1])
 
 
-@checks_arguments
 def detect(
     net: Any,
     meta: METADATA,
@@ -134,7 +133,9 @@ def detect(
     debug: object = False,
 ) -> list[Any]:
     """Return what `detect_image` does for the image in a file."""
-    return detect_image(net, meta, load_image(image), thresh, hier_thresh, nms)
+    if not isinstance(meta, METADATA):
+        raise wrong_argument("meta", meta, "what load_meta gave")
+    return detect_image(net, meta, load_image(as_path("image", image)), thresh, hier_thresh, nms)
 
 
 def classify(net: Any, meta: METADATA, im: IMAGE) -> list[tuple[Any, float]]:
@@ -142,7 +143,6 @@ def classify(net: Any, meta: METADATA, im: IMAGE) -> list[tuple[Any, float]]:
     return older_names.ranked_classes(net, _older_names(meta), im)
 
 
-@checks_arguments
 def performDetect(
     imagePath: AnyPath = "data/dog.jpg",
     thresh: float = 0.25,
@@ -158,7 +158,11 @@ def performDetect(
     With `showImage` the result is a dict of `detections`, an RGB `image` and a `caption`.
     """
     global netMain, metaMain, altNames, _main_files
-    files = configPath, weightPath, metaPath
+    files = (
+        as_path("configPath", configPath),
+        as_path("weightPath", weightPath),
+        as_path("metaPath", metaPath),
+    )
     if netMain is None or metaMain is None or _main_files not in (None, files):
         netMain, metaMain = load_net(configPath, weightPath), load_meta(metaPath)
         altNames, _main_files = c_network.read_class_names(metaPath), files

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from darknetpy.compat.arguments import AnyPath, checks_arguments
+from darknetpy.compat.c_values import AnyPath, as_int, as_path
 from darknetpy.errors import DarknetError
 from darknetpy.model.devices import find_device
 
@@ -24,13 +23,12 @@ class _Settings:
 settings = _Settings()
 
 
-@checks_arguments
 def set_gpu(index: int) -> None:
     """Choose the GPU for the networks that are loaded from now on. Below 0 means the CPU.
 
     Scripts call this whatever the machine, so without any GPU it is a warning and no error.
     """
-    settings.device = "cpu"
+    index, settings.device = as_int("index", index), "cpu"
     if index >= 0:
         default, why = find_device(None)
         if default.type == "cpu":
@@ -54,9 +52,8 @@ def set_output_stream(filename: AnyPath | None) -> None:
         logging.getLogger("darknetpy").addHandler(settings.output)
 
 
-@checks_arguments
 def _log_file(filename: AnyPath) -> logging.FileHandler:
-    path = os.fsdecode(filename)
+    path = as_path("filename", filename)
     try:
         return logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     except OSError as error:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import POINTER, Structure, c_char_p, c_float, c_int
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.compat.c_values import wrong_argument
 from darknetpy.errors import DarknetError
 from darknetpy.ops.host import resize_floats
 
@@ -35,6 +36,7 @@ class DETECTION(Structure):
 
 
 DETECTIONPtr = POINTER(DETECTION)
+Detections: TypeAlias = "ctypes.Array[DETECTION] | ctypes._Pointer[DETECTION]"
 
 
 class DETNUMPAIR(Structure):
@@ -71,7 +73,18 @@ _RECORD = np.dtype(
 )
 
 
-def c_floats(values: Floats) -> Any:
+def require_image(name: str, image: object) -> None:
+    if not (isinstance(image, IMAGE) and min(image.w, image.h, image.c) > 0 and image.data):
+        raise wrong_argument(name, image, "an IMAGE with pixels, from make_image or load_image")
+
+
+def require_detections(detections: object) -> None:
+    is_array = isinstance(detections, ctypes.Array) and detections._type_ is DETECTION
+    if not (is_array or isinstance(detections, DETECTIONPtr)):
+        raise wrong_argument("detections", detections, "what get_network_boxes gave")
+
+
+def c_floats(values: Floats) -> ctypes.Array[c_float]:
     """A flat ctypes copy, which serves as a pointer."""
     copy = (c_float * values.size)()
     floats_at(copy, values.shape)[...] = values
@@ -96,8 +109,8 @@ def resized(planes: Floats, width: int, height: int) -> Floats:
     return resize_floats(planes.transpose(1, 2, 0), height, width).transpose(2, 0, 1)
 
 
-def detections_of(rows: Floats) -> Any:
-    """An array of DETECTION, from rows of x, y, w, h, objectness and scores."""
+def detections_of(rows: Floats) -> ctypes.Array[DETECTION]:
+    """Return an array of DETECTION, from rows of x, y, w, h, objectness and scores."""
     detections: Any = (DETECTION * len(rows))()
     detections.scores = c_floats(rows[:, 5:])  # lives as long as the pointers into it
     classes = rows.shape[1] - 5
@@ -108,20 +121,20 @@ def detections_of(rows: Floats) -> Any:
     return detections
 
 
-def rows_of(detections: Any, count: int) -> Floats:
+def rows_of(detections: Detections, count: int) -> Floats:
     """The reverse of `detections_of`, for its array or a pointer to it. `count` is above 0."""
     records, scores = _views(detections, count)
     return np.column_stack([records["bbox"], records["objectness"], scores])
 
 
-def store_scores(detections: Any, rows: Floats) -> None:
+def store_scores(detections: Detections, rows: Floats) -> None:
     if len(rows):
         records, scores = _views(detections, len(rows))
         records["objectness"], scores[:] = rows[:, 4], rows[:, 5:]
         records["best_class_idx"] = np.where(scores.any(1), scores.argmax(1), -1)
 
 
-def _views(detections: Any, count: int) -> tuple[NDArray[Any], Floats]:
+def _views(detections: Detections, count: int) -> tuple[NDArray[Any], Floats]:
     if isinstance(detections, ctypes.Array) and count > len(detections):
         raise DarknetError(f"there are {len(detections)} detections, not {count}")
     first = detections[0]

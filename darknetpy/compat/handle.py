@@ -8,6 +8,7 @@ import numpy as np
 
 from darknetpy.compat import c_types
 from darknetpy.compat.c_types import IMAGE, Floats, resized
+from darknetpy.compat.c_values import wrong_argument
 from darknetpy.errors import DarknetError
 from darknetpy.infer.on_arrays import ops_for
 from darknetpy.infer.plan import make_plan
@@ -33,6 +34,7 @@ class NetworkHandle:
         self._outputs = self._plan(self._ops.to_device(images))
 
     def run_on(self, image: IMAGE) -> None:
+        c_types.require_image("image", image)
         if image.c < self.channels:
             raise DarknetError(f"the network needs {self.channels} channels, not {image.c}")
         planes = c_types.planes_of(image)[: self.channels]  # Darknet reads no further either
@@ -69,3 +71,11 @@ class LoadedNetwork(NamedTuple):
     network: NetworkHandle
     class_names: list[str]
     class_colors: dict[str, Colour]
+
+
+def as_handle(net: object) -> NetworkHandle:
+    """Return the handle in a script's argument, which may be all that `load_network` returned."""
+    handle = net.network if isinstance(net, LoadedNetwork) else net
+    if not isinstance(handle, NetworkHandle):
+        raise wrong_argument("net", net, "a network from load_network or load_net")
+    return handle
