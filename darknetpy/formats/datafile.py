@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from pathlib import Path
 
-from darknetpy.errors import DarknetError, located
+from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath, refuse_other_text
 from darknetpy.formats.paths import PathFinder, is_foreign, plain_spelling
 from darknetpy.formats.printable import excerpt
 from darknetpy.formats.section import Section, is_comment
 from darknetpy.formats.text import read_text
-
-logger = logging.getLogger(__name__)
 
 _LIST_KEYS = ("train", "valid", "test", "difficult")
 _OTHER_KEYS = (
@@ -76,12 +73,19 @@ class DataFile:
         return beside if not os.path.isdir(path) and os.path.isdir(beside) else Path(path)
 
     def valid_list(self) -> Path:
-        """The list to score on: `valid`, or else `train` with a warning."""
-        if "valid" in self or "train" not in self:
-            return self.file("valid", "data/train.txt")
-        message = "there is no 'valid' key, so scores come from the training list and are too high."
-        logger.warning("%s", located(message, self.path))
-        return self.file("train")
+        """Return the list to score on. Darknet falls back on `train`, whose score is worthless."""
+        if "valid" not in self:
+            raise DarknetError(
+                "there is no 'valid' key, and a score on the training images would be too high. "
+                "Add a line 'valid = PATH' for a list of other images, or let `darknetpy init` "
+                "draw one.",
+                self.path,
+            )
+        return self.file("valid")
+
+    def list_for(self, split: str) -> Path:
+        """Return the list of `train`, `valid` or `test`."""
+        return self.valid_list() if split == "valid" else self.file(split)
 
 
 def read_data(path: StrPath) -> DataFile:

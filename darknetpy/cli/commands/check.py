@@ -19,7 +19,7 @@ from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.data.sets.survey import Survey, Surveyor
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import DataFile, read_data
-from darknetpy.formats.limits import MAX_BOXES, MAX_CHANNELS
+from darknetpy.formats.limits import MAX_CHANNELS
 from darknetpy.formats.lists import read_numbered_list
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import counted
@@ -133,9 +133,7 @@ def _check_data(report: Report, data: DataFile, spec: NetworkSpec | None) -> Non
             check_report.describe_fit(report, key, datasets[key], survey, spec)
         with report.step():
             if key == "train":
-                sets.training_set(
-                    survey.scan, spec.last_head.max_boxes if spec else MAX_BOXES, True
-                )
+                sets.training_set(survey.scan, spec.last_head.max_boxes if spec else None, True)
             else:
                 validation = sets.validation_set(survey.scan, report=True)
                 if "difficult" in data:
@@ -195,7 +193,7 @@ def _check_backup(data: DataFile) -> None:
 def _survey_lists(report: Report, data: DataFile, classes: int | None) -> dict[str, Survey]:
     surveyor, surveys = Surveyor(), {}
     if "valid" not in data:
-        report.warn(f"{data.path}: there is no 'valid' key, so scores come from the training list.")
+        report.warn(f"{data.path}: there is no 'valid' key, so nothing can be scored.")
     elif "train" not in data:
         report.warn(f"{data.path}: there is no 'train' key, so this project can only be scored.")
     for key in [key for key in ("train", "valid") if key in data] or ["train"]:

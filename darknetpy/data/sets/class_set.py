@@ -78,7 +78,7 @@ def load_class_set(
 ) -> ClassSet:
     """Training skips a few images that are unreadable or of no class.
 
-    Validation counts the unreadable ones as wrong, and refuses those of no class.
+    Validation counts a few unreadable ones as wrong, and refuses those of no class.
     """
     entries = read_numbered_list(list_path)
     paths = [image.as_posix() for _, image in entries]
@@ -107,7 +107,7 @@ def load_class_set(
             unlabelled.append(located(f"none of the labels occurs in {image}", list_path, line))
     faults = unlabelled + unreadable
     summary = f"{len(faults):,} of {len(entries):,} images cannot be used"
-    share = MAX_BAD_SHARE if training else 0 if unlabelled else 0.5
+    share = 0 if unlabelled and not training else MAX_BAD_SHARE
     if len(faults) > share * len(entries):
         remedy = "Each must be readable, with its class's label in its folder's name or its own."
         lines = [f"{summary}. {remedy}", *map(printable, faults[:_NAMED])]

@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.data.media.images import probe_image
 from darknetpy.data.sets.box_faults import wrong_convention
 from darknetpy.data.sets.scan import Scan, scan_entries, scan_list
 from darknetpy.errors import DarknetError, located
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.labels import find_label
+from darknetpy.formats.labels import find_label, read_ignored
 from darknetpy.formats.limits import MAX_BAD_SHARE
 from darknetpy.formats.lists import read_numbered_list
 from darknetpy.formats.paths import PathFinder
@@ -38,6 +39,7 @@ class DetectionSet:
     offsets: NDArray[np.int64]
     # Images that have been warned of. A validation set keeps them: their truths count as missed.
     unreadable: set[int] = field(default_factory=set)
+    ignored_rows: dict[int, NDArray[np.float32]] = field(default_factory=dict)  # by image
 
     def __len__(self) -> int:
         return len(self.images)
@@ -45,9 +47,16 @@ class DetectionSet:
     def truths(self, index: int) -> NDArray[np.float32]:
         return self.boxes[self.offsets[index] : self.offsets[index + 1]]
 
+    def ignored(self, index: int) -> NDArray[np.float32]:
+        """Return the regions that scoring ignores, as rows like the truths; class -1 is any.
+
+        A difficult object is among both. Only a validation set has any.
+        """
+        return self.ignored_rows.get(index, self.boxes[:0])
+
 
 def load_training_set(
-    list_path: StrPath, classes: int, max_boxes: int, report: bool = True
+    list_path: StrPath, classes: int, max_boxes: int | None, report: bool = True
 ) -> DetectionSet:
     """Skip a few bad images and rows, as Darknet does; refuse many.
 
@@ -60,7 +69,7 @@ def load_training_set(
 
 
 def load_validation_set(list_path: StrPath, classes: int, report: bool = True) -> DetectionSet:
-    """Refuse any malformed row, which would falsify the score; warn of unreadable images."""
+    """Refuse any malformed row, and more than a few unreadable images: both falsify a score."""
     return validation_set(scan_list(list_path, classes), report)
 
 
@@ -78,43 +87,65 @@ def load_difficult_set(
             f"{len(validation):,}: `difficult` must match `valid` line for line.",
             list_path,
         )
-    return validation_set(scan_entries(list_path, entries, classes, lambda _: None), report=False)
+    scan = scan_entries(list_path, entries, classes, lambda _: None)
+    _refuse_malformed(scan)
+    if not any(scan.label_files):  # Few images have difficult boxes, but some must.
+        raise _missing_labels(scan)
+    return as_set(scan)
 
 
-def training_set(scan: Scan, max_boxes: int, report: bool) -> DetectionSet:
+def refuse_unreadable(list_path: StrPath, images: Sequence[Path]) -> None:
+    """Raise if more than a few of a list's images cannot be read. It needs no labels."""
+    scan = Scan(Path(list_path), list(images))
+    for index, image in enumerate(images):
+        try:
+            probe_image(image)
+        except DarknetError as fault:
+            scan.bad_images.append(DarknetError(fault.message, image))
+            scan.unusable.add(index)
+    _refuse_unusable(scan)
+
+
+def training_set(scan: Scan, max_boxes: int | None, report: bool) -> DetectionSet:
     unusable = scan.bad_images + scan.bad_label_files
     bad_rows = scan.bad_rows + scan.empty_boxes
     rows = scan.offsets[-1] + len(scan.bad_rows)
-    _refuse_unusable(scan, MAX_BAD_SHARE)
+    _refuse_unusable(scan)
+    _refuse_unlabelled(scan)
     if len(bad_rows) > MAX_BAD_SHARE * rows:
         summary = f"{len(bad_rows):,} of {rows:,} label rows are bad, over {MAX_BAD_SHARE:.0%}."
         raise _refusal(scan, summary, bad_rows)
+    if not rows:
+        raise DarknetError(
+            "every label file is empty, so there is nothing to learn. Export the labels again, as "
+            "boxes in YOLO's format.",
+            scan.list_path,
+        )
     dataset = _usable_part(as_set(scan))
     if report:
         _warn_of(scan, unusable, "image", "skipped and listed in bad.list")
         _warn_of(scan, bad_rows, "label row", "skipped and listed in bad_label.list")
         _warn_of(scan, scan.overhanging, "box", "cut at the image's edge")
         _report_labels(scan)
-        _warn_of_crowds(dataset, max_boxes)
-        if not rows:
-            message = "every label file is empty, so the network can learn only the background."
-            logger.warning("%s", located(message, scan.list_path))
+        if max_boxes is not None:
+            _warn_of_crowds(dataset, max_boxes)
     return dataset
 
 
 def validation_set(scan: Scan, report: bool) -> DetectionSet:
-    if malformed := scan.bad_label_files + scan.bad_rows:
-        summary = (
-            f"its labels have {counted(len(malformed), 'fault')}, which would falsify the score."
-        )
-        raise _refusal(scan, summary, malformed)
-    _refuse_unusable(scan, share=0.5)
+    _refuse_malformed(scan)
+    _refuse_unusable(scan)
+    _refuse_unlabelled(scan)
     if report:
         _warn_of(scan, scan.bad_images, "image", "unreadable; their boxes count as missed")
         _warn_of(scan, scan.empty_boxes, "zero-size box", "counted as missed, as in Darknet")
         _warn_of(scan, scan.overhanging, "box", "scored as written, as in Darknet")
         _report_labels(scan)
-    return as_set(scan)
+    dataset = as_set(scan)
+    for index, path in enumerate(scan.label_files):
+        if path and (regions := read_ignored(path)):
+            dataset.ignored_rows[index] = np.array([box[:5] for box in regions], np.float32)
+    return dataset
 
 
 def as_set(scan: Scan) -> DetectionSet:
@@ -148,21 +179,41 @@ def write_bad_lists(*scans: Scan) -> None:
             logger.warning("%s", error)
 
 
-def _refuse_unusable(scan: Scan, share: float) -> None:
+def _refuse_malformed(scan: Scan) -> None:
+    if malformed := scan.bad_label_files + scan.bad_rows:
+        summary = (
+            f"its labels have {counted(len(malformed), 'fault')}, which would falsify the score."
+        )
+        raise _refusal(scan, summary, malformed)
+
+
+def _refuse_unusable(scan: Scan) -> None:
     unusable = scan.bad_images + scan.bad_label_files
     count, listed = len(scan.unusable), len(scan.images)
-    if count > share * listed:
-        summary = f"{count:,} of {listed:,} images cannot be used, over {share:.0%}."
+    if count > MAX_BAD_SHARE * listed:
+        summary = f"{count:,} of {listed:,} images cannot be used, over {MAX_BAD_SHARE:.0%}."
         first = str(unusable[0].path)
         if not os.path.exists(first):
             summary += " " + PathFinder(scan.list_path).remedy(first)
         raise _refusal(scan, summary, unusable)
-    if len(scan.missing_labels) == listed - count:
-        raise DarknetError(
-            f"no image has a label file: {printable(scan.missing_labels[0].path)} does not exist, "
-            "for one. Put the labels beside the images, or in labels/ next to images/.",
-            scan.list_path,
-        )
+
+
+def _refuse_unlabelled(scan: Scan) -> None:
+    if len(scan.missing_labels) > (len(scan.images) - len(scan.unusable)) / 2:
+        raise _missing_labels(scan)
+
+
+def _missing_labels(scan: Scan) -> DarknetError:
+    if any(scan.label_files):
+        count = f"{len(scan.missing_labels):,} of {len(scan.images):,} images have no label file"
+    else:
+        count = "no image has a label file"
+    return DarknetError(
+        f"{count}: {printable(scan.missing_labels[0].path)} does not exist, for one. Put the "
+        "labels beside the images, or in labels/ next to images/. Give each background an empty "
+        "label file.",
+        scan.list_path,
+    )
 
 
 def _refusal(scan: Scan, summary: str, faults: Sequence[DarknetError]) -> DarknetError:
@@ -199,6 +250,6 @@ def _warn_of_crowds(dataset: DetectionSet, max_boxes: int) -> None:
         message = (
             f"max={max_boxes} cuts boxes from {counted(crowded, 'image')}; "
             f"{printable(dataset.images[counts.argmax()])} has {counts.max()}. "
-            "Raise max= in the cfg's last detection layer."
+            "Remove max= from the cfg's heads to keep them all."
         )
         logger.warning("%s", located(message, dataset.list_path))

@@ -7,14 +7,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknetpy.data.media.images import probe_image
+import cv2
+import numpy as np
+
+from darknetpy.data.media.images import probe_image, read_image
 from darknetpy.data.sets.box_faults import EDGE_SLACK
+from darknetpy.data.sets.origins import refuse_stale
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.labels import Box, find_label, label_path, read_labels
 from darknetpy.formats.lists import read_numbered_list
 
 Entry = tuple[int | None, Path]
+
+_GREY_LEVELS = 8  # Saving in another format moves a thumbnail by less.
 
 
 @dataclass
@@ -23,6 +29,7 @@ class Scan:
 
     list_path: Path
     images: list[Path] = field(default_factory=list)
+    label_files: list[str | None] = field(default_factory=list)
     unusable: set[int] = field(default_factory=set)  # The image or its label file is unreadable.
     values: array[float] = field(default_factory=lambda: array("f"))
     offsets: list[int] = field(default_factory=lambda: [0])
@@ -37,6 +44,7 @@ class Scan:
 
 def scan_list(list_path: StrPath, classes: int | None) -> Scan:
     """Run the quick check, which reads every label but only the two ends of most images."""
+    refuse_stale(list_path)
     return scan_entries(list_path, read_numbered_list(list_path), classes, probe_image)
 
 
@@ -55,7 +63,8 @@ def scan_entries(
             scan.bad_images.append(DarknetError(fault.message + where, image))
             scan.unusable.add(index)
         boxes: list[Box] = []
-        if path := find_label(image):
+        scan.label_files.append(path := find_label(image))
+        if path:
             try:
                 boxes = _read_boxes(scan, image, path, classes)
             except DarknetError as fault:  # Copied, to let go of its traceback and the file's text.
@@ -67,7 +76,38 @@ def scan_entries(
         scan.offsets.append(scan.offsets[-1] + len(boxes))
         for box in boxes:
             scan.values.extend(box[:5])
+    _find_shared_labels(scan)
     return scan
+
+
+def _find_shared_labels(scan: Scan) -> None:
+    """Set aside different photos with one label file, such as a.jpg and a.png."""
+    first_with: dict[str, Path] = {}
+    rivals: dict[str, tuple[Path, Path]] = {}
+    for index, (image, path) in enumerate(zip(scan.images, scan.label_files, strict=True)):
+        has_boxes = scan.offsets[index] < scan.offsets[index + 1]
+        if path and has_boxes and index not in scan.unusable:
+            first = first_with.setdefault(path, image)
+            if first != image and path not in rivals and not _same_picture(first, image):
+                rivals[path] = first, image
+    for path, (first, second) in rivals.items():
+        message = (
+            f"{first.name} and {second.name} are different pictures, and share this label file. "
+            "Rename one, and give it labels of its own."
+        )
+        scan.bad_label_files.append(DarknetError(message, path))
+    scan.unusable.update(index for index, path in enumerate(scan.label_files) if path in rivals)
+
+
+def _same_picture(first: Path, second: Path) -> bool:
+    try:
+        a, b = (
+            cv2.resize(read_image(image, 1), (16, 16), interpolation=cv2.INTER_AREA)
+            for image in (first, second)
+        )
+    except DarknetError:
+        return False
+    return bool(np.max(cv2.absdiff(a, b)) <= _GREY_LEVELS)
 
 
 def _read_boxes(scan: Scan, image: Path, path: str, classes: int | None) -> list[Box]:

@@ -89,7 +89,7 @@ class CfgFitter:
             given = "anchors" in self._settings
             anchor_fit = fit_anchors(self._draft, train, seed, keep=given, trained=trained_heads)
             most = max(len(image.boxes) for image in train)
-            if most > self.spec.last_head.max_boxes and "max" not in self._settings:
+            if most > (self.spec.last_head.max_boxes or most) and "max" not in self._settings:
                 for head in self._heads:
                     self._draft.set(head, "max", most)
         pair = self.spec.net.augmentation.flip and mirrored_classes(names)
