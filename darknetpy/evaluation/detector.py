@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ from darknetpy.infer.predict import Predictor, RawDetections, ResizedImage
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.heads.records import STATISTICS
 from darknetpy.results.postprocess import DEFAULT_POSTPROCESS, PostprocessOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MAP_THRESHOLD = 0.005  # the lowest score that takes part in mAP
 
@@ -103,7 +107,8 @@ class DetectorScore:
         self._images += arrays["images"]
 
     def result(self, points: int = 0) -> MapResult:
-        pairs = zip(self.spec.heads, self._statistics, strict=True)
+        # `cost` only indexes and does arithmetic, which arrays do as tensors do.
+        pairs = zip(self.spec.heads, cast("list[Tensor]", self._statistics), strict=True)
         loss = np.mean([float(head.cost(sums)) for head, sums in pairs]) / max(self._images[0], 1)
         known = self._images[0] and np.isfinite(loss)  # tiles have no loss
         return replace(self.tally.result(points), loss=float(loss) if known else None)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.formats.cfg import Section
 from darknetpy.formats.printable import excerpt
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Layer,
+    LayerState,
     ParseContext,
 )
 from darknetpy.ops.support import FUSED_ACTIVATIONS
@@ -59,7 +60,7 @@ class Activation(Layer):
     def describe(self) -> str:
         return f"Activation Layer: {self.shape.values} inputs"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.activations import activate
 
         return activate(inputs[0], self.activation)
@@ -70,5 +71,5 @@ class Empty(Layer):
     def describe(self) -> str:
         return "empty "
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         return inputs[0]

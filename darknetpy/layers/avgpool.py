@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import Layer, Shape
+from darknetpy.layers.base import Layer, LayerState, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,5 +23,5 @@ class Avgpool(Layer):
     def describe(self) -> str:
         return f"{'avg':29s}{self.inputs[0]} ->   {self.shape.channels:4d}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         return inputs[0].mean((2, 3), keepdim=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol, TypedDict
 
 from darknetpy.formats.cfg import Section
 from darknetpy.layers.shape import Shape as Shape
@@ -86,6 +86,31 @@ class LayerTraining:
         )
 
 
+class Wiring(TypedDict):
+    """The fields that every Layer has."""
+
+    section: Section
+    index: int
+    sources: tuple[int, ...]
+    inputs: tuple[Shape, ...]
+    training: LayerTraining
+
+
+class LayerState(Protocol):
+    """What a layer's `forward` reads of its torch module, `model.module.Block`."""
+
+    training: bool
+
+    @property
+    def spec(self) -> Layer: ...
+
+    @property
+    def shares_weights_with(self) -> LayerState | None: ...
+
+    def __getattr__(self, name: str) -> Tensor:
+        """One of the layer's arrays or constants."""
+
+
 @dataclass(frozen=True)
 class ParseContext:
     """What a layer is parsed from: its section, [net] and the layers before it."""
@@ -118,7 +143,7 @@ class ParseContext:
             raise self.section.error(key, f"{key} in [{self.section.name}] takes one layer only")
         return first
 
-    def wiring(self, *sources: int) -> dict[str, Any]:
+    def wiring(self, *sources: int) -> Wiring:
         """The fields of Layer, for one that reads these layers (by default the previous one)."""
         sources = sources or (self.previous,)
         return {
@@ -189,11 +214,10 @@ class Layer:
         """The layer's row of Darknet's table."""
         raise NotImplementedError
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
-        """`block` has the arrays, the constants, `training` and `shares_weights_with`."""
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
+    def forward_deferred(self, block: LayerState, context: Context, *inputs: Value) -> Value:
         """`forward` in training, on values that may be deferred (see ops/deferred.py)."""
         from darknetpy.ops.deferred import materialize
 
@@ -209,7 +233,7 @@ class Objective(Layer):
     """A layer with a cost. Training starts its backward pass from a delta at the layer's input."""
 
     def loss(
-        self, block: Any, context: Context, x: Tensor, truths: Tensor
+        self, block: LayerState, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the delta (minus the gradient, shaped like `x`) and the sums behind the cost.
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import Array, Layer, norm_arrays
+from darknetpy.layers.base import Array, Layer, LayerState, norm_arrays
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,11 +23,11 @@ class Batchnorm(Layer):
         channels, height, width = self.shape
         return f"Batch Normalization Layer: {width} x {height} x {channels} image"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         return normalise(block, context, inputs[0], "linear")
 
 
-def normalise(block: Any, context: Context, x: Tensor, activation: str) -> Tensor:
+def normalise(block: LayerState, context: Context, x: Tensor, activation: str) -> Tensor:
     """Apply a block's batch norm, then an activation."""
     from darknetpy.ops.batch_norm import Norm
     from darknetpy.ops.deferred import materialize

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.formats import limits
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Array,
     Layer,
+    LayerState,
     ParseContext,
     Shape,
     norm_arrays,
@@ -53,7 +54,7 @@ class Connected(Layer):
     def describe(self) -> str:
         return f"{'connected':37s}{self.inputs[0].values:4d}  ->  {self.outputs:4d}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         import torch.nn.functional as F
 
         from darknetpy.ops.activations import activate

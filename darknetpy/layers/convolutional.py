@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from darknetpy.formats import limits
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Array,
+    LayerState,
     ParseContext,
     Shape,
     norm_arrays,
@@ -147,17 +148,17 @@ class Convolutional(Windowed):
             window = f"{self.size:2d} x{self.size:2d}/{across:2d}{dilation}"
         return f"conv{kind:2s}{self.filters:5d}{groups:5s} {window}{self.describe_change()}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.deferred import materialize
 
         return materialize(self.forward_deferred(block, context, *inputs))
 
-    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
+    def forward_deferred(self, block: LayerState, context: Context, *inputs: Value) -> Value:
         from darknetpy.ops.batch_norm import Norm
         from darknetpy.ops.convolution import Geometry, conv_bias_activate, conv_norm_activate
         from darknetpy.ops.deferred import materialize
 
-        held = block if self.share_index is None else block.shares_weights_with
+        held = block.shares_weights_with or block
         weight = held.weight.t().reshape(self.weight_shape) if self.flipped else held.weight
         weight = _binary_weights(weight) if self.binary else weight
         x = _signs(materialize(inputs[0])) if self.xnor else inputs[0]

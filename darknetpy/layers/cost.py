@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import Objective, ParseContext
+from darknetpy.layers.base import LayerState, Objective, ParseContext
 from darknetpy.layers.class_tree import IGNORED
 from darknetpy.layers.softmax import Softmax
 
@@ -47,11 +47,11 @@ class Cost(Objective):
     def describe(self) -> str:
         return f"{'cost':47s}{self.shape.values:4d}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         return self.softmax.forward(block, context, *inputs) if self.softmax else inputs[0]
 
     def loss(
-        self, block: Any, context: Context, x: Tensor, truths: Tensor
+        self, block: LayerState, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
         import torch
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, ParseContext, Shape
+from darknetpy.layers.base import Layer, LayerState, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,7 +57,7 @@ class Crop(Layer):
         channels, height, width = self.inputs[0]
         return f"Crop Layer: {height} x {width} -> {self.height} x {self.width} x {channels} image"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         if not block.training:
             return self._adjust(_middle(_middle(x, 2, self.height), 3, self.width))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import ParseContext, Shape
+from darknetpy.layers.base import LayerState, ParseContext, Shape
 from darknetpy.layers.head import Head, named_sums
 
 if TYPE_CHECKING:
@@ -79,11 +79,11 @@ class DetectionHead(Head):
     def describe(self) -> str:
         return "Detection Layer"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         return _joined(*self._split(inputs[0])).reshape(inputs[0].shape)
 
     def decode(
-        self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
+        self, block: LayerState, context: Context, x: Tensor, frames: Tensor, threshold: float
     ) -> Tensor:
         import torch
 
@@ -103,7 +103,7 @@ class DetectionHead(Head):
         )
 
     def loss(
-        self, block: Any, context: Context, x: Tensor, truths: Tensor
+        self, block: LayerState, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
         import torch
 
@@ -136,7 +136,7 @@ class DetectionHead(Head):
             objectness * chosen, objectness, delta.square(),
         )  # fmt: skip
         return self.delta_scale * delta.reshape(x.shape), pack_statistics(
-            *(one.sum() for one in each)
+            *(values.sum() for values in each)
         )
 
     def cost(self, statistics: Tensor) -> Tensor:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, ParseContext
+from darknetpy.layers.base import Layer, LayerState, ParseContext
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,7 +41,7 @@ class Dropout(Layer):
         values = self.shape.values
         return f"dropout    p = {self.probability:.3f}        {values:4d}  ->   {values:4d}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         return self.drop(context, x) if block.training and self.probability else x
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Layer,
+    LayerState,
     ParseContext,
     Shape,
 )
@@ -50,7 +51,7 @@ class Gate(Layer):
             "pixel": shape._replace(channels=1),
         }[self.per]
         if gate != needed:
-            wanted, found = (str(one).replace(" ", "") for one in (needed, gate))
+            wanted, found = (str(shape).replace(" ", "") for shape in (needed, gate))
             raise self.section.error(
                 "from",
                 f"to scale layer {self.sources[1]}, the layer before [{self.section.name}] must "
@@ -61,7 +62,7 @@ class Gate(Layer):
     def describe(self) -> str:
         return f"scale Layer: {self.sources[1]}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.activations import activate
 
         gate, x = inputs

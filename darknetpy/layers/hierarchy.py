@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.formats.cfg import Section
 from darknetpy.formats.printable import excerpt
+from darknetpy.layers.base import LayerState
 from darknetpy.layers.class_tree import Tree, read_tree
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def tree_constants(tree: Tree | None) -> dict[str, Tensor]:
     return {f"tree_{name}": torch.tensor(getattr(tree, name)) for name in tables}
 
 
-def log_conditional(block: Any, logits: Tensor) -> Tensor:
+def log_conditional(block: LayerState, logits: Tensor) -> Tensor:
     """The log-softmax within each group, along the last axis."""
     import torch
 
@@ -55,14 +56,14 @@ def log_conditional(block: Any, logits: Tensor) -> Tensor:
     return shifted - blank.scatter_add(-1, groups, shifted.exp()).gather(-1, groups).log()
 
 
-def absolute(block: Any, conditional: Tensor) -> Tensor:
+def absolute(block: LayerState, conditional: Tensor) -> Tensor:
     """`Tree.absolute` on the device."""
     for above in block.tree_jumps:
         conditional = conditional * conditional[..., above].where(above >= 0, 1)
     return conditional
 
 
-def path_errors(block: Any, conditional: Tensor, class_ids: Tensor) -> Tensor:
+def path_errors(block: LayerState, conditional: Tensor, class_ids: Tensor) -> Tensor:
     """Target minus probability in the groups of each (..., 1) class and of its ancestors."""
     import torch
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Array, Layer, ParseContext, Shape
+from darknetpy.layers.base import Array, Layer, LayerState, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,5 +45,5 @@ class Implicit(Layer):
         initial = f"mean={self.mean:.2f}, std={self.spread:.2f}"
         return f"implicit Layer: {self.filters} x {self.atoms} \t {initial} "
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         return block.weight.to(inputs[0].dtype).repeat(inputs[0].shape[0], 1, 1, 1)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import ACTIVATIONS, Array, ParseContext, Shape, weight_array
+from darknetpy.layers.base import ACTIVATIONS, Array, LayerState, ParseContext, Shape, weight_array
 from darknetpy.layers.window import Windowed
 
 if TYPE_CHECKING:
@@ -53,10 +53,12 @@ class Local(Windowed):
         )
 
     def describe(self) -> str:
-        before, after = ("{1} x {2} x {0} image".format(*one) for one in (*self.inputs, self.shape))
+        before, after = (
+            "{1} x {2} x {0} image".format(*shape) for shape in (*self.inputs, self.shape)
+        )
         return f"Local Layer: {before}, {self.filters} filters -> {after}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         import torch
         import torch.nn.functional as F
 

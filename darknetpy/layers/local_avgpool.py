@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import ParseContext
+from darknetpy.layers.base import LayerState, ParseContext
 from darknetpy.layers.pool import Pool
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class LocalAvgpool(Pool):
     def describe(self) -> str:
         return self.describe_as("avg")
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         (x,) = inputs
         return self._padded_means(x) / self._padded_means(x.new_ones((1, 1, *x.shape[2:])))
 

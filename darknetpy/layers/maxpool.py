@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import ParseContext, Shape
+from darknetpy.layers.base import LayerState, ParseContext, Shape
 from darknetpy.layers.pool import Pool
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Maxpool(Pool):
     def describe(self) -> str:
         return self.describe_as("max-depth" if self.out_channels else "max")
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         import torch.nn.functional as F
 
         from darknetpy.ops.pool import max_pool
@@ -68,7 +68,7 @@ class Maxpool(Pool):
         pooled = max_pool(x, self.size, self.step, self.padding)
         return self.blur(x * (x == pooled) if self.zero_nonmax else pooled)
 
-    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
+    def forward_deferred(self, block: LayerState, context: Context, *inputs: Value) -> Value:
         from darknetpy.ops.deferred import materialize, pooled_as_written
 
         halves = self.is_plain and (self.size, self.stride) == (2, (2, 2)) and self.padding < 2

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, ParseContext
+from darknetpy.layers.base import Layer, LayerState, ParseContext
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,7 +37,7 @@ class Normalization(Layer):
         image = f"{width} x {height} x {channels} image"
         return f"Local Response Normalization Layer: {image}, {self.size} size"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         import torch.nn.functional as F
 
         (x,) = inputs

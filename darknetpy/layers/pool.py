@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import ParseContext, Shape
+from darknetpy.layers.base import ParseContext, Shape, Wiring
 from darknetpy.layers.window import Windowed
+
+
+class PoolFields(Wiring):
+    size: int
+    stride: tuple[int, int]
+    padding: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +21,7 @@ class Pool(Windowed):
     padding: int  # the total along an axis, with the smaller half first
 
     @classmethod
-    def parse_window(cls, parsing: ParseContext) -> dict[str, Any]:
+    def parse_window(cls, parsing: ParseContext) -> PoolFields:
         section = parsing.section
         stride = cls.parse_stride(section)
         size = section.integer("size", section.integer("stride", 1), low=1, high=limits.MAX_SIDE)

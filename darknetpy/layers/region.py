@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from darknetpy.layers.base import ParseContext
+from darknetpy.layers.base import LayerState, ParseContext
 from darknetpy.layers.head import AnchorHead, named_sums, parse_anchors, parse_class_map
 from darknetpy.ops.heads.records import RegionOptions, RegionStatistics
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from darknetpy.layers.context import Context
+    from darknetpy.ops.host import Floats
 
 WARM_UP_IMAGES = 12800  # until then every box is pulled towards its anchor
 
@@ -64,14 +65,14 @@ class Region(AnchorHead):
     def describe(self) -> str:
         return "detection"
 
-    def anchor_unit(self, context: Context, x: Tensor) -> tuple[int, int]:
+    def anchor_unit(self, context: Context, x: Tensor | Floats) -> tuple[int, int]:
         return x.shape[3], x.shape[2]
 
     def options(self, context: Context) -> tuple[float, ...]:
         from_cfg = (getattr(self, name) for name in RegionOptions._fields[:-1])
         return (*from_cfg, context.seen < WARM_UP_IMAGES)
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.heads.dispatch import by_channel, by_prediction
         from darknetpy.ops.heads.region import region_output
 

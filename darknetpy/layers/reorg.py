@@ -6,11 +6,11 @@ With `reverse` it is the other way round: [reorg] is depth-to-space, and [reorg3
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, ParseContext, Shape
+from darknetpy.layers.base import Layer, LayerState, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -105,7 +105,7 @@ class Reorg3d(Layer):
     def describe(self) -> str:
         return f"reorg                    /{self.stride:2d} {self.describe_change()}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         import torch
 
         (x,) = inputs
@@ -148,7 +148,7 @@ class Extend(Layer):
     def describe(self) -> str:
         return f"reorg              {self.inputs[0].values:4d}   ->  {self.shape.values:4d}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         import torch.nn.functional as F
 
         return F.pad(inputs[0].flatten(1), (0, self.extra))[..., None, None]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import Layer, ParseContext, Shape
+from darknetpy.layers.base import Layer, LayerState, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,12 +56,12 @@ class Route(Layer):
         group = f"{self.group_id}/{self.groups}" if self.groups > 1 else ""
         return f"route  {' '.join(map(str, self.sources))}{gap}{group:>14s} -> {self.shape} "
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.deferred import materialize
 
         return materialize(self.forward_deferred(block, context, *inputs))
 
-    def forward_deferred(self, block: Any, context: Context, *inputs: Value) -> Value:
+    def forward_deferred(self, block: LayerState, context: Context, *inputs: Value) -> Value:
         from darknetpy.ops.deferred import channel_group, concat
 
         return concat([channel_group(x, self.group_id, self.groups) for x in inputs])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.layers.base import (
     ACTIVATIONS,
     Array,
     Layer,
+    LayerState,
     ParseContext,
     Shape,
 )
@@ -86,7 +87,7 @@ class Shortcut(Layer):
         cost = f"{self.flops() / 1e9:5.3f} BF"
         return f"Shortcut Layer: {sources} {weights}, outputs:{self.shape} {cost}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.activations import activate
 
         terms = [_fitted(x, inputs[0]) for x in inputs]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import Objective, ParseContext, Shape
+from darknetpy.layers.base import LayerState, Objective, ParseContext, Shape
 from darknetpy.layers.class_tree import IGNORED, Tree
 from darknetpy.layers.hierarchy import log_conditional, parse_tree, tree_constants
 
@@ -55,11 +55,11 @@ class Softmax(Objective):
     def describe(self) -> str:
         return f"{'softmax':47s}{self.shape.values:4d}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         return self._logarithms(block, inputs[0]).exp()
 
     def loss(
-        self, block: Any, context: Context, x: Tensor, truths: Tensor
+        self, block: LayerState, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
         import torch
 
@@ -74,7 +74,7 @@ class Softmax(Objective):
     def cost(self, statistics: Tensor) -> Tensor:
         return statistics[..., 0]
 
-    def _logarithms(self, block: Any, x: Tensor) -> Tensor:
+    def _logarithms(self, block: LayerState, x: Tensor) -> Tensor:
         if self.spatial and not self.tree:
             return x.float().log_softmax(1)
         rows = x.float().flatten(1) / self.temperature

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from darknetpy.layers.base import ParseContext
+from darknetpy.layers.base import LayerState, ParseContext
 from darknetpy.layers.class_tree import Tree
 from darknetpy.layers.head import named_sums
 from darknetpy.layers.hierarchy import (
@@ -34,7 +34,7 @@ class TreeRegion(Region):
         plain = Region.parse(parsing)
         if (tree := parse_tree(parsing.section, plain.classes)) is None:
             return plain
-        values = {one.name: getattr(plain, one.name) for one in fields(plain) if one.init}
+        values = {field.name: getattr(plain, field.name) for field in fields(plain) if field.init}
         # With these, and logits of 0, the kernel's class delta is a multiple of the one-hot target.
         values.update(softmax=False, focal_loss=False)
         return cls(**values, tree=tree)
@@ -42,13 +42,13 @@ class TreeRegion(Region):
     def constants(self) -> dict[str, Tensor]:
         return super().constants() | tree_constants(self.tree)
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         output = super().forward(block, context, *inputs)
         box, conditional = self._split(block, output)
         return self._joined(box, conditional)
 
     def loss(
-        self, block: Any, context: Context, x: Tensor, truths: Tensor
+        self, block: LayerState, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
         import torch
 
@@ -70,7 +70,7 @@ class TreeRegion(Region):
         return delta, pack_statistics(*sums)
 
     def decode(
-        self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
+        self, block: LayerState, context: Context, x: Tensor, frames: Tensor, threshold: float
     ) -> Tensor:
         """A box gets one class, the last that is sure enough, and that class's own probability."""
         import torch
@@ -83,7 +83,7 @@ class TreeRegion(Region):
         is_last = sure & (sure.cumsum(-1) == sure.sum(-1, keepdim=True))
         return torch.cat([rows[..., :5], scores.where(is_last & (rows[..., 5:] > 0), 0)], -1)
 
-    def _split(self, block: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _split(self, block: LayerState, x: Tensor) -> tuple[Tensor, Tensor]:
         """By prediction: the box with its objectness, and each class's share of its group."""
         from darknetpy.ops.heads.dispatch import by_prediction
 

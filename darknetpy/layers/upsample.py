@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from darknetpy.formats import limits
-from darknetpy.layers.base import Layer, ParseContext, Shape
+from darknetpy.layers.base import Layer, LayerState, ParseContext, Shape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,7 +39,7 @@ class Upsample(Layer):
         name = "upsample" if self.stride > 0 else "downsample"
         return f"{name:24s}{abs(self.stride):2d}x  {self.describe_change()}"
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         import torch
         import torch.nn.functional as F
 

@@ -84,5 +84,7 @@ def derivative(x: Tensor, activation: str) -> Tensor:
         return gate * (1 - gate)
     if activation == "swish":
         return gate * (1 + x * (1 - gate))
-    squashed = torch.tanh(F.softplus(x))
-    return squashed + x * (1 - squashed * squashed) * gate
+    if activation == "mish":
+        squashed = torch.tanh(F.softplus(x))
+        return squashed + x * (1 - squashed * squashed) * gate
+    raise NotImplementedError(f"the derivative of {activation} is missing")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 from darknetpy.ops.runtime import native
 
@@ -24,7 +25,7 @@ class Geometry(NamedTuple):
 _MAX_REACH = 32  # of a native window or stride, which bounds the rows that a thread copies
 
 
-def tuned_library() -> Any:
+def tuned_library() -> ModuleType | None:
     """The CPU's library if it has convolutions for this instruction set, else None."""
     library = native.library("cpu")
     tuned = library and native.INSTRUCTION_SETS[library.active_isa()] != "portable"

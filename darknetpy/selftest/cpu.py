@@ -63,7 +63,7 @@ def checks() -> Iterator[tuple[str, Callable[[], str]]]:
     if backend.library:
         yield "training convolutions", _check_convolutions
         yield "plan in float32", partial(_check_plan, int8=False)
-    if backend.has_int8:
+    if backend.library and backend.has_int8:
         yield f"plan in int8, {backend.library.int8_kernels()}", partial(_check_plan, int8=True)
 
 
@@ -119,10 +119,9 @@ def _check_plan(int8: bool) -> str:
         graph = _random_graph(_spec_of(channels, side, layers))
         graph = _in_int8(graph) if int8 else graph
         images = _images(graph, 3)
-        (found,) = Plan(graph, [CpuBackend()])(images.numpy())
+        (found,) = map(torch.as_tensor, Plan(graph, [CpuBackend()])(images.numpy()))
         with native.references_only():
-            (expected,) = TensorPlan(graph)(images)
-        found = torch.from_numpy(found)
+            (expected,) = map(torch.as_tensor, TensorPlan(graph)(images))
         share = _share_wrong(found, expected)
         if share > (0.02 if int8 else 0) or _share_wrong(found, expected, 0.02):
             return f"{layers}: {share:.1%} of the results are wrong"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class CpuBackend:
     def __init__(self) -> None:
         self.library = tuned_library()
         self.has_int8 = bool(self.library and self.library.int8_kernels())
-        self._packed: dict[tuple[int, type], Any] = {}
+        self._packed: dict[tuple[int, type], object] = {}
 
     def supports(self, node: Node) -> bool:
         if not self.library or node.type != FLOAT32:
@@ -45,11 +46,14 @@ class CpuBackend:
         return isinstance(node, Add | Concat | Upsample)
 
     def compile(self, graph: Graph) -> list[Stage]:
+        assert self.library
         filters = {n.result: self._pack(n) for n in graph.nodes if isinstance(n, Convolution)}
         run = NativeStage(self.library, store_as_bytes(graph), filters)
         return [Stage(run.sources, run.results, run)]
 
-    def _pack(self, node: Convolution) -> Any:
+    def _pack(self, node: Convolution) -> object:
+        """The weights as csrc/cpu/plan reads them."""
+        assert self.library
         if (key := (node.layer.index, type(node))) not in self._packed:
             if isinstance(node, Int8Convolution):
                 self._packed[key] = self.library.Int8Filters(*node.integers)
@@ -59,14 +63,26 @@ class CpuBackend:
         return self._packed[key]
 
 
+class Program(Protocol):
+    """CheckedProgram in csrc/bind/plan.cpp."""
+
+    convolve: Callable[..., None]
+    convolve_int8: Callable[..., None]
+    pool: Callable[..., None]
+    repeat: Callable[..., None]
+    add: Callable[..., None]
+
+    def run(self, arrays: list[Floats], threads: int, timed: bool) -> list[tuple[str, float]]: ...
+
+
 class _Compiled(NamedTuple):
-    program: Any
+    program: Program
     layers: list[int]  # of each step
     made: list[Shape]  # of the tensors that it fills
 
 
 class NativeStage:
-    def __init__(self, library: Any, graph: Graph, filters: Mapping[int, Any]) -> None:
+    def __init__(self, library: ModuleType, graph: Graph, filters: Mapping[int, object]) -> None:
         nodes = graph.nodes
         own = {node.result for node in nodes}
         self.sources = tuple(sorted({i for node in nodes for i in node.sources} - own))
@@ -114,9 +130,9 @@ class _Compiler:
 
     def __init__(
         self,
-        library: Any,
+        library: ModuleType,
         graph: Graph,
-        filters: Mapping[int, Any],
+        filters: Mapping[int, object],
         places: dict[int, ChannelSlot],
         tensors: Sequence[int],
     ) -> None:
@@ -137,7 +153,7 @@ class _Compiler:
             layers += [node.layer.index] * (len(program) - len(layers))
         return _Compiled(program, layers, [shapes[value] for value in self.tensors])
 
-    def _add_steps(self, program: Any, node: Node, views: dict[int, BufferView]) -> None:
+    def _add_steps(self, program: Program, node: Node, views: dict[int, BufferView]) -> None:
         x, *others = (views[source] for source in node.sources)
         out, in_bytes = views[node.result], node.type != FLOAT32
         if isinstance(node, Convolution):

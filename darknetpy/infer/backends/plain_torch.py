@@ -139,7 +139,7 @@ def in_torch(node: Node, device: torch.device | str = "cpu") -> Function:
 
 def block_of(node: Opaque, device: torch.device | str) -> Block:
     """The torch module of a node's layer, in evaluation mode."""
-    owner = node.shares_weights_with and block_of(node.shares_weights_with, device)
+    owner = block_of(node.shares_weights_with, device) if node.shares_weights_with else None
     block = Block(node.layer, owner).to(dtype_of(node)).to(device).requires_grad_(False)
     for name, array in node.arrays.items():
         getattr(block, name).copy_(tensor_of(array, device, dtype_of(node)))
