@@ -23,7 +23,6 @@ BENCHMARKS = {
     "soak": ("soak", "one job through signals, restarts and outages"),
     "kills": ("kills", "checkpoints under SIGKILL"),
     "inference": ("inference", "the forward pass, against other runtimes"),
-    "overhead": ("inference_overhead", "what surrounds the forward pass"),
     "int8": ("cpu.int8", "the same in int8"),
     "int8-accuracy": ("cpu.int8_accuracy", "the mAP that int8 loses"),
     "shared-cores": ("cpu.shared_cores", "the forward pass on a busy machine"),

@@ -14,7 +14,6 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.layers.head import PLAIN_NMS
-from darknetpy.machine import compute_threads
 from darknetpy.model.loading import load_model
 from darknetpy.ops import host
 
@@ -175,7 +174,7 @@ def _store(number: int, target: Any) -> None:
 
 
 def _suppressed(rows: Floats, limit: float) -> Floats:
-    return host.nms(rows[None], limit, PLAIN_NMS, compute_threads())[0]
+    return host.nms(rows[None], limit, PLAIN_NMS)[0]
 
 
 def nothing_to_do(*arguments: object) -> None:

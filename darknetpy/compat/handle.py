@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import ctypes
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from darknetpy.compat import c_types
 from darknetpy.compat.c_types import IMAGE, Floats, resized
 from darknetpy.compat.c_values import wrong_argument
 from darknetpy.errors import DarknetError
-from darknetpy.infer.on_arrays import ops_for
-from darknetpy.infer.plan import make_plan
+from darknetpy.infer.backends.stages import Batch, to_host
+from darknetpy.infer.graph import ROWS
+from darknetpy.infer.plan import compile
 from darknetpy.infer.predict import frame_of, letter_box_size
-from darknetpy.layers.context import Context
 from darknetpy.model.model import Model
 
 Colour = tuple[int, ...]
@@ -25,13 +26,16 @@ class NetworkHandle:
     def __init__(self, model: Model, batch: int) -> None:
         self.spec, self.batch = model.spec, batch
         self.channels, self.height, self.width = model.spec.net.shape
-        self._plan, self._ops = make_plan(model), ops_for(model)
-        self._context = Context(input_size=(self.width, self.height), seen=model.seen)
-        self._outputs: list[Any] = []
+        self._forward = forward = compile(model)
+        if heads := model.spec.heads:  # scripts predict once, and then ask for boxes many times
+            inputs = model.spec.outputs
+            self._decode = compile(model, [ROWS], inputs=inputs, sharing=forward)
+            self._last_head = compile(model, [heads[-1].index], inputs=inputs[-1:], sharing=forward)
+        self._outputs: list[Batch] = []
         self.skipped_classes: set[int] = set()
 
     def run(self, images: Floats) -> None:
-        self._outputs = self._plan(self._ops.to_device(images))
+        self._outputs = self._forward(images)
 
     def run_on(self, image: IMAGE) -> None:
         c_types.require_image("image", image)
@@ -40,29 +44,26 @@ class NetworkHandle:
         planes = c_types.planes_of(image)[: self.channels]  # Darknet reads no further either
         self.run(resized(planes, self.width, self.height)[None])
 
-    def last_output(self) -> Any:
+    def last_output(self) -> ctypes.Array[ctypes.c_float]:
         x = self._outputs[-1]
-        if self.spec.heads:
-            return c_types.c_floats(self._ops.head_output(self._context, self.spec.last_head, x))
-        return c_types.c_floats(self._ops.to_host(x))
+        return c_types.c_floats(to_host(self._last_head(x)[0] if self.spec.heads else x))
 
     def detections(
         self, w: int, h: int, thresh: float, hier: float, relative: int, letter: int
-    ) -> list[Any]:
+    ) -> list[ctypes.Array[c_types.DETECTION]]:
         """Return an array of DETECTION for each image of the last prediction."""
         classes = self.spec.last_head.classes
         if not self._outputs:
             return [c_types.detections_of(np.zeros((0, 5 + classes), np.float32))]
         size = self.width, self.height
         frame = frame_of(*(letter_box_size(w, h, *size) if letter else size), *size)
-        frames = self._ops.to_device(np.array([frame] * len(self._outputs[0]), np.float32))
-        context = self._context._replace(hier_thresh=hier)
-        rows = self._ops.to_host(self._ops.decode(context, self._outputs, frames, thresh))
-        found = [own[own[:, 4] > 0] for own in rows]
-        for own in found:
-            own[:, [5 + one for one in self.skipped_classes if one < classes]] = 0
-            own[:, :4] *= 1 if relative else np.array([w, h, w, h], np.float32)
-        return [c_types.detections_of(own[np.isfinite(own).all(1)]) for own in found]
+        frames = np.array([frame] * len(self._outputs[0]), np.float32)
+        (batch,) = self._decode(*self._outputs, threshold=thresh, hier_thresh=hier, frames=frames)
+        found = [rows[rows[:, 4] > 0] for rows in to_host(batch)]
+        for rows in found:
+            rows[:, [5 + class_id for class_id in self.skipped_classes if class_id < classes]] = 0
+            rows[:, :4] *= 1 if relative else np.array([w, h, w, h], np.float32)
+        return [c_types.detections_of(rows[np.isfinite(rows).all(1)]) for rows in found]
 
 
 class LoadedNetwork(NamedTuple):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import cv2
 import numpy as np
 import torch
@@ -11,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknetpy.errors import DarknetError
-from darknetpy.infer.plan import make_plan
-from darknetpy.infer.predict import Predictor, ResizedImage
-from darknetpy.model.model import Model, ModelSource
+from darknetpy.infer.backends.stages import to_host
+from darknetpy.infer.graph import ROWS
+from darknetpy.infer.plan import compile
+from darknetpy.model.model import Model
 from darknetpy.model.module import Network
 
 Results = dict[str, NDArray[np.float32]]
@@ -35,7 +34,7 @@ class Probe:
 
     def __init__(self, network: Network) -> None:
         self.images = _detailed_pictures(*network.spec.net.shape)
-        self.expected = own_results(network, self.images)
+        self.expected = own_results(network.to_model(), self.images)
         if not all(np.isfinite(values).all() for values in self.expected.values()):
             raise DarknetError(
                 "these weights give infinite or NaN results, so no export can be checked: "
@@ -79,13 +78,11 @@ class Probe:
         return differences
 
 
-def own_results(source: ModelSource, images: Tensor) -> Results:
+def own_results(model: Model, images: Tensor) -> Results:
     """Return `boxes` and `scores` as the commands compute them, on the native kernels."""
-    model = source.snapshot()
     if not model.spec.heads:
-        return {"scores": make_plan(model)(images.numpy())[0].reshape(len(images), -1)}
-    predictor, whole = Predictor(model), [ResizedImage(x, (0, 0, 1, 1)) for x in images]
-    rows = predictor.decode(predictor.plan(images.numpy()), whole, -math.inf)
+        return {"scores": to_host(compile(model)(images.numpy())[0]).reshape(len(images), -1)}
+    rows = to_host(compile(model, [ROWS])(images.numpy())[0])
     return {"boxes": rows[..., :4], "scores": rows[..., 5:]}
 
 

@@ -58,7 +58,7 @@ def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.Mod
 
     images = Traced(sample, Value("images", tuple(sample.shape)))
     values = {INPUT: in_type(images, np.float16 if half else np.float32)}
-    plan = optimise(lower(network))
+    plan = optimise(lower(network.to_model()))
     for node in plan.nodes:
         inputs = [values[source] for source in node.sources]
         values[node.result] = _add_layer(

@@ -64,7 +64,7 @@ def assert_runs_everywhere(cfg, weights, folder, batch=3, ncnn=True):
     model, _ = onnx_export.export(network, folder / "net.onnx")
     onnx.checker.check_model(model, full_check=True)
     images = torch.rand(batch, *network.spec.net.shape, generator=torch.manual_seed(1))
-    expected = own_results(network, images)
+    expected = own_results(network.to_model(), images)
 
     def assert_right(results):
         assert results.keys() == expected.keys()

@@ -17,6 +17,7 @@ from darknetpy.infer.predict import Predictor
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.layers.region import Region
 from darknetpy.model.architectures import MODELS, cfg_text
+from darknetpy.ops import host
 from project import TRAIN, run
 
 pytestmark = pytest.mark.slow
@@ -90,10 +91,10 @@ def test_darknet(trained):
 
 @needs("OPENCV4_PYTHON")
 def test_opencv(trained):
-    predictor = Predictor(darknetpy.load(trained / "net.cfg", trained / WEIGHTS, "cpu"))
+    predictor = Predictor(darknetpy.load(trained / "net.cfg", trained / WEIGHTS, "cpu").to_model())
     paths = (trained / "valid.txt").read_text().split()
     fitted = [predictor.fit(cv2.imread(str(trained / path))[..., ::-1]) for path in paths]
-    images = predictor.ops.batch([one.pixels for one in fitted])
+    images = np.stack([image.pixels for image in fitted]).transpose(0, 3, 1, 2)
     np.save(trained / "images.npy", np.ascontiguousarray(images))
     # OpenCV takes a head's `thresh` for the lowest score to report.
     cfg = (trained / "net.cfg").read_text().replace("thresh=0.6\n", "")
@@ -101,9 +102,9 @@ def test_opencv(trained):
     python = os.path.abspath(os.environ["OPENCV4_PYTHON"])
     subprocess.run([python, "-c", IN_OPENCV], cwd=trained, check=True)
 
-    rows = predictor.decode(predictor.forward(fitted), fitted, 0)
+    rows = predictor.rows(fitted, 0)
     if isinstance(predictor.head, Region):  # OpenCV's has an NMS of its own built in
-        rows[..., 5:] = predictor.ops.nms(rows, 0.4, PLAIN_NMS)
+        rows[..., 5:] = host.nms(rows, 0.4, PLAIN_NMS)
     ours = np.delete(rows, 4, -1)  # Darknet gives a [region]'s boxes an objectness of 1
     theirs = np.delete(np.load(trained / "opencv.npy"), 4, -1)
     found = np.maximum(ours, theirs)[..., 4:] > THRESHOLD

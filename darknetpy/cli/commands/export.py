@@ -75,7 +75,7 @@ def _write_onnx(arguments: Arguments, network: Network, path: Path) -> None:
     calibrated = None
     if arguments.get("int8"):
         weights = Path(arguments["weights"])
-        calibrated = with_calibration(replace(network.snapshot(), weights_path=weights))
+        calibrated = with_calibration(replace(network.to_model(), weights_path=weights))
     model, difference = onnx_export.export(
         network, path, names, half, nms, _wants_yolov8(arguments), calibrated
     )
