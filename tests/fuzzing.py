@@ -51,7 +51,7 @@ def read_as_data(path):
     data = read_data(path)
     assert data.integer("classes", 1, low=1) >= 1
     assert isinstance(data.folder("backup", "backup"), Path)
-    assert data.valid_list().exists()
+    assert data.file("train").exists()
 
 
 def read_as_names(path):

@@ -155,7 +155,7 @@ COMMANDS = (
         "check",
         "data [cfg] [weights]",
         "Check a project's files and report on its images, boxes and anchors",
-        "",
+        "tile",
         "check:check",
     ),
     Command(
