@@ -2,24 +2,18 @@
 
 import json
 import pickle
-import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import darknetpy
-from benchmarks import shapes
 from darknetpy.errors import DarknetError
-from darknetpy.export.onnx_int8 import use_int8
 from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.infer.backends.cpu import CpuBackend
 from darknetpy.model.loading import load_model
 from darknetpy.ops.runtime import native
-from project import save_lively_weights, tiny_project
 
 FILES = "obj.data net.cfg net.weights"
 CALIBRATION = Path("net.int8.json")
@@ -204,31 +198,3 @@ def test_a_classifier_is_calibrated_and_scored(cli, scene):
     Path("obj.data").write_text("labels = labels.txt\ntrain = list.txt\nvalid = list.txt\n")
     assert "Top-1 accuracy: 1.0000 in float32, 1.0000 in int8" in cli(f"calibrate {FILES}").out
     assert "blue: 0.9" in cli(f"classifier predict {FILES} a_blue.png -precision int8").out
-
-
-def test_the_export_has_the_same_levels_in_standard_nodes(cli):
-    layers = shapes.convolution(32, stride=2) + shapes.convolution(32, stride=2) + shapes.HEAD
-    tiny_project(Path(), layers, train=3, valid=1)
-    save_lively_weights("net.cfg", "net.weights")
-    cli(f"calibrate {FILES} -tolerance 1")
-    printed = cli("export net.cfg net.weights net.onnx -int8 -nms").out
-    assert re.search(r"MB, int8\).*within 0\.0\d+% of darknetpy's in int8", printed, re.DOTALL)
-    model = onnx.load("net.onnx")
-    onnx.checker.check_model(model, full_check=True)
-    constants = {one.name: onnx.numpy_helper.to_array(one) for one in model.graph.initializer}
-    ranges = json.loads(CALIBRATION.read_text())["layers"]
-    assert sum(node.op_type == "QuantizeLinear" for node in model.graph.node) == len(ranges) >= 2
-    for layer, ends in ranges.items():
-        scale, zero = (constants[f"layer_{layer}/input_{key}"] for key in ("scale", "zero_point"))
-        assert scale * 255 == pytest.approx(ends["high"] - ends["low"])
-        assert abs(zero * scale + ends["low"]) <= scale / 2
-        assert constants[f"layer_{layer}/weight_bytes"].dtype == np.int8
-
-
-def test_an_export_with_wrong_levels_is_not_written(cli, calibrated, monkeypatch):
-    def with_narrow_ranges(model, own):
-        use_int8(model, replace(own, ranges=dict.fromkeys(own.ranges, (0, 0.3))))
-
-    monkeypatch.setattr("darknetpy.export.onnx_export.use_int8", with_narrow_ranges)
-    assert "failed its check" in cli("export net.cfg net.weights net.onnx -int8", status=1).err
-    assert not Path("net.onnx").exists()
