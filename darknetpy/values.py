@@ -13,7 +13,7 @@ import re
 import reprlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from darknetpy.errors import DarknetError
 
@@ -48,6 +48,16 @@ def number(low: float, high: float = math.inf) -> Callable[[Any], float]:
 
 
 fraction = number(0, 1)
+
+
+def threshold(value: Any) -> float | Literal["best"]:
+    """A fraction, or "best" for the one in a model's record."""
+    if isinstance(value, str) and value.lower() == "best":
+        return "best"
+    try:
+        return fraction(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or best") from None
 
 
 def integer(low: int, high: int = _LARGEST) -> Callable[[Any], int]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.limits import MAX_SIDE
-from darknetpy.formats.names import read_names
+from darknetpy.model.classes import settle_names
 from darknetpy.model.devices import DeviceName, find_device
 from darknetpy.model.loading import load_model
 from darknetpy.model.model import Model
@@ -29,29 +29,32 @@ def model_of(
     device: DeviceName | None,
     precision: str | None,
     overrides: Mapping[str, object] | None,
+    names: StrPath | Sequence[str] | None = None,
 ) -> Model:
-    """Return the model in these files, or a copy of a live Network as it is now."""
+    """Return the model that `load_model` reads, or a copy of a live Network as it is now."""
     keys = checked("overrides", {} if overrides is None else overrides, values.cfg_keys)
+    given_names = None if names is None else checked("names", names, _path_or_list)
     if precision is not None:
         precision = str(precision)  # `settle_precision` checks it
-    if not hasattr(cfg, "snapshot") or isinstance(cfg, type):
+    if not hasattr(cfg, "to_model") or isinstance(cfg, type):
         cfg = checked("cfg", cfg, _path_but_for_a_network)
         weights = None if weights is None else checked("weights", weights, values.path)
-        return load_model(cfg, weights, device, precision or "fp32", keys)
+        return load_model(cfg, weights, device, precision or "fp32", keys, names=given_names)
     if weights is not None:
         raise DarknetError(
             "a Network has its own weights: leave out `weights`, and give the names as names=..."
         )
-    model = cfg.snapshot()
+    model = cfg.to_model()
     return replace(
         model,
         spec=model.spec.resized(*_size(keys, model)) if keys else model.spec,
         device=model.device if device is None else find_device(device)[0],
         precision=precision or model.precision,
+        names=settle_names(model.names, given_names, model.spec.classes),
     )
 
 
-def _path_but_for_a_network(value: Any) -> str:
+def _path_but_for_a_network(value: object) -> str:
     try:
         return values.path(value)
     except ValueError:
@@ -68,21 +71,9 @@ def _size(keys: Mapping[str, str], model: Model) -> tuple[int, int]:
     return width, checked("height", keys.get("height", height), side)
 
 
-def class_names(names: StrPath | Sequence[str] | None, classes: int) -> list[str]:
-    """Return the names in a file or a list, or else the classes' numbers."""
-    if names is None:
-        return [str(class_id) for class_id in range(classes)]
+def _path_or_list(names: object) -> str | list[str]:
     if isinstance(names, str | bytes | os.PathLike):
-        return read_names(os.fsdecode(names), classes, extra_ok=True)
-    listed = checked("names", names, _in_order)
-    if len(listed) != classes:
-        raise DarknetError(
-            f"names has {len(listed)} entries, but the network has {classes} classes"
-        )
-    return listed
-
-
-def _in_order(names: Any) -> list[str]:
+        return values.path(names)
     if isinstance(names, Mapping) and names.keys() == set(range(len(names))):
         return [str(names[class_id]) for class_id in range(len(names))]
     if not isinstance(names, Collection) or isinstance(names, Mapping | Set):
@@ -92,6 +83,12 @@ def _in_order(names: Any) -> list[str]:
 
 def fraction(name: str, value: object) -> float:
     return checked(name, value, values.no_text(values.fraction))
+
+
+def threshold(model: Model, value: object) -> float:
+    """Return `thresh`, which is a fraction or "best"."""
+    is_best = isinstance(value, str) and value == "best"
+    return model.threshold("best") if is_best else fraction("thresh", value)
 
 
 def whole_number(name: str, value: object, low: int) -> int:

@@ -9,7 +9,7 @@ from typing import overload
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.api.arguments import CfgOrNetwork, class_names, model_of, whole_number
+from darknetpy.api.arguments import CfgOrNetwork, model_of, whole_number
 from darknetpy.api.images import Image, LoadedImage, for_each
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.classify import ClassPredictor, best_classes
@@ -38,8 +38,8 @@ class Classifier:
         precision: str | None = None,
         overrides: Mapping[str, object] | None = None,
     ) -> None:
-        self._predictor = ClassPredictor(model_of(cfg, weights, device, precision, overrides))
-        self.names = class_names(names, self._predictor.classes)
+        model = model_of(cfg, weights, device, precision, overrides, names)
+        self._predictor, self.names = ClassPredictor(model), model.class_names
 
     @overload
     def classify(  # type: ignore[overload-overlap]
@@ -58,7 +58,7 @@ class Classifier:
         top = whole_number("top", top, 1)
 
         def work(images: list[LoadedImage]) -> list[Classification]:
-            scores = self._predictor([one.pixels for one in images])
+            scores = self._predictor([loaded.pixels for loaded in images])
             return [
                 Classification([self.names[i] for i in best], own[best], best.astype(np.int64))
                 for own, best in zip(scores, best_classes(scores, top), strict=True)

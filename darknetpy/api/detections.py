@@ -8,16 +8,20 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.api.images import LoadedImage, picture_of
+from darknetpy.api.images import ImageFile, LoadedImage, picture_of
 from darknetpy.errors import DarknetError
+from darknetpy.formats.tables import Cell
 from darknetpy.optional import require
-from darknetpy.results.visible import VisibleDetections
+from darknetpy.results.visible import COLUMNS, VisibleDetections
+
+if TYPE_CHECKING:
+    import supervision
 
 _NOTEBOOK_SIDE = 1280  # a notebook stores what it shows, so larger pictures are scaled down
 
@@ -45,16 +49,18 @@ class Detections:
     class_ids: NDArray[np.int64]
     names: list[str]  # of each row's class
     track_ids: NDArray[np.int64] | None  # from `Detector.track`; -1 until a track is confirmed
+    path: Path | None  # of the image, if it was a file
 
     def __init__(self, shown: VisibleDetections, image: LoadedImage, frame_id: int = 1) -> None:
         self._frame_id = frame_id
         self._source, self._size = image.source, image.pixels.shape[1::-1]
+        self.path = image.source.path if isinstance(image.source, ImageFile) else None
         places, class_ids = shown.scores.nonzero()
         order = np.argsort(-shown.scores[places, class_ids], kind="stable")
         self._set_rows(shown, places[order], class_ids[order])
 
     def _set_rows(
-        self, shown: VisibleDetections, places: NDArray[np.intp], class_ids: NDArray[Any]
+        self, shown: VisibleDetections, places: NDArray[np.intp], class_ids: NDArray[np.intp]
     ) -> None:
         """`places` are the numbers of the rows' boxes in `shown`."""
         self._shown, self._places = shown, places
@@ -66,7 +72,7 @@ class Detections:
         self.names = [shown.names[class_id] for class_id in class_ids.tolist()]
         self.track_ids = None
         if shown.track_ids is not None:
-            self.track_ids = np.array([one or -1 for one in shown.track_ids], np.int64)[places]
+            self.track_ids = np.array([track or -1 for track in shown.track_ids], np.int64)[places]
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -75,10 +81,12 @@ class Detections:
         return map(self._row, range(len(self)))
 
     @overload
-    def __getitem__(self, rows: int | np.integer[Any]) -> Detection: ...
+    def __getitem__(self, rows: int | np.integer) -> Detection: ...
 
     @overload
-    def __getitem__(self, rows: slice | Sequence[int] | NDArray[Any]) -> Detections: ...
+    def __getitem__(
+        self, rows: slice | Sequence[int] | NDArray[np.integer | np.bool_]
+    ) -> Detections: ...
 
     def __getitem__(self, rows: Any) -> Detection | Detections:
         """Return one row, or the Detections that a mask, a slice or row numbers select."""
@@ -111,7 +119,7 @@ class Detections:
         return f"Detections({', '.join(rows)}{more})"
 
     def _repr_jpeg_(self) -> bytes | None:
-        """Return the picture that a notebook shows, or None if the image's file has gone."""
+        """Return the picture that a notebook shows, or None if the image is no longer at hand."""
         try:
             picture = self.draw()
         except DarknetError:
@@ -128,10 +136,31 @@ class Detections:
 
     def to_json(self) -> str:
         """Return an object like those in the array that `detector test -out` writes."""
-        path = str(self._source) if isinstance(self._source, Path) else None
-        return self._shown.json_frame(self._frame_id, path)
+        return self._shown.json_frame(self._frame_id, self._filename)
 
-    def to_supervision(self) -> Any:
+    def crops(self) -> list[NDArray[np.uint8]]:
+        """Return each row's part of the image as a BGR array, of one pixel at least."""
+        picture = np.asarray(cv2.cvtColor(picture_of(self._source), cv2.COLOR_RGB2BGR), np.uint8)
+        corners, size = self.boxes.round(), np.array(self._size)
+        starts = corners[:, :2].clip(0, size - 1).astype(int)
+        ends = corners[:, 2:].clip(starts + 1, size).astype(int)
+        return [picture[y1:y2, x1:x2].copy() for x1, y1, x2, y2 in np.hstack([starts, ends])]
+
+    def to_rows(self) -> list[dict[str, Cell]]:
+        """Return a dict for each row, as `pandas.DataFrame` takes them."""
+        rows = []
+        for found in self:
+            cells = self._filename, found.class_id, found.name, found.score, *found.box
+            rows.append(dict(zip(COLUMNS, cells, strict=True)))
+            if self.track_ids is not None:
+                rows[-1]["track_id"] = found.track_id
+        return rows
+
+    @property
+    def _filename(self) -> str | None:
+        return str(self.path) if self.path else None
+
+    def to_supervision(self) -> supervision.Detections:
         """Return the rows as `supervision.Detections`, for its annotators and zones."""
         require("to_supervision", "supervision")
         import supervision

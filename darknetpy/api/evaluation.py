@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Literal
 
 from darknetpy import values
-from darknetpy.api.arguments import CfgOrNetwork, fraction, model_of, switch, whole_number
+from darknetpy.api.arguments import (
+    CfgOrNetwork,
+    fraction,
+    model_of,
+    switch,
+    threshold,
+    whole_number,
+)
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.evaluation import Evaluation
 from darknetpy.evaluation.run_map import Assessment
@@ -23,7 +31,7 @@ def evaluate(
     weights: StrPath | None = None,
     *,
     iou_thresh: float = 0.5,
-    thresh: float = 0.25,
+    thresh: float | Literal["best"] = 0.25,
     points: int = 0,
     letter_box: bool = False,
     coco: bool = False,
@@ -33,25 +41,28 @@ def evaluate(
     precision: str | None = None,
     overrides: Mapping[str, object] | None = None,
     nms: float = 0.45,
-    tile: bool = False,
+    tile: bool | None = None,
     agnostic: bool = False,
+    split: str = "valid",
 ) -> Evaluation:
-    """Score a detector on the .data file's `valid` list, like `detector map` with these flags.
+    """Score a detector on one of the .data file's lists, like `detector map` with these flags.
 
-    The detector is a cfg with its weights, or a Network as it is now.
+    The detector is given as to `Detector`.
     """
-    limits = fraction("iou_thresh", iou_thresh), fraction("thresh", thresh)
+    iou_thresh = fraction("iou_thresh", iou_thresh)
     if (points := whole_number("points", points, 0)) == 1:
         raise DarknetError("points needs two recall levels at least, or 0 for the area")
-    postprocess = PostprocessOptions(
-        fraction("nms", nms), switch("tile", tile), switch("agnostic", agnostic)
-    )
+    tile = None if tile is None else switch("tile", tile)
+    postprocess = PostprocessOptions(fraction("nms", nms), bool(tile), switch("agnostic", agnostic))
     letter_box, coco = switch("letter_box", letter_box), switch("coco", coco)
-    plots = _folder("plots", plots)
-    review = _folder("review", review)
+    split = checked("split", split, values.choice("valid", "test", "train"))
+    plots, review = _folder("plots", plots), _folder("review", review)
     lists = read_data(checked("data", data, values.path))
     model = model_of(cfg, weights, device, precision, overrides)
-    assessment, predictor = Assessment(lists, model.spec), Predictor(model, letter_box)
+    limits = iou_thresh, threshold(model, thresh)
+    assessment = Assessment(lists, model.spec, model.names, split)
+    postprocess = postprocess.with_tiles_of(model, tile)
+    predictor = Predictor(model, letter_box)
     return assessment.run(
         predictor, *limits, points, coco, plots, review=review, postprocess=postprocess
     )[1]

@@ -5,35 +5,50 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.api.arguments import whole_number
-from darknetpy.data.media.images import Pixels, decode_image, read_image
+from darknetpy.data.media.images import Pixels, decode_image, image_bytes
 from darknetpy.data.prefetch import prefetch
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import in_shrinking_batches
+from darknetpy.formats.files import IMAGE_START, refuse_list_as_image
+from darknetpy.formats.lists import images_in
 from darknetpy.machine import compute_threads
 
 if TYPE_CHECKING:
     import PIL.Image
 
-Image: TypeAlias = "str | os.PathLike[str] | bytes | NDArray[Any] | PIL.Image.Image"
+Image: TypeAlias = "str | os.PathLike[str] | bytes | NDArray[np.generic] | PIL.Image.Image"
 Result = TypeVar("Result")
 
 _BYTES = "the bytes given"  # in the place of a path, in messages
+_MOST_BYTES_KEPT = 256 << 20  # of the files of one call
 _TO_RGB = {1: cv2.COLOR_GRAY2RGB, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGB}
+
+
+class ImageFile(NamedTuple):
+    """An image's file as it was when it was read, since a camera may write the next frame there."""
+
+    path: Path
+    content: bytes | None  # None once a long list has used up `_MOST_BYTES_KEPT`
+    checksum: int = 0  # of the content that was let go
+
+
+Source: TypeAlias = ImageFile | bytes | Pixels
 
 
 class LoadedImage(NamedTuple):
     pixels: Pixels  # with the network's channels
-    source: Path | bytes | Pixels  # for `picture_of`; not decoded, so that long lists stay small
+    source: Source  # for `picture_of`; not decoded, so that long lists stay small
 
 
 def for_each(
@@ -42,10 +57,12 @@ def for_each(
     channels: int,
     batch: int,
 ) -> Result | list[Result]:
-    """Return one result for one image, and a list for any number."""
+    """Return one result for one image, and a list for a folder or any number of images."""
     batch = whole_number("batch", batch, 1)
     if isinstance(images, np.ndarray) and images.ndim == 4:
         images = list(images)
+    elif isinstance(images, str | os.PathLike) and os.path.isdir(images):
+        images = images_in(os.fsdecode(images))
     is_array = hasattr(images, "__dlpack__")  # NumPy's or torch's, whose rows are no images
     is_one = isinstance(images, str | bytes | bytearray | memoryview | io.IOBase)
     if is_array or is_one or not isinstance(images, Iterable):
@@ -55,22 +72,46 @@ def for_each(
     threads = min(compute_threads(), batch)
     loading = prefetch(lambda source: _load(source, channels), copies, threads, ahead=batch)
     with closing(loading):
-        return list(in_shrinking_batches(work, loading, batch))
+        return list(in_shrinking_batches(work, _within_memory(loading), batch))
+
+
+def _within_memory(images: Iterable[LoadedImage]) -> Iterator[LoadedImage]:
+    """Let go of files' contents once many are held, and keep a checksum in their place."""
+    kept = 0
+    for image in images:
+        if isinstance(file := image.source, ImageFile) and file.content:
+            kept += len(file.content)
+            if kept > _MOST_BYTES_KEPT:
+                image = image._replace(source=ImageFile(file.path, None, zlib.crc32(file.content)))
+        yield image
 
 
 def load_image(image: object, channels: int) -> LoadedImage:
     return _load(_own_copy(image), channels)
 
 
-def picture_of(source: Path | bytes | Pixels) -> Pixels:
+def picture_of(source: Source) -> Pixels:
     """Return the RGB picture of a `LoadedImage.source`."""
     return _load(source, 3).pixels
 
 
-def _own_copy(image: Any) -> Path | bytes | Pixels:
-    """Return a path, encoded bytes or RGB pixels that the caller can no longer change."""
+def _content_of(file: ImageFile) -> bytes:
+    if file.content is not None:
+        return file.content
+    if zlib.crc32(content := image_bytes(file.path)) != file.checksum:
+        raise DarknetError(
+            "the image has changed since its boxes were found: detect again", file.path
+        )
+    return content
+
+
+def _own_copy(image: object) -> Source:
+    """Return a file's content, encoded bytes or RGB pixels that the caller can no longer change."""
     if isinstance(image, str | os.PathLike):
-        return Path(os.fsdecode(image))
+        content = image_bytes(path := Path(os.fsdecode(image)))
+        if not IMAGE_START.match(content):
+            refuse_list_as_image(path, "Give its lines as a Python list.")
+        return ImageFile(path, content)
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if isinstance(image, np.ndarray):
@@ -85,9 +126,10 @@ def _own_copy(image: Any) -> Path | bytes | Pixels:
     )
 
 
-def _load(source: Path | bytes | Pixels, channels: int) -> LoadedImage:
-    if isinstance(source, Path):
-        return LoadedImage(read_image(source, channels), source.absolute())
+def _load(source: Source, channels: int) -> LoadedImage:
+    if isinstance(source, ImageFile):
+        pixels = decode_image(_content_of(source), source.path, channels)
+        return LoadedImage(pixels, source._replace(path=source.path.absolute()))
     if isinstance(source, bytes):
         return LoadedImage(decode_image(source, _BYTES, channels), source)
     if channels == 1:
@@ -124,7 +166,7 @@ def _from_pil(image: PIL.Image.Image) -> Pixels:
     return _from_opencv(grey.astype(np.uint8 if is_8_bit else np.uint16))
 
 
-def _from_opencv(array: NDArray[Any]) -> Pixels:
+def _from_opencv(array: NDArray[np.generic]) -> Pixels:
     channels = array.shape[2] if array.ndim == 3 else 1
     if array.ndim not in (2, 3) or channels not in _TO_RGB or not array.size:
         raise DarknetError(

@@ -3,40 +3,53 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from darknetpy.cli.output import messages
 from darknetpy.data.media.images import Pixels, read_image
 from darknetpy.errors import DarknetError
+from darknetpy.formats.files import refuse_list_as_image
 from darknetpy.formats.lists import images_in
 from darknetpy.formats.paths import typed_path
 from darknetpy.formats.printable import printable
 
 
 class ImageInputs:
-    def __init__(self, given: str | None) -> None:
+    def __init__(self, given: str | None, more: Sequence[str] = ()) -> None:
+        """`more` are the further images that a shell's wildcard gives."""
         given = given and typed_path(given)
+        if given:
+            remedy = f"Give it on standard input instead: < {printable(shlex.quote(given))}"
+            refuse_list_as_image(given, remedy)
         self.folder = Path(given) if given and os.path.isdir(given) else None
+        self.are_many = bool(self.folder or more)
         # None while they are still to come from standard input.
-        self.paths = [given] if given else None
+        self.paths = [given, *more] if given else None
         if self.folder:
-            self.paths = list(map(os.fspath, images_in(self.folder)))
+            self.paths = [*map(os.fspath, images_in(self.folder)), *more]
         self.status = 0  # for the command's exit
 
     def read(
-        self, channels: int, before: Callable[[str], None] = lambda path: None
+        self,
+        channels: int,
+        before: Callable[[str], None] | None = None,
+        on_fault: Callable[[int, str, DarknetError], None] | None = None,
     ) -> Iterator[tuple[int, str, Pixels]]:
         """Yield each image's number from 1, path and pixels. A bad one is named and skipped."""
         for number, path in enumerate(_prompted_paths() if self.paths is None else self.paths, 1):
-            before(path)
+            if before:
+                before(path)
             try:
                 image = read_image(path, channels)
             except DarknetError as error:
                 messages.say(f"error: {error}")
                 self.status = 1
+                if on_fault:
+                    on_fault(number, path, error)
             else:
                 yield number, path, image
 

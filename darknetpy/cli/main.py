@@ -14,6 +14,7 @@ from collections.abc import Sequence
 
 from darknetpy.cli import interrupts
 from darknetpy.cli.output import messages
+from darknetpy.cli.output.destinations import guard_outputs
 from darknetpy.cli.parsing.arguments import UsageError, parse
 from darknetpy.cli.parsing.usage import help_text
 from darknetpy.errors import DarknetError, located
@@ -47,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         messages.say(f"error: {located(error.strerror or str(error), error.filename)}")
         return 1
     except (MemoryError, RuntimeError) as error:
-        from darknetpy.evaluation.batches import is_out_of_memory
+        from darknetpy.ops.runtime.shortage import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise
@@ -83,6 +84,7 @@ def _run(words: list[str]) -> int:
         print(f"darknetpy {version('darknetpy-torch')}")
         return 0
     arguments = parse(words)
+    guard_outputs(arguments)
     module, function = arguments.command.handler.split(":")
     handler = getattr(importlib.import_module(f"darknetpy.cli.commands.{module}"), function)
     return handler(arguments) or 0

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.evaluation.ignored import on_ignored
 from darknetpy.evaluation.thresholds import ThresholdCounts
 from darknetpy.infer.predict import RawDetections
 from darknetpy.ops.match import match_truths
@@ -40,6 +41,13 @@ class MapResult:
         return sum(self.average_precisions) / len(self.average_precisions)
 
     @property
+    def map_present(self) -> float:
+        """The mean over the classes that have truths."""
+        pairs = zip(self.average_precisions, self.truths, strict=True)
+        present = [average_precision for average_precision, truths in pairs if truths]
+        return sum(present) / max(len(present), 1)
+
+    @property
     def precision(self) -> float:
         return sum(self.true_positives) / max(sum(self.true_positives + self.false_positives), 1)
 
@@ -64,7 +72,8 @@ class Matches(NamedTuple):
     # list's order for its counts at a threshold.
     correct: NDArray[np.bool_]
     counted: NDArray[np.bool_]
-    ranked: NDArray[np.bool_]  # false on a `difficult` box, where it takes no part in mAP
+    ranked: NDArray[np.bool_]  # false on an ignored row, where it takes no part in mAP
+    ignored: NDArray[np.bool_]  # true if it takes no part in the counts at a threshold either
 
     def above(self, thresh: float) -> NDArray[np.bool_]:
         """Return whether each takes part in mAP, with a higher score than this."""
@@ -80,10 +89,13 @@ def match_image(
     claimed, overlaps = match_truths(detections, truths, iou_thresh)
     correct = first_claims(claimed, np.argsort(-scores, kind="stable"))
     counted = first_claims(claimed, np.arange(len(scores)))
-    ranked = np.ones(len(scores), bool)
-    if difficult is not None:
-        ranked = (claimed >= 0) | (match_truths(detections, difficult, iou_thresh)[0] < 0)
-    return Matches(detections, class_ids, scores, claimed, overlaps, correct, counted, ranked)
+    on_listed = on_ignored_row = np.zeros(len(scores), bool)
+    if difficult is not None and len(difficult):
+        on_listed, on_ignored_row = on_ignored(detections, difficult, iou_thresh)
+    ranked, ignored = (claimed >= 0) | ~(on_listed | on_ignored_row), (claimed < 0) & on_ignored_row
+    return Matches(
+        detections, class_ids, scores, claimed, overlaps, correct, counted, ranked, ignored
+    )
 
 
 def without_class(rows: Rows) -> Rows:
@@ -102,7 +114,7 @@ class MapTally:
     def add(self, found: RawDetections, truths: Rows, difficult: Rows | None = None) -> Matches:
         matches = match_image(found, truths, difficult, self.iou_thresh)
         class_ids, scores = matches.class_ids, matches.scores
-        confident = scores > np.float32(self.thresh)
+        confident = (scores > np.float32(self.thresh)) & ~matches.ignored
         hit = matches.counted & confident
         self._counts += [
             np.bincount(truths[:, 4].astype(np.intp), minlength=self.classes),
@@ -110,14 +122,14 @@ class MapTally:
             np.bincount(class_ids[confident & ~hit], minlength=self.classes),
             np.bincount(class_ids[hit], matches.overlaps[hit], minlength=self.classes),
         ]
-        self._by_threshold.add(scores, matches.counted, 0)
+        self._by_threshold.add(scores[~matches.ignored], matches.counted[~matches.ignored], 0)
         records = np.empty(len(scores), DETECTION)
         records["score"], records["class_id"] = scores, class_ids
         records["correct"] = matches.correct
         self._detections += records[matches.ranked].tobytes()
         return matches
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
+    def arrays(self) -> dict[str, NDArray[np.generic]]:
         """Return the tally as arrays, for `absorb` in another process."""
         return {
             "detections": np.frombuffer(self._detections, np.uint8),
@@ -132,7 +144,7 @@ class MapTally:
         self._by_threshold.counts += arrays["by_threshold"].reshape(self._by_threshold.counts.shape)
 
     def changed(
-        self, kept: NDArray[np.bool_], added: NDArray[Any], fewer_truths: NDArray[np.float64]
+        self, kept: NDArray[np.bool_], added: NDArray[np.void], fewer_truths: NDArray[np.float64]
     ) -> MapTally:
         """Return a tally for the mAP of some of these detections and further ones."""
         other = MapTally(self.classes, self.iou_thresh, self.thresh)

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import io
 from contextlib import redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darknetpy.evaluation.average_precision import Rows
+from darknetpy.formats.labels import ANY_CLASS
 from darknetpy.infer.predict import RawDetections
 from darknetpy.optional import require
+
+if TYPE_CHECKING:
+    from pycocotools.coco import COCO
 
 _FIGURES = (
     "AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large",
@@ -35,13 +39,14 @@ class CocoTally:
     def add(
         self, found: RawDetections, size: tuple[int, int], truths: Rows, difficult: Rows | None
     ) -> None:
-        """Add an image. Difficult boxes become COCO's crowds, which may be found or missed."""
+        """Add an image. Ignored rows become COCO's crowds, which may be found or missed."""
         rows, class_ids = found.scores.nonzero()
         self._detections += self._packed(
             found.boxes[rows], class_ids, found.scores[rows, class_ids]
         )
-        for crowd, boxes in enumerate([truths] if difficult is None else [truths, difficult]):
-            self._truths += self._packed(boxes[:, :4], boxes[:, 4], crowd)
+        self._truths += self._packed(truths[:, :4], truths[:, 4], 0)
+        if difficult is not None:
+            self._truths += self._packed(difficult[:, :4], difficult[:, 4], 1)
         self._sizes.append(size)
 
     def result(self) -> dict[str, float | None]:
@@ -49,13 +54,14 @@ class CocoTally:
         from pycocotools.cocoeval import COCOeval
 
         truths, detections = (np.frombuffer(own, _BOX) for own in (self._truths, self._detections))
-        if not len(truths):
+        if truths["value"].all():  # none, or only crowds
             return dict.fromkeys(_FIGURES)
         parts = []
         with redirect_stdout(io.StringIO()):
             # A class at a time, since pycocotools takes about a kilobyte for a box.
-            for class_id in np.unique(truths["class_id"]):
-                own = [boxes[boxes["class_id"] == class_id] for boxes in (truths, detections)]
+            for class_id in np.unique(truths["class_id"][truths["value"] == 0]):
+                wanted = class_id, ANY_CLASS
+                own = [boxes[np.isin(boxes["class_id"], wanted)] for boxes in (truths, detections)]
                 images = np.union1d(own[0]["image"], own[1]["image"]).tolist()
                 indexes = (
                     self._index(own[0], "iscrowd", images),
@@ -77,7 +83,7 @@ class CocoTally:
         records["box"], records["value"] = boxes, values
         return records.tobytes()
 
-    def _index(self, records: NDArray[Any], key: str, images: list[int]) -> Any:
+    def _index(self, records: NDArray[np.void], key: str, images: list[int]) -> COCO:
         """Return one class's boxes for pycocotools, with each one's value under `key`."""
         from pycocotools.coco import COCO
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from darknetpy.evaluation.average_precision import Rows, first_claims, without_class
-from darknetpy.infer.predict import RawDetections
+from darknetpy.evaluation.average_precision import Matches, Rows, first_claims, without_class
 from darknetpy.ops.match import match_truths
 
 
@@ -19,10 +18,9 @@ class Confusion:
         self.iou_thresh, self.thresh = iou_thresh, thresh
         self.counts = np.zeros((classes + 1, classes + 1), np.int32)
 
-    def add(self, found: RawDetections, truths: Rows) -> None:
-        rows, class_ids = (found.scores > np.float32(self.thresh)).nonzero()
-        ranked = np.argsort(-found.scores[rows, class_ids], kind="stable")
-        detections = np.column_stack([found.boxes[rows], class_ids.astype(np.float32)])[ranked]
+    def add(self, matches: Matches, truths: Rows) -> None:
+        kept = (matches.scores > np.float32(self.thresh)) & ~matches.ignored
+        detections = matches.detections[kept][np.argsort(-matches.scores[kept], kind="stable")]
         claimed, _ = match_truths(detections, truths, self.iou_thresh)
         right = first_claims(claimed, np.arange(len(claimed)))
         under, _ = match_truths(without_class(detections), without_class(truths), self.iou_thresh)

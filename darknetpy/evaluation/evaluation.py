@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, fields
 from typing import TYPE_CHECKING
 
 from darknetpy.evaluation.thresholds import best_threshold
 from darknetpy.formats.printable import printable
+from darknetpy.formats.tables import csv_text
 
 if TYPE_CHECKING:
     from darknetpy.evaluation.average_precision import MapResult
@@ -43,11 +44,17 @@ class Evaluation:
     points: int
     coco: dict[str, float | None] | None
     classes: list[ClassScore]
-    best_thresh: float = 0.25  # of 0.01 to 0.99, the one with the highest F1
-    best_f1: float = 0.0
+    best_thresh: float  # of 0.01 to 0.99, the one with the highest F1
+    best_f1: float
+    map_present: float  # the mean over the classes that have truths; `map` counts the others as 0
 
     def to_json(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, indent=2)
+
+    def to_csv(self) -> str:
+        """Return a table with a row for each class."""
+        header = ",".join(field.name for field in fields(ClassScore))
+        return f"{header}\n{csv_text(map(astuple, self.classes))}"
 
 
 def summarise(
@@ -63,12 +70,19 @@ def summarise(
         result.map, result.precision, result.recall, result.f1, result.average_iou, result.loss,
         result.iou_thresh, result.thresh, result.points, coco, classes,
         best_threshold(result.f1_by_threshold, result.thresh), max(result.f1_by_threshold),
+        result.map_present,
     )  # fmt: skip
 
 
 def further_lines(evaluation: Evaluation) -> Iterator[str]:
     """Yield the lines after Darknet's report. They lack `=` and `:`, which its parsers look for."""
     yield ""
+    present = sum(score.truths > 0 for score in evaluation.classes)
+    if 0 < present < len(evaluation.classes):
+        yield (
+            f" Only {present} of the {len(evaluation.classes)} classes have truths here. "
+            f"The mean over those is {evaluation.map_present:f}, or {evaluation.map_present:.2%}"
+        )
     if evaluation.best_f1:
         yield (
             f" The best threshold is {evaluation.best_thresh:.2f}, where F1 is "
@@ -79,9 +93,9 @@ def further_lines(evaluation: Evaluation) -> Iterator[str]:
     yield ""
     yield f" By class, for scores above {evaluation.thresh:.2f}"
     yield "    id   truths  precision  recall  name"
-    for one in evaluation.classes:
-        figures = f"{one.class_id:6d} {one.truths:8d} {one.precision:10.3f} {one.recall:7.3f}"
-        yield f"{figures}  {printable(one.name)}"
+    for row in evaluation.classes:
+        figures = f"{row.class_id:6d} {row.truths:8d} {row.precision:10.3f} {row.recall:7.3f}"
+        yield f"{figures}  {printable(row.name)}"
     if evaluation.loss is not None:
         yield ""
         yield f" Validation loss {evaluation.loss:f}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.evaluation.batches import read_ahead
 from darknetpy.infer.predict import Predictor
 from darknetpy.layers.head import PLAIN_NMS
+from darknetpy.ops import host
 from darknetpy.ops.match import match_truths
+from darknetpy.results.postprocess import PostprocessOptions
 
 _OBJECTNESS = 0.001
 _NMS_LIMIT = 0.4
@@ -36,16 +39,20 @@ class Recall(NamedTuple):
         )
 
 
-def running_recall(predictor: Predictor, dataset: DetectionSet) -> Iterator[Recall]:
-    """The totals after each image."""
+def running_recall(
+    predictor: Predictor, dataset: DetectionSet, postprocess: PostprocessOptions
+) -> Iterator[Recall]:
+    """Yield the totals after each image."""
     total = Recall()
     for index, image in enumerate(read_ahead(dataset.images, predictor.channels)):
         boxes = np.zeros((0, 4), np.float32)
-        if image is not None:
-            fitted, ops = [predictor.fit(image)], predictor.ops
-            rows = predictor.decode(predictor.forward(fitted), fitted, _OBJECTNESS)
+        if image is not None and postprocess.tile:
+            tiled = replace(postprocess, nms=_NMS_LIMIT, agnostic=True)
+            boxes = tiled.detect(predictor, [image], _OBJECTNESS)[0].boxes
+        elif image is not None:
+            rows = predictor.rows([predictor.fit(image)], _OBJECTNESS)
             rows = rows[..., [0, 1, 2, 3, 4, 4]]  # one class, scored by objectness
-            boxes = ops.survivors(rows, ops.nms(rows, _NMS_LIMIT, PLAIN_NMS))[1][:, :4]
+            boxes = rows[host.nms(rows, _NMS_LIMIT, PLAIN_NMS)[..., 0] > 0][:, :4]
         truths = dataset.truths(index)[:, :4]
         class_zero = (0, 0), (0, 1)
         _, best = match_truths(np.pad(truths, class_zero), np.pad(boxes, class_zero), 0)

@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.data.sets.coco_classes import COCO_CATEGORY_IDS
+from darknetpy.data.media.images import Pixels
 from darknetpy.evaluation.batches import default_batch, in_shrinking_batches, read_ahead
 from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.growing import JsonArray
+from darknetpy.formats.outputs import refuse_overwriting
 from darknetpy.formats.printable import printable
-from darknetpy.infer.predict import Predictor, ResizedImage
+from darknetpy.infer.predict import Predictor, RawDetections, ResizedImage
+from darknetpy.model.coco_classes import COCO_CATEGORY_IDS
+from darknetpy.results.postprocess import DEFAULT_POSTPROCESS, PostprocessOptions, renumbered
 
 logger = logging.getLogger(__name__)
 
 THRESHOLD = 0.001
 NMS_LIMIT = 0.6
 
+Size = tuple[int, int]  # width and height
+
 
 class ImageResults(NamedTuple):
     """One image's detections, a row for each box and class."""
 
     position: int  # of the image in its list
-    size: tuple[int, int]  # its width and height
+    size: Size
     corners: NDArray[np.float32]  # left, top, right, bottom in pixels, not clipped
     class_ids: NDArray[np.int32]
     scores: NDArray[np.float32]
@@ -49,34 +55,38 @@ class ImageResults(NamedTuple):
 def detect_all(
     predictor: Predictor,
     paths: Sequence[Path],
-    threshold: float = THRESHOLD,
-    nms: float = NMS_LIMIT,
+    postprocess: PostprocessOptions = DEFAULT_POSTPROCESS,
 ) -> Iterator[ImageResults]:
     """Yield each readable image's results. As in Darknet, NMS works in pixels here."""
-
-    def detect(items: list[tuple[int, tuple[int, int], ResizedImage]]) -> list[ImageResults]:
-        positions, sizes, fitted = zip(*items, strict=True)
-        rows = predictor.decode(predictor.forward(fitted), fitted, threshold)
-        rows[..., :4] *= predictor.ops.to_device(np.tile(np.array(sizes, np.float32), 2)[:, None])
-        results = []
-        for position, size, found in zip(
-            positions, sizes, predictor.select(rows, nms), strict=True
-        ):
-            boxes, class_ids = found.scores.nonzero()
-            centres, sides = np.hsplit(found.boxes[boxes], 2)
-            corners = np.hstack([centres - sides / 2, centres + sides / 2]).astype(np.float32)
-            scores = found.scores[boxes, class_ids]
-            results.append(
-                ImageResults(position, size, corners, class_ids.astype(np.int32), scores)
-            )
-        return results
-
     readable = (
-        (position, (image.shape[1], image.shape[0]), predictor.fit(image))
+        (position, (image.shape[1], image.shape[0]), image)
         for position, image in enumerate(read_ahead(paths, predictor.channels))
         if image is not None
     )
-    return in_shrinking_batches(detect, readable, default_batch(predictor.device))
+
+    def detect(items: list[tuple[int, Size, ResizedImage]]) -> list[ImageResults]:
+        positions, sizes, fitted = zip(*items, strict=True)
+        found = predictor.detect(fitted, THRESHOLD, NMS_LIMIT, sizes)
+        found = [renumbered(in_pixels, postprocess.renumbering) for in_pixels in found]
+        return list(map(_image_results, positions, sizes, found))
+
+    def detect_tiled(position: int, size: Size, image: Pixels) -> ImageResults:
+        (found,) = replace(postprocess, nms=NMS_LIMIT).detect(predictor, [image], THRESHOLD)
+        in_pixels = found.boxes * np.array(size * 2, np.float32)
+        return _image_results(position, size, found._replace(boxes=in_pixels))
+
+    if postprocess.tile:
+        return itertools.starmap(detect_tiled, readable)
+    fitted = ((position, size, predictor.fit(image)) for position, size, image in readable)
+    return in_shrinking_batches(detect, fitted, default_batch(predictor.device))
+
+
+def _image_results(position: int, size: Size, in_pixels: RawDetections) -> ImageResults:
+    boxes, class_ids = in_pixels.scores.nonzero()
+    centres, sides = np.hsplit(in_pixels.boxes[boxes], 2)
+    corners = np.hstack([centres - sides / 2, centres + sides / 2]).astype(np.float32)
+    scores = in_pixels.scores[boxes, class_ids]
+    return ImageResults(position, size, corners, class_ids.astype(np.int32), scores)
 
 
 def coco_image_ids(paths: Sequence[Path]) -> list[int]:
@@ -105,15 +115,16 @@ def _distinct(names: Sequence[str], what: str) -> list[str]:
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> Path:
+    refuse_overwriting(path)
     with atomic_write(path) as file:
         file.writelines(line.encode(errors="surrogateescape") for line in lines)
     return path
 
 
-def _json_array(elements: Iterable[dict[str, Any]]) -> Iterator[str]:
+def _json_array(elements: Iterable[dict[str, object]]) -> Iterator[str]:
     """Yield a JSON array with an element a line, like Darknet's, for scripts that read lines."""
     array = JsonArray(comma=",")
-    yield from (array.piece(json.dumps(one, separators=(", ", ":"))) for one in elements)
+    yield from (array.piece(json.dumps(item, separators=(", ", ":"))) for item in elements)
     yield f"{array.end}\n"
 
 
@@ -138,9 +149,9 @@ class ResultFiles:
         ids = self._image_names()
         parts = [np.zeros((0, 7))]
         parts += [
-            np.column_stack([np.full(len(one.scores), one.position), one.class_ids, one.scores,
-                             one.clipped(origin=1)])
-            for one in results
+            np.column_stack([np.full(len(image.scores), image.position), image.class_ids,
+                             image.scores, image.clipped(origin=1)])
+            for image in results
         ]  # fmt: skip
         table = np.concatenate(parts)
         stem = self.stem or "comp4_det_test_"
@@ -156,13 +167,13 @@ class ResultFiles:
         is_coco = len(self.names) == len(COCO_CATEGORY_IDS) and self.names[0] == "person"
         elements = (
             {
-                "image_id": ids[one.position],
+                "image_id": ids[image.position],
                 "category_id": COCO_CATEGORY_IDS[class_id] if is_coco else class_id + 1,
                 "bbox": _rounded(left, top, right - left, bottom - top),
                 "score": round(score, 6),
             }
-            for one in results
-            for class_id, score, (left, top, right, bottom) in one.rows()
+            for image in results
+            for class_id, score, (left, top, right, bottom) in image.rows()
         )
         path = self.folder / f"{self.stem or 'coco_results'}.json"
         return _write_lines(path, _json_array(elements))
@@ -171,22 +182,22 @@ class ResultFiles:
         ids = self._image_names()
         elements = (
             {
-                "name": ids[one.position],
+                "name": ids[image.position],
                 "category": self.names[class_id],
                 "bbox": _rounded(*corners),
                 "score": round(score, 6),
             }
-            for one in results
-            for class_id, score, corners in one.rows()
+            for image in results
+            for class_id, score, corners in image.rows()
         )
         path = self.folder / f"{self.stem or 'bdd_results'}.json"
         return _write_lines(path, _json_array(elements))
 
     def imagenet(self, results: Iterable[ImageResults]) -> Path:
         lines = (
-            f"{one.position + 1} {class_id + 1} {_numbers(score, *corners)}\n"
-            for one in results
-            for class_id, score, corners in one.rows()
+            f"{image.position + 1} {class_id + 1} {_numbers(score, *corners)}\n"
+            for image in results
+            for class_id, score, corners in image.rows()
         )
         return _write_lines(self.folder / f"{self.stem or 'imagenet-detection'}.txt", lines)
 
@@ -194,12 +205,12 @@ class ResultFiles:
         ids, names = self._image_names(), ["_".join(name.split()) for name in self.names]
         folder = make_folder(self.folder / (self.stem or "kitti_results") / "data")
         unknown = "-1 -1 -1 -1000 -1000 -1000 -10"  # KITTI's fields for three dimensions
-        for one in results:
+        for image in results:
             lines = (
                 f"{names[class_id]} -1 -1 -10 {_numbers(*corners)} {unknown} {score:f}\n"
-                for class_id, score, corners in one.rows()
+                for class_id, score, corners in image.rows()
             )
-            _write_lines(folder / f"{ids[one.position]}.txt", lines)
+            _write_lines(folder / f"{ids[image.position]}.txt", lines)
         return folder
 
     def _image_names(self) -> list[str]:

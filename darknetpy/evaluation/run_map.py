@@ -1,16 +1,18 @@
-"""All of `detector map` but its printing. Its files are checked before a model is loaded."""
+"""All of `detector map` but its printing. Its files are checked before any work."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from darknetpy.data.sets.dataset import load_validation_set
 from darknetpy.evaluation.evaluation import Evaluation, summarise
+from darknetpy.evaluation.ignored import split_ignored
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import DataFile
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.names import read_names
+from darknetpy.model.classes import Renumbering, read_names_for, renumbering
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.results.postprocess import DEFAULT_POSTPROCESS, PostprocessOptions
 
@@ -19,12 +21,32 @@ if TYPE_CHECKING:
     from darknetpy.infer.predict import Predictor, RawDetections
 
 
+def data_set_classes(
+    data: DataFile, spec: NetworkSpec, model_names: Sequence[str] | None
+) -> tuple[list[str], Renumbering | None]:
+    """Return the data set's class names, and how the model's classes are numbered among them."""
+    if model_names and "names" not in data:
+        return list(model_names), None
+    classes, path = spec.last_head.classes, data.file("names", "data/names.list")
+    names = read_names_for(model_names, path, classes)
+    return names, renumbering(model_names, names, path) if model_names else None
+
+
 class Assessment:
-    def __init__(self, data: DataFile, spec: NetworkSpec) -> None:
-        self.data, self.spec = data, spec
-        classes = spec.last_head.classes
-        self.names = read_names(data.file("names", "data/names.list"), classes)
-        self.validation = load_validation_set(data.valid_list(), classes)
+    def __init__(
+        self,
+        data: DataFile,
+        spec: NetworkSpec,
+        model_names: Sequence[str] | None = None,
+        split: str = "valid",
+    ) -> None:
+        """With `model_names`, the model's classes are matched by name to the data set's."""
+        self.spec = spec
+        self.names, self.renumbering = data_set_classes(data, spec, model_names)
+        whole = load_validation_set(data.list_for(split), len(self.names))
+        self.validation, self.ignored = split_ignored(
+            whole, data if split == "valid" else None, len(self.names)
+        )
 
     def run(
         self,
@@ -36,17 +58,19 @@ class Assessment:
         plots: StrPath | None,
         on_image: Callable[[], object] = lambda: None,
         review: StrPath | None = None,
-        postprocess: PostprocessOptions = DEFAULT_POSTPROCESS,
+        postprocess: PostprocessOptions | None = None,
     ) -> tuple[MapResult, Evaluation]:
         from darknetpy.evaluation.batches import default_batch
         from darknetpy.evaluation.coco_metrics import CocoTally
         from darknetpy.evaluation.confusion import Confusion
-        from darknetpy.evaluation.detector import DetectorScore, load_difficult
+        from darknetpy.evaluation.detector import DetectorScore
         from darknetpy.evaluation.plots import plot_confusion, plot_curves
 
         validation, classes = self.validation, len(self.names)
-        difficult = load_difficult(self.data, validation, classes)
-        score = DetectorScore(self.spec, iou_thresh, thresh)
+        difficult = self.ignored
+        postprocess = postprocess or DEFAULT_POSTPROCESS.with_tiles_of(predictor.model)
+        postprocess = replace(postprocess, renumbering=self.renumbering)
+        score = DetectorScore(self.spec, iou_thresh, thresh, classes if self.renumbering else None)
         coco_tally = CocoTally() if coco else None
         folder = make_folder(plots) if plots else None
         confusion = Confusion(classes, iou_thresh, thresh) if plots else None
@@ -63,7 +87,7 @@ class Assessment:
             if coco_tally:
                 coco_tally.add(found, size, truths, difficult.truths(index) if difficult else None)
             if confusion:
-                confusion.add(found, truths)
+                confusion.add(matches, truths)
             if reviewer:
                 reviewer.add(index, matches)
             on_image()

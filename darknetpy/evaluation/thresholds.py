@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -17,8 +15,9 @@ class ThresholdCounts:
     def __init__(self, groups: int = 1) -> None:
         self.counts = np.zeros((groups, 2, len(THRESHOLDS) + 1), np.int64)
 
-    def add(self, scores: NDArray[np.float32], right: NDArray[np.bool_], groups: Any) -> None:
-        np.add.at(self.counts, (groups, right.astype(np.intp), _LIMITS.searchsorted(scores)), 1)
+    def add(self, scores: NDArray[np.float32], right: NDArray[np.bool_], groups: ArrayLike) -> None:
+        cells = np.asarray(groups), right.astype(np.intp), _LIMITS.searchsorted(scores)
+        np.add.at(self.counts, cells, 1)
 
     def f1(self, truths: ArrayLike) -> NDArray[np.float64]:
         """Return F1 as (groups, thresholds), given each group's count of truths."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath, refuse_other_text
@@ -10,8 +10,6 @@ from darknetpy.formats.limits import MAX_LAYERS
 from darknetpy.formats.printable import excerpt
 from darknetpy.formats.section import Section, is_comment
 from darknetpy.formats.text import read_lines
-
-__all__ = ["HEAD_SECTIONS", "Section", "overridden_sections", "read_cfg"]
 
 HEAD_SECTIONS = ("yolo", "gaussian_yolo", "region", "detection")
 # The heads' keys that one value suits, and that change no layer's shape.
@@ -27,8 +25,17 @@ _HEAD_KEYS = frozenset({
 
 def read_cfg(path: StrPath, overrides: Mapping[str, str] | None = None) -> list[Section]:
     """Read a cfg: `[net]` first, then the layers. `overrides` replace keys of [net] or heads."""
+    return parse_cfg(cfg_lines(path), path, overrides)
+
+
+def cfg_lines(path: StrPath) -> list[str]:
+    return read_lines(path, "cfg file")
+
+
+def parse_cfg(
+    lines: Sequence[str], path: StrPath, overrides: Mapping[str, str] | None = None
+) -> list[Section]:
     sections: list[Section] = []
-    lines = read_lines(path, "cfg file")
     for number, line in enumerate(lines, 1):
         line = line.strip()
         if is_comment(line):
@@ -51,10 +58,20 @@ def read_cfg(path: StrPath, overrides: Mapping[str, str] | None = None) -> list[
             sections.append(Section(name, path, number))
     if not sections:
         raise DarknetError("the cfg is empty: it needs a [net] section and layers.", path)
-    for key, value in (overrides or {}).items():
+    override(sections, overrides or {})
+    return sections
+
+
+def override(sections: list[Section], overrides: Mapping[str, str]) -> None:
+    for key, value in overrides.items():
         for section in overridden_sections(sections, key):
             section.override(key, value)
-    return sections
+
+
+def value_of(sections: list[Section], key: str) -> str | None:
+    """Return what `-set key=...` would replace, without blanks. The heads' values may differ."""
+    values = [dict(section.items()).get(key, "") for section in overridden_sections(sections, key)]
+    return "".join(";".join(dict.fromkeys(values)).split()) or None
 
 
 def overridden_sections(sections: list[Section], key: str) -> list[Section]:

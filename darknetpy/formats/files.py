@@ -40,7 +40,7 @@ _KINDS_BY_BYTES = [
         (rb"\{\\rtf", "rich text (RTF) document", "Save it as plain text"),
         (rb"%PDF-", "PDF document", "Check the path"),
         (rb"PK\x03\x04.{26,200}?/data\.pkl|\x80\x02\x8a\nl\xfc", "PyTorch model", _NOT_CONVERTED),
-        (rb"PK\x03\x04", "zip archive (as office documents are too)", "Unpack or convert it"),
+        (rb"PK\x03\x04", "zip archive", "Unpack it, or convert it if it is an office document"),
         (rb"\x1f\x8b\x08", "gzip archive", "Unpack it"),
         (rb"\x89HDF", "Keras model (HDF5)", _NOT_CONVERTED),
         (rb"\x08[\x03-\x0f](\x12.[ -~]{4}|:)", "ONNX model", _NOT_CONVERTED),
@@ -94,12 +94,28 @@ def refuse_other_text(lines: Sequence[str], path: StrPath, what: str) -> None:
             raise _wrong_kind(kind, what, remedy, path)
 
 
+def kind_of(head: bytes) -> str | None:
+    """Return the well-known kind of file that starts with these bytes, if any."""
+    text = "\n".join(map(str.strip, head.decode("utf-8-sig", "replace").strip().splitlines()))
+    by_bytes = (kind for pattern, kind, _ in _KINDS_BY_BYTES if pattern.match(head))
+    by_lines = (kind for pattern, kind, _ in _KINDS_BY_LINES if pattern.search(text))
+    return next(by_bytes, None) or next(by_lines, None)
+
+
+def refuse_list_as_image(path: StrPath, remedy: str) -> None:
+    """Refuse a list of images' paths that was given in the place of an image."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            if kind_of(file.read(4096)) == "image list":
+                raise DarknetError(f"this is a list of images, not an image. {remedy}", path)
+
+
 def _wrong_kind(kind: str, what: str, remedy: str, path: StrPath) -> DarknetError:
-    message = f"this is {_with_article(kind)}, not {_with_article(what)}. {remedy}."
+    message = f"this is {with_article(kind)}, not {with_article(what)}. {remedy}."
     return DarknetError(message, path)
 
 
-def _with_article(noun: str) -> str:
+def with_article(noun: str) -> str:
     return f"{'an' if noun[:1] in 'aeiouHO' else 'a'} {noun}"
 
 
@@ -115,10 +131,10 @@ def open_input(path: StrPath, what: str, limit: int) -> Iterator[tuple[BinaryIO,
     # A pipe or device could block for ever, or never end.
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or device"
-        raise DarknetError(f"this is {kind}, not {_with_article(what)}. Name a file.", path)
+        raise DarknetError(f"this is {kind}, not {with_article(what)}. Name a file.", path)
     if status.st_size > limit:
         raise DarknetError(
-            f"too large for {_with_article(what)}: {status.st_size:,} bytes, and the limit is "
+            f"too large for {with_article(what)}: {status.st_size:,} bytes, and the limit is "
             f"{limit:,}. Check that it is the right file, and the order of the arguments.",
             path,
         )

@@ -11,9 +11,12 @@ from darknetpy.formats.text import read_text, unquoted
 
 logger = logging.getLogger(__name__)
 
+# Darknet's lists for ImageNet hold all of its classes, and its classifiers take the first 1,000.
+_IMAGENET = 21_842, 1000
+
 
 def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False) -> list[str]:
-    """Read `classes` names. With `extra_ok`, further ones are dropped with a warning."""
+    """Read `classes` names, or any number."""
     text = read_text(path, "names file")
     if text.code_page:
         message = f"not UTF-8, so read as {text.code_page}. If names look wrong, save it as UTF-8."
@@ -34,11 +37,13 @@ def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False
     if with_gaps := _with_unnamed_classes(lines, classes):
         logger.warning("%s", located("blank lines stand for classes, as in Darknet.", path))
         return with_gaps
-    message = f"{counted(len(names), 'name')}, but expected {classes:,}, one for each class."
-    if extra_ok and len(names) > classes:
-        logger.warning("%s", located(f"{message} The first {classes} are used.", path))
+    if (len(names), classes) == _IMAGENET:
         return names[:classes]
-    raise DarknetError(f"{message} Give one name a line, or correct classes=.", path)
+    raise DarknetError(
+        f"{counted(len(names), 'name')}, but expected {classes:,}, one for each class. "
+        "Give the names that the model was trained with, one a line, or correct classes=.",
+        path,
+    )
 
 
 def _with_unnamed_classes(lines: list[str], classes: int) -> list[str]:

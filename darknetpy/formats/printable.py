@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -39,23 +41,17 @@ def mistyped(word: str, known: Iterable[str]) -> str | None:
 
     Words that are merely alike mean different things, and so do those with other digits.
     """
-
-    def slips(text: str) -> set[str]:
-        return {text, *(text[:i] + text[i + 1 :] for i in range(len(text)))}
-
-    def digits(text: str) -> list[str]:
-        return [char for char in text if char.isdigit()]
-
     word = word[:100].lower()
-    own = slips(word)
-    near = {
-        other
+    candidates = {
+        other.lower(): other
         for other in known
-        if digits(other) == digits(word)
+        if abs(len(other) - len(word)) <= 1
+        and re.sub(r"\D", "", other) == re.sub(r"\D", "", word)
         and (max(len(word), len(other)) > 3 or sorted(word) == sorted(other.lower()))
-        and own & slips(other.lower())
     }
-    return near.pop() if len(near) == 1 else None
+    all_but_one = max(len(word) - 1, 1) / max(len(word), 1)
+    near = difflib.get_close_matches(word, candidates, n=2, cutoff=all_but_one - 1e-9)
+    return candidates[near[0]] if len(near) == 1 else None
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import re
 import struct
 from bisect import bisect_left
@@ -10,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import IO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +26,7 @@ _VERSION = (0, 2, 5)
 _SHORT_HEADER = struct.Struct("<3iI")
 _LONG_HEADER = struct.Struct("<3iQ")
 _SCAN_BLOCK = 1 << 20
+MAX_WEIGHTS_BYTES = _LONG_HEADER.size + 4 * MAX_PARAMETERS
 
 
 @dataclass(frozen=True)
@@ -38,23 +42,39 @@ class Weights:
         return max(self.version[:2]) > 1000
 
 
+def looks_like_weights(path: StrPath) -> bool:
+    """Return whether the name or the first bytes are those of a weights file."""
+    if re.search(r"\.(weights|conv\.[0-9]+)$", os.fspath(path), re.IGNORECASE):
+        return True
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return re.match(rb"\0{4}[\0-\2]\0{3}", file.read(8)) is not None
+    return False
+
+
 def read_weights(path: StrPath) -> Weights:
-    with open_input(path, "weights file", _LONG_HEADER.size + 4 * MAX_PARAMETERS) as (file, size):
-        head = file.read(1024)
-        header = _header_of(head, path)
-        major, minor, revision, seen = header.unpack_from(head)
-        count, odd_bytes = divmod(size - header.size, 4)
-        if odd_bytes:
-            raise DarknetError(
-                f"the file is truncated or damaged: its {size:,} bytes end in the middle of a "
-                "value. Download or copy it again, in binary mode.",
-                path,
-            )
-        file.seek(header.size)
-        try:
-            values = np.fromfile(file, "<f4", count)
-        except MemoryError:
-            raise DarknetError(f"its {size:,} bytes do not fit in memory.", path) from None
+    with open_input(path, "weights file", MAX_WEIGHTS_BYTES) as (file, size):
+        return parse_weights(file, size, path)
+
+
+def parse_weights(file: IO[bytes], size: int, path: StrPath) -> Weights:
+    """Read an open file of `size` bytes."""
+    head = file.read(1024)
+    header = _header_of(head, path)
+    major, minor, revision, seen = header.unpack_from(head)
+    count, odd_bytes = divmod(size - header.size, 4)
+    file.seek(header.size)
+    try:
+        values = np.empty(count, "<f4")
+        is_whole = cast(io.BufferedIOBase, file).readinto(values.data) == values.nbytes
+    except MemoryError:
+        raise DarknetError(f"its {size:,} bytes do not fit in memory.", path) from None
+    if odd_bytes or not is_whole:
+        raise DarknetError(
+            f"the file is truncated or damaged: its {size:,} bytes end in the middle of a "
+            "value. Download or copy it again, in binary mode.",
+            path,
+        )
     if bad := _count_not_finite(values):
         raise DarknetError(
             f"{bad:,} of its {count:,} values are not finite (NaN or infinity): the training had "

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.calibration import calibration_path, read_calibration
+from darknetpy.formats.calibration import calibration_path, parse_calibration, read_calibration
+from darknetpy.formats.model_zip import is_zip, open_zip
 from darknetpy.model.model import Model
+from darknetpy.model.official import is_official
+
+logger = logging.getLogger(__name__)
 
 
 def model_digest(model: Model) -> str:
@@ -28,17 +34,47 @@ def model_digest(model: Model) -> str:
 
 
 def with_calibration(model: Model) -> Model:
-    """Return the model in int8, with the ranges that `calibrate` left beside its weights."""
+    """Return the model in int8, with the ranges that `calibrate` left beside it or in its zip."""
     if model.weights_path is None:
         raise DarknetError("int8 needs a trained model's .weights file, and its calibration")
-    command = ["darknetpy", "calibrate", "obj.data", str(model.spec.path), str(model.weights_path)]
-    remedy = f"Run this, with your .data file for obj.data: {shlex.join(command)}"
+    source = model.spec.path
+    is_alone = source == model.weights_path or is_official(source)
+    files = [source] if is_alone else [source, model.weights_path]
+    command = shlex.join(["darknetpy", "calibrate", "obj.data", *map(str, files)])
+    remedy = f"Run this, with your .data file for obj.data: {command}"
     path = calibration_path(model.weights_path)
-    if not os.path.exists(path):
+    if os.path.exists(path):
+        calibration = read_calibration(path, remedy)
+    elif content := _in_zip(model.weights_path):
+        calibration = parse_calibration(
+            content.decode(errors="replace"), model.weights_path, remedy
+        )
+    else:
         raise DarknetError(
             f"int8 needs this calibration file, which does not exist. {remedy}", path
         )
-    calibration = read_calibration(path, remedy)
     if calibration.model_sha256 != model_digest(model):
         raise DarknetError(f"this calibration is for other weights or another cfg. {remedy}", path)
     return replace(model, precision="int8", ranges=calibration.ranges)
+
+
+def stored_calibration(model: Model) -> bytes | None:
+    """Return the bytes of the model's calibration file, if it has one that fits it."""
+    if model.weights_path is None:
+        return None
+    path = calibration_path(model.weights_path)
+    content = path.read_bytes() if path.is_file() else _in_zip(model.weights_path)
+    if content:
+        try:
+            with_calibration(model)
+        except DarknetError as error:
+            logger.warning("The calibration is left out: %s", error)
+            return None
+    return content
+
+
+def _in_zip(weights: Path) -> bytes | None:
+    if not is_zip(weights):
+        return None
+    with open_zip(weights) as archive:
+        return archive.calibration()

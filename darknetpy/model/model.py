@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.errors import DarknetError
 from darknetpy.formats.calibration import Ranges
 from darknetpy.model.devices import CPU, Device
 from darknetpy.model.spec import NetworkSpec
 
-Arrays = Mapping[str, NDArray[Any]]  # one layer's, under the names of `Layer.arrays`
+Arrays = Mapping[str, NDArray[np.float32]]  # one layer's, under the names of `Layer.arrays`
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`loading.load_model` reads one from files, and `Network.snapshot` copies a live network."""
+    """`loading.load_model` reads one from files, and `Network.to_model` copies a live network."""
 
     spec: NetworkSpec
     arrays: tuple[Arrays, ...] = field(repr=False)  # by layer, in host memory on any device
@@ -27,12 +29,32 @@ class Model:
     precision: str = "fp32"  # as asked for; `ops.runtime.precision` settles it
     weights_path: Path | None = None  # if the arrays are a file's
     ranges: Ranges | None = None  # its calibration, which int8 needs
+    names: tuple[str, ...] | None = None  # in the order of the network's classes
+    best_thresh: float | None = None  # the threshold of the highest F1 when it was last scored
+    tile_scales: tuple[float, ...] = ()  # at which it looks in tiles, if it was trained on tiles
+
+    @property
+    def class_names(self) -> list[str]:
+        """The names, or else the classes' numbers."""
+        return list(self.names or map(str, range(self.spec.classes)))
+
+    def threshold(self, asked: float | Literal["best"]) -> float:
+        """Return the threshold asked for, where "best" is the one in the model's record."""
+        if asked != "best":
+            return asked
+        if self.best_thresh is None:
+            raise DarknetError(
+                "no best threshold is recorded, since training did not score these weights. "
+                "Give a number: `detector map` prints the best.",
+                self.weights_path,
+            )
+        return self.best_thresh
 
     def snapshot(self) -> Model:
         """The model itself, since it never changes."""
         return self
 
-    def stored_arrays(self) -> list[NDArray[Any]]:
+    def stored_arrays(self) -> list[NDArray[np.float32]]:
         """Return the arrays, flat, in the order of a .weights file."""
         pairs = zip(self.spec.layers, self.arrays, strict=True)
         return [own[array.name].ravel() for layer, own in pairs for array in layer.arrays()]

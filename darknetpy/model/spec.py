@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
-from darknetpy.formats.cfg import Section, read_cfg
+from darknetpy.formats.cfg import Section, cfg_lines, override, parse_cfg, value_of
+from darknetpy.formats.files import StrPath
+from darknetpy.formats.model_record import Override
 from darknetpy.formats.section import without_warnings
 from darknetpy.layers.base import INPUT, Layer, Objective, ParseContext
 from darknetpy.layers.class_tree import Tree
@@ -32,6 +33,7 @@ class NetworkSpec:
     net_section: Section
     net: Net
     layers: tuple[Layer, ...]
+    overrides: Mapping[str, Override] = field(default_factory=dict, compare=False)
     # Not cached properties, whose lock torch.compile cannot trace.
     heads: tuple[Head, ...] = field(init=False, repr=False)
     objectives: tuple[Objective, ...] = field(init=False, repr=False)
@@ -40,14 +42,14 @@ class NetworkSpec:
     def __post_init__(self) -> None:
         heads = tuple(layer for layer in self.layers if isinstance(layer, Head))
         objectives = tuple(layer for layer in self.layers if isinstance(layer, Objective))
-        last = max((one.index for one in self.layers if not isinstance(one, Cost)), default=0)
+        last = max((layer.index for layer in self.layers if not isinstance(layer, Cost)), default=0)
         outputs = tuple(head.sources[0] for head in heads) or (last,)
         vars(self).update(heads=heads, objectives=objectives, outputs=outputs)
 
     @property
     def tree(self) -> Tree | None:
         """The tree that the classes form, if any."""
-        last = [one for one in self.layers if isinstance(one, (Softmax, TreeRegion))][-1:]
+        last = [layer for layer in self.layers if isinstance(layer, (Softmax, TreeRegion))][-1:]
         return last[0].tree if last else None
 
     @property
@@ -110,14 +112,27 @@ class NetworkSpec:
 
 
 def read_spec(
-    path: str | PathLike[str], overrides: Mapping[str, str] | None = None, training: bool = False
+    path: StrPath, overrides: Mapping[str, str] | None = None, training: bool = False
 ) -> NetworkSpec:
     """Read and check a cfg, in which `overrides` replaces keys.
 
     Without `training`, a fault in a key that only training reads is a warning.
     """
     path = find_cfg(path)
-    first, *sections = read_cfg(path, overrides)
+    return parse_spec(cfg_lines(path), path, overrides, training)
+
+
+def parse_spec(
+    lines: Sequence[str],
+    path: StrPath,
+    overrides: Mapping[str, str] | None = None,
+    training: bool = False,
+) -> NetworkSpec:
+    """Check a cfg's lines as `read_spec` does. `path` names them in messages."""
+    first, *sections = in_file = parse_cfg(lines, path)
+    given = {key.strip().lower(): value for key, value in (overrides or {}).items()}
+    replaced = {key: Override(str(value), value_of(in_file, key)) for key, value in given.items()}
+    override(in_file, overrides or {})
     for section in sections:  # first, since such a cfg's [net] has faults that follow from it
         refuse_unsupported(section)
     net = parse_past_training_faults(first, lambda: _parse_net(first))
@@ -131,7 +146,7 @@ def read_spec(
         layers.extend(_parse_layers(net, sections))
     except DarknetError as fault:
         raise _size_at_fault(first, net, sections[: len(layers) + 1]) or fault from None
-    spec = NetworkSpec(Path(path), first, net, _spread_freezing(layers))
+    spec = NetworkSpec(Path(path), first, net, _spread_freezing(layers), replaced)
     _check_classes_agree(spec.heads)
     if training:
         spec.refuse_untrainable()
@@ -171,7 +186,7 @@ def _size_at_fault(first: Section, net: Net, sections: list[Section]) -> Darknet
             return list(_parse_layers(resized, sections))
         return []
 
-    widths = [one.shape.width for one in layers_at(_ROUND_SIDE, _ROUND_SIDE)]
+    widths = [layer.shape.width for layer in layers_at(_ROUND_SIDE, _ROUND_SIDE)]
     stride = max([_ROUND_SIDE // width for width in widths if 1 < width <= _ROUND_SIDE], default=1)
     sides = {"width": net.shape.width, "height": net.shape.height}
     lower = {key: max(side // stride, 1) * stride for key, side in sides.items()}

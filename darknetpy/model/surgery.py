@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -11,8 +12,10 @@ import numpy as np
 
 from darknetpy.errors import DarknetError, located
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.formats.model_record import write_record
+from darknetpy.formats.weights import write_weights
 from darknetpy.model.loading import model_from_weights
+from darknetpy.model.sources import find_record, read_any_weights
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.weights import without_port_header
 
@@ -29,7 +32,7 @@ def write_partial(spec: NetworkSpec, source: StrPath, target: StrPath, layers: i
         raise DarknetError(f"it has {len(ends)} layers: keep 1 to {len(ends)}", spec.path)
     if not (needed := ends[layers - 1]):
         raise DarknetError(f"its first {layers} layers have no weights: keep more", spec.path)
-    weights = without_port_header(spec, read_weights(source))
+    weights = without_port_header(spec, read_any_weights(source))
     if (have := weights.values.size) < needed:
         raise DarknetError(
             f"the file has {have:,} values, and the first {layers} layers of {spec.path} need "
@@ -48,9 +51,17 @@ def write_partial(spec: NetworkSpec, source: StrPath, target: StrPath, layers: i
 
 
 def write_average(spec: NetworkSpec, sources: Sequence[StrPath], target: StrPath) -> None:
-    """The mean of every stored value, with the first file's count of images."""
+    """Write the mean of every stored value, with the first file's count of images and record."""
+    records = list(map(find_record, sources))
+    if len({record.names for record in records if record and record.names}) > 1:
+        raise DarknetError(
+            "these weights have different classes, or another order of them, so their mean would "
+            "be worthless. Average weights of one run."
+        )
     total: np.ndarray | float = 0.0
     for source in reversed(sources):
-        model = model_from_weights(spec, read_weights(source))
+        model = model_from_weights(spec, read_any_weights(source))
         total += np.concatenate([[], *model.stored_arrays()])
     write_weights(target, model.seen, [np.divide(total, len(sources))])
+    if records[0] and os.path.isfile(target):
+        write_record(target, replace(records[0], best_thresh=None))

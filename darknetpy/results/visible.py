@@ -6,7 +6,7 @@ import copy
 import json
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from darknetpy.data.media.drawing import draw_boxes
 from darknetpy.data.media.lettering import drawable
 from darknetpy.formats.printable import printable
+from darknetpy.formats.tables import Cell
 
 if TYPE_CHECKING:
     from darknetpy.infer.predict import RawDetections
 
 JSON_THRESHOLD = 0.005
+COLUMNS = ("filename", "class_id", "name", "score", "x1", "y1", "x2", "y2")
 
 
 class VisibleDetections:
@@ -32,8 +34,8 @@ class VisibleDetections:
         self.track_ids: list[int | None] | None = None  # of each box, once a tracker has seen them
 
     def only(
-        self, boxes: NDArray[np.intp], class_ids: NDArray[Any]
-    ) -> tuple[VisibleDetections, NDArray[Any]]:
+        self, boxes: NDArray[np.intp], class_ids: NDArray[np.intp]
+    ) -> tuple[VisibleDetections, NDArray[np.intp]]:
         """Return a copy with just these pairs of box and class, and the boxes' numbers in it."""
         kept, renumbered = np.unique(boxes, return_inverse=True)
         part = copy.copy(self)
@@ -84,7 +86,16 @@ class VisibleDetections:
         ]
         return draw_boxes(image, self.boxes[order], [own[0] for own in classes], captions)
 
-    def json_objects(self) -> Iterator[dict[str, Any]]:
+    def table_rows(self, filename: str, width: int, height: int) -> Iterator[list[Cell]]:
+        """Yield the `COLUMNS` for each box and class, the best first, with corners in pixels."""
+        centres, sizes = self.boxes[:, :2], self.boxes[:, 2:]
+        corners = np.hstack([centres - sizes / 2, centres + sizes / 2]) * ([width, height] * 2)
+        pairs = np.argwhere(self.scores).tolist()
+        for box, class_id in sorted(pairs, key=lambda pair: -self.scores[tuple(pair)]):
+            score = round(float(self.scores[box, class_id]), 6)
+            yield [filename, class_id, self.names[class_id], score, *corners[box].round(2).tolist()]
+
+    def json_objects(self) -> Iterator[dict[str, object]]:
         """Yield Darknet's JSON object for each box and class."""
         for box, class_id in np.argwhere(self.scores > JSON_THRESHOLD).tolist():
             sides = (round(value, 6) for value in self.boxes[box].tolist())
@@ -104,7 +115,7 @@ class VisibleDetections:
 
     def json_frame(self, frame_id: int, filename: str | None) -> str:
         """Return Darknet's JSON frame, a key or an object a line, for scripts that read by line."""
-        objects = (f"  {json.dumps(one, separators=(', ', ':'))}" for one in self.json_objects())
+        objects = (f"  {json.dumps(box, separators=(', ', ':'))}" for box in self.json_objects())
         named = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
         listed = ", \n".join(objects)
         return f'{{\n "frame_id":{frame_id}, \n{named} "objects": [ \n{listed}\n ] \n}}'

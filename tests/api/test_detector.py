@@ -14,6 +14,7 @@ import torch
 import darknetpy
 from darknetpy import DarknetError
 from darknetpy.cli.main import main
+from darknetpy.infer.predict import Predictor
 from project import ENVIRONMENT, save_lively_weights, tiny_cfg
 from support import SHARED, needs_shared
 
@@ -79,8 +80,13 @@ def test_every_kind_of_image_gives_the_same(detector, picture):
 def test_a_list_runs_in_batches_and_keeps_its_order(detector, picture, monkeypatch):
     paths = [picture, *sorted(Path("images").glob("valid*.jpg"))]
     alone = [detector.detect(path) for path in paths]
-    batches, plan = [], detector._predictor.plan
-    monkeypatch.setattr(detector._predictor, "plan", lambda x: batches.append(len(x)) or plan(x))
+    batches, detect = [], Predictor.detect
+
+    def counting(predictor, images, *rest):
+        batches.append(len(images))
+        return detect(predictor, images, *rest)
+
+    monkeypatch.setattr(Predictor, "detect", counting)
     for found, expected in zip(detector.detect(iter(paths), batch=3), alone, strict=True):
         assert_same(found, expected)
     assert batches == [3, 3, 2]

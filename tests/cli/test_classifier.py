@@ -81,7 +81,7 @@ def test_tiny_darknets_top_5(cli):
 
 
 def test_only_the_centre_is_classified(colours):
-    predictor = ClassPredictor(darknetpy.load("net.cfg", "net.weights", "cpu"))
+    predictor = ClassPredictor(darknetpy.load("net.cfg", "net.weights", "cpu").to_model())
     image = np.full((16, 4000, 3), (255, 0, 0), np.uint8)
     image[:, 1992:2008] = 0, 0, 255
     blue = np.full((5, 5, 3), (0, 0, 255), np.uint8)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from darknetpy.data.sets.anchors import best_overlaps, find_anchors
-from darknetpy.data.sets.coco_classes import COCO_CATEGORY_IDS, COCO_NAMES
 from darknetpy.evaluation.results import coco_image_ids
+from darknetpy.model.coco_classes import COCO_CATEGORY_IDS, COCO_NAMES
 from support import SHARED, needs_shared
 
 

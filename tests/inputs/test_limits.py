@@ -3,6 +3,7 @@
 import os
 import resource
 import struct
+import zlib
 from pathlib import Path
 
 import cv2
@@ -72,6 +73,9 @@ def test_too_many_boxes_for_training(project, edit):
 def test_a_small_file_that_claims_many_pixels(tmp_path, reader, suffix, layout):
     content = cv2.imencode(suffix, np.zeros((77, 77, 3), np.uint8))[1].tobytes()
     old, new = (struct.pack(layout, n, n) if layout else b"%d %d" % (n, n) for n in (77, 20_000))
-    Path(tmp_path, "a").write_bytes(content.replace(old, new, 1))
+    content = content.replace(old, new, 1)
+    if suffix == ".png":
+        content = content[:29] + struct.pack(">I", zlib.crc32(content[12:29])) + content[33:]
+    Path(tmp_path, "a").write_bytes(content)
     with pytest.raises(DarknetError, match="too large"):
         reader(tmp_path / "a")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from darknetpy.formats.weights import read_weights
-from darknetpy.infer.plan import staged_plan
+from darknetpy.infer.plan import compile
 from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
 from darknetpy.model.module import Network
@@ -58,7 +58,8 @@ def test_outputs(path, tmp_path):
     image = torch.tensor(maker.make_input(sample["input"], sample["input_seed"]))
 
     layers = [one["layer"] for one in sample["outputs"]]
-    outputs = network.eval().run(image, layers, Context()) + staged_plan(network, layers)(image)
+    planned = compile(network.to_model(), layers)(image.numpy())
+    outputs = [*network.eval().run(image, layers, Context()), *map(torch.tensor, planned)]
 
     for output, wanted in zip(outputs, 2 * sample["outputs"], strict=True):
         index = wanted["layer"]

@@ -5,37 +5,38 @@ from __future__ import annotations
 import time
 
 from darknetpy.cli.image_inputs import ImageInputs, predicted_line
-from darknetpy.cli.networks import guess_names, open_network, read_cfg_argument
+from darknetpy.cli.networks import read_model, start_model, with_guessed_names
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments
-from darknetpy.data.sets.class_set import load_class_set, read_class_labels
+from darknetpy.data.sets.class_set import load_class_set
 from darknetpy.evaluation.batches import default_batch
+from darknetpy.evaluation.class_labels import labels_in_model_order
 from darknetpy.evaluation.classifier import read_leaves, running_accuracy
 from darknetpy.formats.datafile import read_data
-from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import printable
 from darknetpy.infer.classify import ClassPredictor, best_classes, count_classes
-from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.model import Model
 
 
 def predict(arguments: Arguments) -> int:
     with messages.held_back():
-        data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        names_path = data.file("names" if "names" in data else "labels", "data/labels.list")
-        names = read_names(names_path, count_classes(spec), extra_ok=True)
-        return _predict(arguments, spec, names, arguments.get("t") or data.integer("top", 1, low=1))
+        data = read_data(arguments["data"]) if "data" in arguments.values else None
+        top = arguments.get("t") or (data.integer("top", 1, low=1) if data else 1)
+        return _predict(arguments, read_model(arguments, data), top)
 
 
 def classify(arguments: Arguments) -> int:
     with messages.held_back():
-        spec = read_cfg_argument(arguments)
-        names = guess_names(spec, count_classes(spec), "cfg/imagenet1k.data")
-        return _predict(arguments, spec, names, arguments.get("t") or 5)
+        model = read_model(arguments)
+        count_classes(model.spec)  # an error for a detector, before any word on names
+        model = with_guessed_names(model, "cfg/imagenet1k.data")
+        return _predict(arguments, model, arguments.get("t") or 5)
 
 
-def _predict(arguments: Arguments, spec: NetworkSpec, names: list[str], top: int) -> int:
-    inputs = ImageInputs(arguments.get("image"))
-    predictor = ClassPredictor(open_network(arguments, spec))
+def _predict(arguments: Arguments, model: Model, top: int) -> int:
+    inputs = ImageInputs(arguments.get("image"), arguments.get("more_images", ()))
+    predictor = ClassPredictor(start_model(arguments, model))
+    spec, names = model.spec, model.class_names
     messages.release()
     for _, path, image in inputs.read(predictor.channels):
         print(predictor.width, predictor.height)
@@ -53,13 +54,16 @@ def _predict(arguments: Arguments, spec: NetworkSpec, names: list[str], top: int
 
 def valid(arguments: Arguments) -> None:
     with messages.held_back():
-        data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        labels = read_class_labels(data, count_classes(spec))
-        top = min(arguments.get("t") or data.integer("top", 1, low=1), len(labels))
-        validation = load_class_set(data.valid_list(), labels, training=False)
-        leaves = read_leaves(data, spec)
-        network = open_network(arguments, spec)
+        data = read_data(arguments["data"])
+        model = read_model(arguments, data, named=False)
+        classes = count_classes(model.spec)
+        labels = labels_in_model_order(data, classes, model.names)
+        top = min(arguments.get("t") or data.integer("top", 1, low=1), classes)
+        list_path = data.list_for(arguments.get("split", "valid"))
+        validation = load_class_set(list_path, labels, training=False)
+        leaves = read_leaves(data, model.spec)
+        model = start_model(arguments, model)
     print(" TOP calculation...\n")
-    images, batch = range(len(validation)), default_batch(network.device)
-    for total in running_accuracy(ClassPredictor(network), validation, images, top, batch, leaves):
+    images, batch = range(len(validation)), default_batch(model.device)
+    for total in running_accuracy(ClassPredictor(model), validation, images, top, batch, leaves):
         print(total.line())

@@ -8,7 +8,13 @@ from contextlib import ExitStack
 
 from tqdm import tqdm
 
-from darknetpy.cli.networks import open_network, print_heads, read_cfg_argument, read_postprocess
+from darknetpy.cli.networks import (
+    print_heads,
+    read_model,
+    read_postprocess,
+    read_thresh,
+    start_model,
+)
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.evaluation.darknet_lines import map_lines
@@ -16,6 +22,7 @@ from darknetpy.evaluation.evaluation import further_lines
 from darknetpy.evaluation.run_map import Assessment
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.datafile import read_data
+from darknetpy.formats.tables import is_csv
 from darknetpy.infer.predict import Predictor
 
 
@@ -23,13 +30,15 @@ def detector_map(arguments: Arguments) -> None:
     if (points := arguments.get("points", 0)) == 1:
         raise UsageError("-points needs two recall levels at least, or 0 for the area")
     with messages.held_back():
-        data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        assessment = Assessment(data, spec)
-        network = open_network(arguments, spec)
+        data = read_data(arguments["data"])
+        model = read_model(arguments, data, named=False)
+        assessment = Assessment(data, model.spec, model.names, arguments.get("split", "valid"))
+        thresh, postprocess = read_thresh(arguments, model), read_postprocess(arguments, model)
+        model = start_model(arguments, model)
 
-    predictor = Predictor(network, arguments.get("letter_box", False))
+    predictor = Predictor(model, arguments.get("letter_box", False))
     print("\n calculation mAP (mean average precision)...")
-    print_heads(spec)
+    print_heads(model.spec)
     began = time.monotonic()
     with ExitStack() as stack:
         # Opened first, so that a wrong path costs no evaluation.
@@ -38,16 +47,17 @@ def detector_map(arguments: Arguments) -> None:
             result, evaluation = assessment.run(
                 predictor,
                 arguments.get("iou_thresh", 0.5),
-                arguments.get("thresh", 0.25),
+                thresh,
                 points,
                 arguments.get("coco", False),
                 arguments.get("plots"),
                 bar.update,
                 arguments.get("review"),
-                read_postprocess(arguments),
+                postprocess,
             )
         if report:
-            report.write(f"{evaluation.to_json()}\n".encode())
+            text = evaluation.to_csv() if is_csv(path) else f"{evaluation.to_json()}\n"
+            report.write(text.encode(errors="backslashreplace"))
     print("", *map_lines(result, assessment.names), sep="\n")
     print(f"Total Detection Time: {time.monotonic() - began:.0f} Seconds")
     print(*further_lines(evaluation), sep="\n")

@@ -2,80 +2,118 @@
 
 from __future__ import annotations
 
+import json
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from darknetpy.cli import interrupts
 from darknetpy.cli.image_inputs import ImageInputs, predicted_line
 from darknetpy.cli.networks import (
-    guess_names,
-    open_network,
     open_predictor,
     print_heads,
-    read_cfg_argument,
-    read_detector_names,
+    read_model,
     read_postprocess,
+    read_thresh,
+    start_model,
+    with_guessed_names,
 )
 from darknetpy.cli.output import messages
-from darknetpy.cli.output.destinations import refuse_overwriting
 from darknetpy.cli.output.json_lines import json_lines
 from darknetpy.cli.output.label_summary import LabelSummary
 from darknetpy.cli.output.pictures import PictureWriter
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
-from darknetpy.formats.datafile import read_data
+from darknetpy.errors import DarknetError
+from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.growing import growing_json_array
-from darknetpy.model.spec import NetworkSpec
+from darknetpy.formats.tables import growing_csv, is_csv
+from darknetpy.model.classes import Renumbering, read_names_for, renumbering
+from darknetpy.model.model import Model
+from darknetpy.results.postprocess import renumbered
 from darknetpy.results.saved_labels import save_labels
-from darknetpy.results.visible import VisibleDetections
+from darknetpy.results.visible import COLUMNS, VisibleDetections
+
+# Takes an image's detections, its number, its path and its size.
+_AddResult = Callable[[VisibleDetections, int, str, tuple[int, int]], None]
 
 
 def detector_test(arguments: Arguments) -> int:
     with messages.held_back():
-        data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        names = read_detector_names(data, spec)
-        return _detect(arguments, spec, names, arguments.get("thresh", 0.25))
+        data = read_data(arguments["data"]) if "data" in arguments.values else None
+        return _detect(arguments, read_model(arguments, data), 0.25, data)
 
 
 def detect(arguments: Arguments) -> int:
     with messages.held_back():
-        spec = read_cfg_argument(arguments)
-        names = guess_names(spec, spec.last_head.classes, "cfg/coco.data")
-        return _detect(arguments, spec, names, arguments.get("thresh", 0.24))
+        model = read_model(arguments)
+        if model.spec.last_head:  # an error for a classifier, before any word on names
+            model = with_guessed_names(model, "cfg/coco.data")
+        return _detect(arguments, model, 0.24)
 
 
-def _detect(arguments: Arguments, spec: NetworkSpec, names: list[str], thresh: float) -> int:
-    refuse_overwriting(arguments.get("out"), *map(arguments.get, arguments.command.slots))
-    inputs = ImageInputs(arguments.get("image"))
+def _detect(
+    arguments: Arguments, model: Model, usual_thresh: float, data: DataFile | None = None
+) -> int:
+    inputs = ImageInputs(arguments.get("image"), arguments.get("more_images", ()))
+    thresh = read_thresh(arguments, model, usual_thresh)
+    postprocess, names = read_postprocess(arguments, model), model.class_names
+    label_classes = _label_classes(model, data) if arguments.get("save_labels") else None
     with ExitStack() as stack:
         print_line = stack.enter_context(json_lines()) if arguments.get("jsonl") else None
-        predictor = open_predictor(arguments, open_network(arguments, spec))
+        predictor = open_predictor(arguments, start_model(arguments, model))
         messages.release()
-        out = arguments.get("out")
-        add_json = stack.enter_context(growing_json_array(out)) if out else None
-        pictures = stack.enter_context(closing(PictureWriter(inputs, arguments.get("out_folder"))))
-        wanted = not (arguments.get("dont_show") or pictures.folder or print_line)
+        add_result = _open_results(out, stack) if (out := arguments.get("out")) else None
+        pictures, folder = None, arguments.get("out_folder")
+        if folder or not print_line:  # a program that reads lines may run in a read-only folder
+            pictures = stack.enter_context(closing(PictureWriter(inputs, folder)))
+        wanted = not (arguments.get("dont_show") or print_line or (pictures and pictures.folder))
         window = stack.enter_context(Window("predictions", wanted))
         labelled = stack.enter_context(closing(LabelSummary(thresh)))
-        for frame_id, path, image in inputs.read(predictor.channels, before=pictures.protect):
-            print_heads(spec)
+
+        def answer_fault(frame_id: int, path: str, error: DarknetError) -> None:
+            if print_line:
+                frame = {"frame_id": frame_id, "filename": path, "objects": []}
+                print_line(json.dumps({**frame, "error": error.message}))
+
+        protect = pictures.protect if pictures else None
+        for frame_id, path, image in inputs.read(predictor.channels, protect, answer_fault):
+            print_heads(model.spec)
             began = time.perf_counter()
-            (found,) = read_postprocess(arguments).detect(predictor, [image], thresh)
+            (found,) = postprocess.detect(predictor, [image], thresh)
             print(predicted_line(path, began))
-            shown = VisibleDetections(found, names)
+            visible = VisibleDetections(found, names)
             height, width = image.shape[:2]
-            for line in shown.lines(width, height, arguments.get("ext_output", False)):
+            for line in visible.lines(width, height, arguments.get("ext_output", False)):
                 print(line)
             with interrupts.held():
-                if add_json:
-                    add_json(shown.json_frame(frame_id, path))
+                if add_result:
+                    add_result(visible, frame_id, path, (width, height))
                 if arguments.get("save_labels"):
-                    save_labels(path, found)
-                    labelled.add(path, found)
-                pictures.save(path, picture := shown.drawn_on(image))
+                    save_labels(path, labels := renumbered(found, label_classes))
+                    labelled.add(path, labels)
+                if pictures:
+                    pictures.save(path, picture := visible.drawn_on(image))
             if print_line:
-                print_line(shown.json_line(frame_id, path))
-            window.show(picture)
-    if pictures.folder:
+                print_line(visible.json_line(frame_id, path))
+            else:
+                window.show(picture)
+    if pictures and pictures.folder:
         messages.say(f"The pictures are in {pictures.folder}")
     return inputs.status
+
+
+def _label_classes(model: Model, data: DataFile | None) -> Renumbering | None:
+    """Label files have the project's class numbers, which may no longer be the model's."""
+    if not (data and model.names and "names" in data):
+        return None
+    path = data.file("names")
+    return renumbering(model.names, read_names_for(model.names, path, len(model.names)), path)
+
+
+def _open_results(path: str, stack: ExitStack) -> _AddResult:
+    if is_csv(path):
+        add_rows = stack.enter_context(growing_csv(path, COLUMNS))
+        return lambda visible, _, image, size: add_rows(visible.table_rows(image, *size))
+    add_json = stack.enter_context(growing_json_array(path))
+    return lambda visible, frame_id, image, _: add_json(visible.json_frame(frame_id, image))

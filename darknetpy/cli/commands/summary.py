@@ -7,14 +7,15 @@ import logging
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.errors import DarknetError
 from darknetpy.formats.weights import weights_chunks
+from darknetpy.model.loading import load_spec
 from darknetpy.model.memory import training_bytes
-from darknetpy.model.spec import NetworkSpec, read_spec
+from darknetpy.model.spec import NetworkSpec
 
 logger = logging.getLogger(__name__)
 
 
 def summary(arguments: Arguments) -> None:
-    spec = read_spec(arguments["cfg"], arguments.overrides)
+    spec = load_spec(arguments["cfg"], overrides=arguments.overrides)
     arrays = [array for layer in spec.layers for array in layer.arrays()]
     parameters = sum(array.values for array in arrays if array.role != "statistic")
     size = len(b"".join(weights_chunks(0, ()))) + 4 * sum(spec.stored_values())

@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 import sys
-import time
 
-import numpy as np
-
-from darknetpy.cli.networks import open_network, read_cfg_argument
-from darknetpy.cli.output.destinations import refuse_overwriting
+from darknetpy.cli.networks import start_model
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.formats.printable import printable
-from darknetpy.infer.on_arrays import ops_for
-from darknetpy.infer.plan import make_plan
+from darknetpy.infer.timing import forward_seconds
 from darknetpy.layers.base import Layer
 from darknetpy.layers.connected import Connected
 from darknetpy.layers.convolutional import Convolutional
+from darknetpy.model.loading import load_model, load_spec
 from darknetpy.values import integer
 
 
 def partial(arguments: Arguments) -> None:
-    layers, spec = _count(arguments, "layers"), read_cfg_argument(arguments)
-    refuse_overwriting(arguments["output"], arguments["cfg"], arguments["weights"])
+    layers, weights = _count(arguments, "layers"), arguments.get("weights", arguments["cfg"])
+    spec = load_spec(arguments["cfg"], arguments.get("weights"), arguments.overrides)
     from darknetpy.model.surgery import write_partial
 
-    write_partial(spec, arguments["weights"], arguments["output"], layers)
+    write_partial(spec, weights, arguments["output"], layers)
     print(f"Saving weights to {printable(arguments['output'])}", file=sys.stderr)
 
 
 def average(arguments: Arguments) -> None:
-    spec = read_cfg_argument(arguments)
-    refuse_overwriting(arguments["output"], arguments["cfg"], *arguments["weights"])
+    spec = load_spec(arguments["cfg"], overrides=arguments.overrides)
     if len(arguments["weights"]) < 2:  # most likely the output was left out, and would be lost
         raise UsageError("`average` needs a file for the result, then two weights files or more")
     from darknetpy.model.surgery import write_average
@@ -40,7 +35,7 @@ def average(arguments: Arguments) -> None:
 
 
 def ops(arguments: Arguments) -> None:
-    spec = read_cfg_argument(arguments)
+    spec = load_spec(arguments["cfg"], overrides=arguments.overrides)
     print(*spec.table(), sep="\n", file=sys.stderr)
     counts = [_operations(layer) for layer in spec.layers]
     darknets = sum(count * groups for count, groups in counts)
@@ -59,19 +54,10 @@ def _operations(layer: Layer) -> tuple[int, int]:
 
 def speed(arguments: Arguments) -> None:
     runs = _count(arguments, "runs") if arguments.get("runs", "0") != "0" else 1000
-    model = open_network(arguments, read_cfg_argument(arguments))
-    plan, ops, (channels, height, width) = make_plan(model), ops_for(model), model.spec.net.shape
-    image = ops.batch([ops.to_device(np.zeros((height, width, channels), np.float32))])
-
-    def seconds_for(passes: int) -> float:
-        began = time.perf_counter()
-        for _ in range(passes):
-            outputs = plan(image)
-        ops.to_host(outputs[0][0, 0, 0])  # which waits for a GPU
-        return time.perf_counter() - began
-
-    seconds_for(3)  # the first passes choose algorithms and allocate
-    seconds = seconds_for(runs)
+    source, weights = arguments["cfg"], arguments.get("weights")
+    model = load_model(source, weights, overrides=arguments.overrides, untrained_ok=True)
+    model = start_model(arguments, model)
+    seconds = forward_seconds(model, runs)
     print(f"\n{runs} evals, {seconds:f} Seconds")
     print(f"Speed: {seconds / runs:f} sec/eval\nSpeed: {runs / seconds:f} Hz")
 

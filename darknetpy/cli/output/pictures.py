@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from darknetpy.cli.image_inputs import ImageInputs
-from darknetpy.cli.output.destinations import same_file
 from darknetpy.data.media.images import Pixels, write_image
 from darknetpy.formats.atomic import atomic_write, make_folder, numbering
+from darknetpy.formats.outputs import same_file
 from darknetpy.formats.printable import printable
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class PictureWriter:
 
     def __init__(self, inputs: ImageInputs, folder: str | None) -> None:
         self.source = inputs.folder
-        self.folder = Path(folder or _NAME) if folder or inputs.folder else None
+        self.folder = Path(folder or _NAME) if folder or inputs.are_many else None
         if self.folder:
             make_folder(self.folder)
         if self.source and inputs.paths:
@@ -46,14 +46,15 @@ class PictureWriter:
     def save(self, image: str, picture: Pixels) -> None:
         wanted = Path(f"{_NAME}.jpg")
         if self.folder:
-            below = Path(image).parent.relative_to(self.source) if self.source else ""
+            parent, source = Path(image).parent, self.source
+            below = parent.relative_to(source) if source and parent.is_relative_to(source) else ""
             wanted = self.folder / below / f"{Path(image).stem}_{wanted}"
             make_folder(wanted.parent)
         paths = (wanted.with_stem(wanted.stem + number) for number in numbering("_"))
         path = next(
-            one
-            for one in paths
-            if os.path.realpath(one) not in self._taken and not same_file(one, image)
+            free
+            for free in paths
+            if os.path.realpath(free) not in self._taken and not same_file(free, image)
         )
         real = os.path.realpath(path)
         if path != wanted and real not in self._replaced:

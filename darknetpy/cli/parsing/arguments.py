@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 from darknetpy.cli.parsing.commands import ABSENT_COMMANDS, COMMANDS, COMMON_FLAGS, Command
 from darknetpy.cli.parsing.flags import FLAGS, Flag
+from darknetpy.cli.parsing.short_forms import short_positionals, slots_left_out
 from darknetpy.errors import DarknetError
+from darknetpy.formats.lists import IMAGE_SUFFIXES
 from darknetpy.formats.printable import excerpt, mistyped
 
 logger = logging.getLogger(__name__)
@@ -22,7 +24,9 @@ _LENIENT = ("detector", "detect", "classifier", "classify", "partial", "ops", "s
 # Web pages and word processors turn a hyphen into a dash.
 _FLAG = re.compile(r"(?:--?|[\u2010-\u2014\u2212])([A-Za-z][^=]*)(?:=(.*))?", re.DOTALL)
 _SWITCH_VALUES = {"1": True, "true": True, "0": False, "false": False}
-_CFG_KEYS_TRIED_AS_FLAGS = ("batch", "subdivisions", "max_batches", "learning_rate", "burn_in")
+_CFG_KEYS_TRIED_AS_FLAGS = (
+    "batch", "subdivisions", "max_batches", "learning_rate", "burn_in", "width", "height",
+)  # fmt: skip
 _SLOTS_FOR_FILES = ("data", "cfg", "weights", "image")
 
 
@@ -77,6 +81,8 @@ def parse(argv: Sequence[str]) -> Arguments:
     flags: dict[str, Any] = {}
     for flag, text in given:
         if flag.name not in read:
+            if flag.name in _CFG_KEYS_TRIED_AS_FLAGS and "cfg" in command.slots:
+                raise UsageError(f"`{command.name}` has no -{flag.name}. {_use_set(flag.name)}")
             effect = flag.help if flag.idle else f"has no effect on `{command.name}`"
             logger.warning("-%s %s.", flag.name, effect)
         elif flag.repeats:
@@ -182,48 +188,78 @@ def _convert(flag: Flag, text: str | None) -> Any:
     try:
         return flag.convert(text)
     except ValueError as error:
-        raise UsageError(f"-{flag.name} takes {error}, not `{text}`") from None
+        raise UsageError(f"-{flag.name} takes {error}, not `{_shown(text)}`") from None
+
+
+def _use_set(key: str) -> str:
+    return f"To change that key of the cfg, write -set {key}=VALUE."
+
+
+def _meant(word: _Word, read: Iterable[str]) -> str:
+    """Return the remedy for an unknown flag if what it means is plain, and else nothing."""
+    name = _plain(_FLAG.sub(r"\1", word.text))
+    if name in _FLAGS:
+        return ""
+    if key := next((key for key in _CFG_KEYS_TRIED_AS_FLAGS if _plain(key) == name), None):
+        return f" {_use_set(key)}"
+    return _suggest(name, read, "-")
 
 
 def _explained(word: _Word, read: Iterable[str]) -> str:
     """Return a faulty flag's fault, with the remedy if one is certain."""
-    name = _plain(_FLAG.sub(r"\1", word.text))
-    if name in _FLAGS:
+    if _plain(_FLAG.sub(r"\1", word.text)) in _FLAGS:
         return word.fault
-    if key := next((key for key in _CFG_KEYS_TRIED_AS_FLAGS if _plain(key) == name), None):
-        return f"{word.fault} To change that key of the cfg, write -set {key}=VALUE."
-    return word.fault + (_suggest(name, read, "-") or " --help lists them.")
+    return word.fault + (_meant(word, read) or " --help lists them.")
 
 
-def _bind(command: Command, words: list[_Word], read: Iterable[str]) -> dict[str, Any]:
+def _bind(command: Command, words: list[_Word], read: set[str]) -> dict[str, str | list[str]]:
     """Give each positional its word. As in Darknet, a faulty flag in a file's place is fatal."""
-    usage = f"darknetpy {command.name} {command.positionals}"
     lenient = command.name.split()[0] in _LENIENT
     slots = dict(zip(command.slots, command.positionals.split(), strict=True))
-    values: dict[str, Any] = {}
+    left_out = slots_left_out(command, [w.text for w in words if not w.fault and not w.switch])
+    for skipped in left_out:
+        del slots[skipped]
+    positionals = short_positionals(command) if left_out else command.positionals
+    usage = f"darknetpy {command.name} {positionals}"
+    given: dict[str, list[str]] = {}
     surplus: list[_Word] = []
     for word in words:
-        name = next((one for one in slots if one not in values or "..." in slots[one]), None)
+        name = next((slot for slot in slots if slot not in given or "..." in slots[slot]), None)
         if word.switch and (name is None or name in _SLOTS_FOR_FILES):
             logger.warning(
                 "-%s takes no value: it is on, and `%s` is ignored.", word.switch, word.text
             )
+        elif name is None and "image" in slots and _is_image(word.text):
+            given.setdefault("more_images", []).append(word.text)
         elif name is None and lenient:
             surplus.append(word)
         elif word.fault:
             raise UsageError(_explained(word, read))
         elif name is None:
             _refuse_unquoted_path(words)
-            raise UsageError(f"`{word.text}` is one argument too many. Usage: {usage}")
+            raise UsageError(f"`{_shown(word.text)}` is one argument too many. Usage: {usage}")
         else:
-            values[name] = [*values.get(name, ()), word.text] if "..." in slots[name] else word.text
+            given.setdefault(name, []).append(word.text)
     for name, slot in slots.items():
-        if name not in values and not slot.startswith("["):
+        if name not in given and not slot.startswith("["):
             raise UsageError(f"`{slot}` is missing. Usage: {usage}")
     if surplus:
         _refuse_unquoted_path(words)
+        _refuse_slips(surplus, read)
         _warn_of_surplus(surplus, read, usage)
-    return values
+    return {
+        name: texts if "..." in slots.get(name, "...") else texts[0]
+        for name, texts in given.items()
+    }
+
+
+def _is_image(word: str) -> bool:
+    return word.lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(word)
+
+
+def _shown(word: str) -> str:
+    """Return a word for a message. A URL is cut short, since it may hold a password."""
+    return re.sub(r"://.*", "://...", word, flags=re.DOTALL)
 
 
 def _refuse_unquoted_path(words: list[_Word]) -> None:
@@ -234,10 +270,20 @@ def _refuse_unquoted_path(words: list[_Word]) -> None:
             raise UsageError(f'the shell has split a path at its spaces: write "{path}" in quotes')
 
 
+def _refuse_slips(surplus: list[_Word], read: set[str]) -> None:
+    """Darknet would ignore a flag with a typo or no dash, and give a result not asked for."""
+    for word in surplus:
+        if word.fault and _meant(word, read):
+            raise UsageError(_explained(word, read))
+        flag = None if word.fault else _FLAGS.get(_plain(word.text))
+        if flag and flag.name in read and len(word.text) > 1:
+            raise UsageError(f"`{word.text}` is no flag without its dash: write -{flag.name}")
+
+
 def _warn_of_surplus(surplus: list[_Word], read: Iterable[str], usage: str) -> None:
     """Warn once for each faulty flag with the words after it, and once for those before any."""
     starts = [index for index, word in enumerate(surplus) if word.fault or not index]
     for start, end in itertools.pairwise([*starts, len(surplus)]):
-        first, shown = surplus[start], " ".join(word.text for word in surplus[start:end])
+        first, shown = surplus[start], " ".join(_shown(word.text) for word in surplus[start:end])
         cause = _explained(first, read) if first.fault else f"Usage: {usage}"
         logger.warning("`%s` is ignored, as in Darknet. %s", excerpt(shown), cause)
