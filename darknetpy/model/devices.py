@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import os
+import importlib.util
 import sys
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from darknetpy import values
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 DeviceName: TypeAlias = "str | int | torch.device | Device"
 
 _CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_ROCM_DRIVER = "/dev/kfd"  # torch's builds for AMD call their cards `cuda` too
 _CUDA_ERROR_NO_DEVICE = 100
+_ASK_FOR_CPU = "To use the CPU, ask for it: -gpus cpu"
 
 
 class Device(NamedTuple):
@@ -35,11 +36,9 @@ CPU = Device("cpu")
 
 
 def find_device(name: DeviceName | None) -> tuple[Device, str]:
-    """The device, and words on which it is and why. None means GPU 0 if there is one."""
+    """The device, and words on which it is and why. None means the first usable GPU."""
     if name is None:
-        if reason := _why_no_gpu():
-            return CPU, f"the CPU, because {reason}"
-        return Device("cuda", 0), f"{_describe_gpu(0)}, the default"
+        return _default_device()
     try:
         plain = values.device(name)
     except ValueError as error:
@@ -48,17 +47,19 @@ def find_device(name: DeviceName | None) -> tuple[Device, str]:
         return CPU, "the CPU, as asked"
     index = int(plain)
     if reason := _why_no_gpu():
-        raise DarknetError(
-            f"GPU {index} was asked for, but {reason}. To use the CPU, ask for it: -gpus cpu"
-        )
+        raise DarknetError(f"GPU {index} was asked for, but {reason}. {_ASK_FOR_CPU}")
     import torch
+
+    from darknetpy.ops.runtime import cards
 
     if index >= (count := torch.cuda.device_count()):
         raise DarknetError(
             f"GPU {index} was asked for, but only {count} can be seen, numbered from 0: "
             "check nvidia-smi and CUDA_VISIBLE_DEVICES"
         )
-    return Device("cuda", index), f"{_describe_gpu(index)}, as asked"
+    if reason := cards.why_unusable(index):
+        raise DarknetError(f"{reason}. {_ASK_FOR_CPU}")
+    return Device("cuda", index), f"{cards.describe(index)}, as asked"
 
 
 def choose_device(name: DeviceName | None) -> tuple[torch.device, str]:
@@ -67,6 +68,20 @@ def choose_device(name: DeviceName | None) -> tuple[torch.device, str]:
 
     device, why = find_device(name)
     return torch.device(str(device)), why
+
+
+def _default_device() -> tuple[Device, str]:
+    if reason := _why_no_gpu():
+        return CPU, f"the CPU, because {reason}"
+    import torch
+
+    from darknetpy.ops.runtime import cards
+
+    for index in range(torch.cuda.device_count()):
+        if not cards.why_unusable(index):
+            why = f"because {cards.why_unusable(0)}" if index else "the default"
+            return Device("cuda", index), f"{cards.describe(index)}, {why}"
+    return CPU, f"the CPU, because {cards.why_unusable(0)}"
 
 
 def _why_no_gpu() -> str:
@@ -83,12 +98,14 @@ def _why_no_gpu() -> str:
             return ""
     # Torch explains a driver that is too old in a warning.
     detail = f" ({str(caught[0].message).partition('. ')[0]})" if caught else ""
+    if "too old" in detail:
+        detail += ": update the driver, or install a build of torch for an earlier CUDA"
     return f"CUDA finds no GPU{detail}"
 
 
 def _driver_may_have_gpu() -> bool:
     """False if there is no driver, or it shows no card. Torch is left to explain other faults."""
-    if os.path.exists(_ROCM_DRIVER):
+    if _torch_is_for_rocm():
         return True
     try:
         return ctypes.CDLL(_CUDA_DRIVER).cuInit(0) != _CUDA_ERROR_NO_DEVICE
@@ -96,7 +113,7 @@ def _driver_may_have_gpu() -> bool:
         return False
 
 
-def _describe_gpu(index: int) -> str:
-    import torch
-
-    return f"GPU {index} ({torch.cuda.get_device_name(index)})"
+def _torch_is_for_rocm() -> bool:
+    """Such a build calls AMD's cards `cuda` too, and only it can find them under WSL."""
+    spec = importlib.util.find_spec("torch")
+    return bool(spec and spec.origin and any(Path(spec.origin).parent.glob("lib/*torch_hip.*")))

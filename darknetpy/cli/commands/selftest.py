@@ -9,20 +9,28 @@ import torch
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.errors import DarknetError
 from darknetpy.machine import compute_threads
-from darknetpy.ops.runtime import native
+from darknetpy.ops.runtime import build, cards, native
 from darknetpy.ops.runtime.cuda_library import NotChecked, check_apart
 from darknetpy.ops.support import tuned_library
 from darknetpy.selftest import cpu
 
 
 def selftest(_: Arguments) -> None:
-    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
+    build.forget_failures()
+    cuda = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
     print(f"Python {platform.python_version()} on {platform.platform()}")
-    print(f"torch {torch.__version__} ({build}, cuDNN {torch.backends.cudnn.version()})")
-    cards = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    if not cards:
+    print(f"torch {torch.__version__} ({cuda}, cuDNN {cards.cudnn_version()})")
+    if not (count := torch.cuda.device_count()):
         print("No GPU is visible.")
-    problems = [problem for device in (torch.device("cpu"), *cards) for problem in _test(device)]
+    problems = _test(torch.device("cpu"))
+    reasons = [cards.why_unusable(index) for index in range(count)]
+    for index, reason in enumerate(reasons):
+        if reason:
+            print(f"Not tested, because {reason}.")
+        else:
+            problems += _test(torch.device("cuda", index))
+    if reasons and all(reasons):
+        problems.append("torch can use no GPU")
     if problems:
         raise DarknetError(f"the self-test failed: {'; '.join(problems)}")
     print("All kernels passed.")
@@ -36,7 +44,8 @@ def _test(device: torch.device) -> list[str]:
         memory = f"{card.total_memory / 2**30:.0f} GiB"
         name = f"GPU {device.index} ({card.name}, sm_{card.major}{card.minor}, {memory})"
     print(f"{name}: {native.describe(device.type)}", flush=True)
-    if (library := native.library(device.type)) is None:
+    library = native.library(device.type)
+    if library is None or (on_gpu and device not in library.devices()):
         return [f"{name} has no native kernels"]
     print(f"  {library.path if on_gpu else library.__file__}", flush=True)
     try:

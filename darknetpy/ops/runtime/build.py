@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.metadata
 import logging
 import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 import zlib
@@ -24,10 +26,20 @@ from darknetpy.paths import PACKAGE, cache_folder
 logger = logging.getLogger(__name__)
 
 PREBUILT = "prebuilt"  # the package's folder for libraries that setup.py compiled
+# What a compiler says when it is the machine that failed, so that another try may succeed.
+_MISHAP = re.compile(
+    "Killed|died due to signal|interrupted by user|No space left|Disk quota exceeded"
+    "|[Oo]ut of memory|Cannot allocate memory|memory exhausted|temporarily unavailable"
+)
+_TOOL_VARIABLES = ("CC", "CXX", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_", "CUDA_HOME")
 
 
 class BuildError(Exception):
     """Why there is no library, and what would mend it, in one line."""
+
+
+class _CompilerRefused(BuildError):
+    """The same tools would refuse the same sources again."""
 
 
 def find_or_build(recipe: BuildRecipe) -> Path:
@@ -39,12 +51,44 @@ def find_or_build(recipe: BuildRecipe) -> Path:
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with file_lock(cache / f"{stem}.lock"):
-            return _find(stem, cache) or build(recipe, cache)
+            return _find(stem, cache) or _build_unless_failed(recipe, cache)
     except (OSError, DarknetError) as error:
         cause = getattr(error.__cause__ or error, "strerror", error)
         raise BuildError(
             f"cannot build in {cache} ({cause}): set DARKNETPY_CACHE to a writable folder"
         ) from error
+
+
+def forget_failures() -> None:
+    """Let the builds that failed be tried again."""
+    with suppress(OSError):
+        for note in cache_folder().glob("*.failed"):
+            note.unlink()
+
+
+def _build_unless_failed(recipe: BuildRecipe, cache: Path) -> Path:
+    """A failed build takes as long as a good one, so it is not repeated until the tools change."""
+    note = cache / f"{recipe.file_stem()}-{_checksum(_describe_tools(recipe).encode())}.failed"
+    if note.exists():
+        reason = note.read_text(encoding="utf-8", errors="replace")
+        raise BuildError(f"{reason} (that was an earlier try; `darknetpy selftest` makes another)")
+    try:
+        return build(recipe, cache)
+    except _CompilerRefused as error:
+        note.write_text(str(error), encoding="utf-8", errors="replace")
+        raise
+
+
+def _describe_tools(recipe: BuildRecipe) -> str:
+    """Return a text that changes when a compiler, Python's headers, torch or a setting does."""
+    nvcc = Path(recipe.environment.get("CUDA_HOME", ""), "bin", "nvcc")
+    programs = [*os.environ.get("CXX", "c++").split(), "gcc", str(nvcc)]
+    files = [*filter(None, map(shutil.which, programs)), sysconfig.get_config_h_filename()]
+    changed = {path: os.stat(path).st_ctime for path in files if os.path.exists(path)}
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_TOOL_VARIABLES))
+    packages = [found.version for found in importlib.metadata.distributions(name="torch")]
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return ascii((changed, settings, packages, has_headers, recipe.environment))
 
 
 def load_ops(recipe: BuildRecipe) -> Path:
@@ -125,8 +169,14 @@ def _run_compiler(recipe: BuildRecipe, folder: Path, log: Path) -> None:
                 logger.info("Compiling %s: %s, %.0f s", recipe.name, step[1], seconds)
         failed = child.process.wait()
     if failed:
-        log.write_text("".join(lines), encoding="utf-8")
+        said = "".join(lines)
+        log.write_text(said, encoding="utf-8")
         if any("Python.h" in line and "error" in line for line in lines):
             version = f"{sys.version_info.major}.{sys.version_info.minor}"
-            raise BuildError(f"Python's headers are missing: `apt install python{version}-dev`")
-        raise BuildError(f"the build failed: {log} has the compiler's messages")
+            raise _CompilerRefused(
+                f"Python's headers are missing: `apt install python{version}-dev`"
+            )
+        # Ninja says FAILED for a compiler's verdict, and not when something else went wrong.
+        lasting = failed > 0 and "FAILED: " in said and not _MISHAP.search(said)
+        kind = _CompilerRefused if lasting else BuildError
+        raise kind(f"the build failed: {log} has the compiler's messages")

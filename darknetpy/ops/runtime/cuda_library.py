@@ -6,66 +6,44 @@ context, and one that hangs can only be killed. Verdicts are kept per card, buil
 
 from __future__ import annotations
 
-import hashlib
 import importlib
-import json
 import logging
 import tempfile
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from darknetpy.children import ChildProcess
-from darknetpy.locks import file_lock
+from darknetpy.ops.runtime import cards
 from darknetpy.ops.runtime.build import BuildError, load_ops
 from darknetpy.ops.runtime.cuda_toolkit import find_toolkit
-from darknetpy.paths import cache_folder
+from darknetpy.ops.runtime.device_cache import DeviceCache
 
 logger = logging.getLogger(__name__)
 
 # The program that tries every op. It is built on the ops, so they know it by name only.
 CHECKER = "darknetpy.selftest.checks"
-CACHE_VERSION = 1
 CHECK_SECONDS = 240  # far more than a cold start and all the samples take
 
 # For each op, what went wrong, or "" if it passed.
 Verdicts = dict[str, str]
 
 
-class DeviceCache:
-    """What has been found out about one card with one build. Losing it only costs time."""
-
-    def __init__(self, topic: str, library: Path, device: torch.device) -> None:
-        card = torch.cuda.get_device_properties(device)
-        cudnn = torch.backends.cudnn.version()
-        identity = (CACHE_VERSION, library.name, torch.__version__, cudnn, str(card.uuid))
-        digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-        self.path = cache_folder() / f"{topic}-{digest}.json"
-
-    def read(self) -> dict[str, Any]:
-        with suppress(OSError, ValueError):
-            if isinstance(found := json.loads(self.path.read_bytes()), dict):
-                return found
-        return {}
-
-    def add(self, findings: dict[str, Any]) -> None:
-        with suppress(OSError):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with file_lock(self.path.with_suffix(".lock")):
-                staged = self.path.with_suffix(".new")
-                staged.write_text(json.dumps(self.read() | findings), encoding="utf-8")
-                staged.replace(self.path)
-
-
 class CudaLibrary:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """The loaded library, with code for `architectures` (75 for sm_75)."""
+
+    def __init__(self, path: Path, architectures: Collection[int]) -> None:
+        self.path, self.architectures = path, architectures
         self._trusted: dict[int, frozenset[str]] = {}
         self._checking = threading.Lock()
+
+    def devices(self) -> list[torch.device]:
+        """The visible cards that it has code for."""
+        indices = range(torch.cuda.device_count())
+        built = (index for index in indices if cards.architecture(index) in self.architectures)
+        return [torch.device("cuda", index) for index in built]
 
     def trusted(self, device: torch.device) -> frozenset[str]:
         """The ops that passed on this card."""
@@ -82,6 +60,12 @@ class CudaLibrary:
         DeviceCache("selftest", self.path, device).add({"passed": list(verdicts) if passed else []})
 
     def _judge(self, device: torch.device) -> frozenset[str]:
+        if device not in self.devices():
+            logger.warning(
+                "This nvcc cannot compile for GPU %d, so the kernels' slower references run there.",
+                device.index,
+            )
+            return frozenset()
         if passed := DeviceCache("selftest", self.path, device).read().get("passed"):
             return frozenset(passed)
         logger.info("Checking the CUDA kernels on GPU %d, once.", device.index)
@@ -103,18 +87,18 @@ class CudaLibrary:
 
 
 def load() -> CudaLibrary:
+    """Find or build the library for the visible cards, but for any that torch or nvcc lacks."""
+    if torch.version.hip:
+        raise BuildError("they are written for NVIDIA's cards, and this torch is for ROCm")
     if not torch.version.cuda:
         raise BuildError("this torch was not built for CUDA")
-    cards = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    architectures = [10 * major + minor for major, minor in cards]
-    if not architectures:
-        raise BuildError("no GPU is visible")
-    return load_for(architectures)
-
-
-def load_for(architectures: Sequence[int]) -> CudaLibrary:
-    toolkit = find_toolkit(int(str(torch.version.cuda).split(".")[0]))
-    return CudaLibrary(load_ops(toolkit.recipe(architectures)))
+    usable = (index for index in range(torch.cuda.device_count()) if not cards.why_unusable(index))
+    if not (architectures := set(map(cards.architecture, usable))):
+        raise BuildError("torch can use no GPU")
+    toolkit = find_toolkit(int(torch.version.cuda.split(".")[0]))
+    # If nvcc lacks them all, the recipe says so.
+    architectures = set(filter(toolkit.compiles_for, architectures)) or architectures
+    return CudaLibrary(load_ops(toolkit.recipe(architectures)), architectures)
 
 
 class NotChecked(Exception):
@@ -136,7 +120,7 @@ def check_apart(device: torch.device, library: Path | None, thorough: bool = Fal
             return verdicts
 
 
-def _run_checks(job: dict[str, Any]) -> tuple[list[dict[str, str]], str]:
+def _run_checks(job: Mapping[str, object]) -> tuple[list[dict[str, str]], str]:
     """The reports of one checking process, and how it ended."""
     reports = []
     try:
