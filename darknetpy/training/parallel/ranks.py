@@ -31,7 +31,22 @@ def under_torchrun() -> bool:
 def local_ranks(gpus: list[str], store: str) -> list[RankInfo]:
     devices: Sequence[str | None] = gpus or (None,)
     count = len(devices)
-    return [RankInfo(rank, count, rank, count, one, store) for rank, one in enumerate(devices)]
+    return [RankInfo(rank, count, rank, count, name, store) for rank, name in enumerate(devices)]
+
+
+def torchrun_ranks(gpus: list[str]) -> list[RankInfo]:
+    """Return the rank that the environment describes, or this machine's if it describes a machine.
+
+    Kubeflow and SageMaker start one process on each machine, and set no LOCAL_RANK.
+    """
+    local = len(gpus)
+    if local < 2 or os.environ.get("LOCAL_RANK") or os.environ.get("LOCAL_WORLD_SIZE"):
+        return [torchrun_rank(gpus)]
+    machine = torchrun_rank([])
+    return [
+        RankInfo(machine.rank * local + index, machine.count * local, index, local, device)
+        for index, device in enumerate(gpus)
+    ]
 
 
 def torchrun_rank(gpus: list[str]) -> RankInfo:

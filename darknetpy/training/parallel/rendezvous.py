@@ -13,9 +13,11 @@ from datetime import timedelta
 import psutil
 import torch.distributed as dist
 
+from darknetpy.errors import DarknetError
 from darknetpy.training.parallel.ranks import RankInfo
 
 JOIN_TIMEOUT = timedelta(minutes=10)
+_COUNT, _OTHER_COUNT = "darknetpy/count", "darknetpy/other count"
 
 
 def meet(info: RankInfo) -> dist.Store:
@@ -23,11 +25,29 @@ def meet(info: RankInfo) -> dist.Store:
     if info.store:
         _listen_on_loopback()
         return dist.FileStore(info.store, info.count)
-    shared, _, _ = next(dist.rendezvous("env://", info.rank, info.count, timeout=JOIN_TIMEOUT))
+    # As a world of one, so that the store's host does not wait for ranks that will never come.
+    shared, _, _ = next(dist.rendezvous("env://", info.rank, 1, timeout=JOIN_TIMEOUT))
     shared.set_timeout(JOIN_TIMEOUT)
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":  # torchrun counts rightly itself
+        _compare_counts(shared, info)
     store = dist.PrefixStore(_agree_on_attempt(shared, info), shared)
     _choose_interface(store, info)
     return store
+
+
+def _compare_counts(store: dist.Store, info: RankInfo) -> None:
+    if info.rank == 0:
+        store.set(_COUNT, str(info.count))
+    elif (leaders := int(store.get(_COUNT))) != info.count:
+        store.set(_OTHER_COUNT, str(info.count))
+        raise _counts_differ(leaders, info.count)
+
+
+def _counts_differ(leaders: int, other: int) -> DarknetError:
+    return DarknetError(
+        f"the first machine expects {leaders} replicas and another {other}: give every machine "
+        "the same WORLD_SIZE, and as many devices in -gpus"
+    )
 
 
 def _agree_on_attempt(store: dist.Store, info: RankInfo) -> str:
@@ -47,7 +67,10 @@ def _agree_on_attempt(store: dist.Store, info: RankInfo) -> str:
         while not store.check([f"{own}/knows/{rank}"]):
             if time.monotonic() > deadline:
                 raise RuntimeError(f"replica {rank} did not join")
-            store.set(store.get(f"darknetpy/asks/{rank}").decode(), own)
+            if store.check([_OTHER_COUNT]):
+                raise _counts_differ(info.count, int(store.get(_OTHER_COUNT)))
+            if store.check([asks := f"darknetpy/asks/{rank}"]):
+                store.set(store.get(asks).decode(), own)
             time.sleep(0.02)
     return own
 
@@ -62,10 +85,10 @@ def _choose_interface(store: dist.Store, info: RankInfo) -> None:
         return
     # Debian resolves a machine's own name to 127.0.1.1, so the master goes by the others.
     if own.startswith("127."):
-        remote = [one for one in addresses if one and not one.startswith("127.")]
+        remote = [other for other in addresses if other and not other.startswith("127.")]
         own = _address_towards(remote[0]) if remote else own
     for name, assigned in psutil.net_if_addrs().items():
-        if any(one.address == own for one in assigned):
+        if any(entry.address == own for entry in assigned):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
