@@ -116,6 +116,7 @@ setup(
         "chardet>=7.7",
         "filelock",
         "jinja2",  # for the review page
+        "lxml>=5",  # reads XML in encodings that the standard library refuses
         "matplotlib>=3.6",
         "onnx>=1.14",
         f"{ONNX_RUNTIME}>=1.16",  # `export` checks its file there
