@@ -15,7 +15,7 @@ from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import RankInfo
 from darknetpy.training.run import Run
-from darknetpy.training.step.uploads import upload_ahead
+from darknetpy.training.step.uploads import Uploader
 from project import tiny_project
 from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
 
@@ -79,7 +79,7 @@ def test_each_size_keeps_its_graph_once_all_have_been_seen(gpu, tmp_path):
 def counting(gpu, short_of_memory, **options):
     """A runner and its work, which adds its input's sum to the state unless memory is short."""
     total = torch.zeros(1, device=gpu)
-    graph_runner = cuda_graph.CudaGraphRunner("This", gpu, [total], **options)
+    graph_runner = cuda_graph.CudaGraphRunner("This", gpu, **options)
 
     def work(x):
         total.add_(x.sum())
@@ -89,7 +89,7 @@ def counting(gpu, short_of_memory, **options):
 
     def run(*lengths):
         for length in lengths:
-            (found,) = graph_runner(None, work, torch.ones(length, device=gpu))
+            (found,) = graph_runner(None, work, torch.ones(length, device=gpu), state=[total])
             assert found.tolist() == [2] * length
         return total.item()
 
@@ -126,7 +126,7 @@ def test_a_graph_that_is_wrong_gives_way_and_leaves_no_trace(gpu, tmp_path, monk
     monkeypatch.setattr(cuda_graph._Pool, "replay", lambda *call: replay(*call) and replay(*call))
     assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES).replays == 0
     (line,) = caplog.messages
-    assert "without CUDA graphs" in line and "differs from the plain run" in line
+    assert "without CUDA graphs" in line and "differs from the eager run" in line
 
 
 def test_a_graph_that_does_not_fit_gives_way_at_that_size_only(gpu, tmp_path, monkeypatch, caplog):
@@ -260,7 +260,7 @@ def test_uploads_keep_the_order_and_run_one_batch_ahead(gpu):
             yield batch if gpu == CPU else batch._make(x.pin_memory() for x in batch)
 
     for count, (found, expected) in enumerate(
-        zip(upload_ahead(loader(), gpu), BATCHES, strict=True)
+        zip(Uploader(gpu).ahead(loader()), BATCHES, strict=True)
     ):
         assert len(taken) == min(count + 2, len(BATCHES))
         assert found.images.device == gpu and found.images is not expected.images

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from darknetpy.ops.runtime.device_cache import DeviceCache
+from darknetpy.ops.runtime.shortage import is_out_of_memory
+from darknetpy.ops.support import Geometry
+
 _TIMED_RUNS = 5
 
-_planar: dict[Hashable, bool] = {}
+_planar: dict[tuple[torch.device, Hashable], bool] = {}  # this process's verdicts, by layer
 
 
 def device_seconds(work: Callable[[], object]) -> float:
@@ -30,16 +33,42 @@ def device_seconds(work: Callable[[], object]) -> float:
     return start.elapsed_time(end) / 1000 / _TIMED_RUNS
 
 
-def planar_is_faster(convolve: Callable[[bool], object]) -> bool:
-    """Races `convolve(planar)` both ways, after a run of each in which cuDNN picks its kernels."""
+def planar_wins(
+    device: torch.device, layer: Hashable, size: Hashable, convolve: Callable[[bool], object]
+) -> bool:
+    """Return whether `convolve(planar)` is faster with True. `layer` says what it computes.
+
+    A process times a layer only at the first `size` that it meets, since each timing also costs a
+    search by cuDNN in both layouts. That verdict is kept for later runs that begin with this size.
+    """
+    if (device, layer) not in _planar:
+        if torch.version.hip or torch.cuda.is_current_stream_capturing():
+            return False
+        cache = DeviceCache("layouts", None, device) if device.type == "cuda" else None
+        key = repr((layer, size))
+        verdict = cache.read().get(key) if cache else None
+        if verdict is None and (verdict := _race(convolve)) is not None and cache:
+            cache.add({key: verdict})
+        _planar[device, layer] = bool(verdict)
+    return _planar[device, layer]
+
+
+def _race(convolve: Callable[[bool], object]) -> bool | None:
+    """Return whether planar is faster, or None if memory did not let both be timed."""
     seconds = {}
     for planar in (False, True):
         try:
-            convolve(planar)
+            convolve(planar)  # in which cuDNN picks its kernels
             seconds[planar] = device_seconds(functools.partial(convolve, planar))
-        except torch.OutOfMemoryError:
-            return False  # the copies need more
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            return None
     return seconds[True] < seconds[False]
+
+
+def planar_is_faster(convolve: Callable[[bool], object]) -> bool:
+    return bool(_race(convolve))
 
 
 def as_planar(tensor: Tensor) -> Tensor:
@@ -54,17 +83,15 @@ def is_strict(x: Tensor) -> bool:
     return torch.backends.cudnn.conv.fp32_precision == "ieee"  # type: ignore[attr-defined]
 
 
-def trains_planar(x: Tensor, weight: Tensor, geometry: tuple[Any, ...]) -> bool:
-    """Whether a convolution's two passes take less time planar. Each shape is timed once."""
+def trains_planar(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
+    """Whether a convolution's two passes take less time planar."""
     wanted = [x.requires_grad, weight.requires_grad, False]
-    key = x.device, x.shape, weight.shape, geometry, *wanted
-    if key in _planar or torch.cuda.is_current_stream_capturing():
-        return _planar.get(key, False)
     stride, padding, dilation, groups = geometry
     window = stride, [padding] * 2, [dilation] * 2, False, [0, 0], groups
 
+    @torch.no_grad()
     def both_passes(planar: bool) -> None:
-        operands = [as_planar(one) if planar else one for one in (x, weight)]
+        operands = [as_planar(tensor) if planar else tensor for tensor in (x, weight)]
         y = torch.ops.aten.convolution(*operands, None, *window)
         y = y.contiguous(memory_format=torch.channels_last)
         if any(wanted):
@@ -72,6 +99,6 @@ def trains_planar(x: Tensor, weight: Tensor, geometry: tuple[Any, ...]) -> bool:
             if of_x is not None:
                 of_x.contiguous(memory_format=torch.channels_last)
 
-    with torch.no_grad(), torch.cuda.device(x.device):
-        _planar[key] = planar_is_faster(both_passes)
-    return _planar[key]
+    layer = "training", tuple(weight.shape), tuple(geometry), *wanted
+    with torch.cuda.device(x.device):
+        return planar_wins(x.device, layer, tuple(x.shape), both_passes)

@@ -36,6 +36,8 @@ def settle_precision(wanted: str | None, device: object, default: str = "fp32") 
     import torch
 
     chosen, card = wanted or default, torch.device(str(device))
+    if chosen == "tf32" and torch.version.hip and not wanted:  # few of AMD's cards have it
+        return "fp32"
     if chosen in ("tf32", "bf16") and torch.cuda.get_device_capability(card) < (8, 0):
         if wanted:
             raise DarknetError(f"GPU {card.index} is too old for {wanted}: use fp16 or fp32")
@@ -51,14 +53,20 @@ def activation_type(precision: str) -> torch.dtype:
 
 @contextmanager
 def cudnn_settings(precision: str, search: bool) -> Iterator[None]:
-    """Torch's own default is TF32. With `search`, cuDNN times its algorithms for each new shape."""
+    """Torch's own default is TF32. With `search`, cuDNN times its algorithms for each new shape.
+
+    It never does inside a capture, which a timing would spoil, nor under ROCm, whose search
+    compiles kernels for minutes.
+    """
+    import torch
     from torch.backends import cudnn
 
     convolutions = cudnn.conv  # type: ignore[attr-defined]
+    capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     with GPU_LOCK:
         before = convolutions.fp32_precision, cudnn.benchmark
         convolutions.fp32_precision = "ieee" if precision == "fp32" else "tf32"
-        cudnn.benchmark = search
+        cudnn.benchmark = search and not capturing and not torch.version.hip
         try:
             yield
         finally:

@@ -12,22 +12,33 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-from darknetpy.machine import free_memory
+from darknetpy.machine import free_memory, return_freed_memory
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import GPU_LOCK
+from darknetpy.training.parallel.replicas import RankInfo, Replicas
 
-# A probe must leave this much of the room unused, for fragmentation and decoded images.
-_PROBE_MARGIN = 0.1
+# The share of the room that a trial must leave unused: for fragmentation, and on a CPU for the
+# decoded images too.
+_TRIAL_MARGINS = {"cuda": 0.05, "cpu": 0.1}
+# Of a card's free memory, what torch never gets: CUDA's own graphs and kernels take some.
+_CARD_RESERVE = 128 << 20
 _THREAD_STACK = 8 << 20  # counts against the cap on the CPU, though it is hardly touched
 
 
 class Budget:
-    """A cap on torch's allocations on a GPU, or on the process's resident memory on the CPU."""
+    """A cap on torch's allocations on a GPU, or on the process's resident memory on the CPU.
 
-    def __init__(self, device: torch.device, limit: int | None, sharers: int) -> None:
-        """`sharers` is the number of replicas that use the same memory."""
-        self.device, self.limit, self.sharers = device, limit, sharers
+    A GPU is always capped below its free memory, since WSL's driver would hand out RAM in place
+    of failing, and training would crawl. Every replica must call `probing` and `enforce`.
+    """
+
+    def __init__(self, device: torch.device, limit: int | None, replicas: Replicas) -> None:
+        if isinstance(replicas, int):
+            replicas = Replicas(RankInfo(local_count=replicas))
+        self.device, self.limit, self.replicas = device, limit, replicas
+        self.sharers = replicas.local_count  # of the machine's RAM
         self._system_limit = resource.getrlimit(resource.RLIMIT_DATA)
+        self._trial_room = 0
 
     def describe(self) -> str:
         place = f"GPU {self.device.index}" if self.device.type == "cuda" else "the CPU"
@@ -37,20 +48,22 @@ class Budget:
 
     @contextmanager
     def probing(self) -> Iterator[None]:
-        gc.collect()
-        release_cached(self.device)
-        self._cap(self._room(), 1 - _PROBE_MARGIN)
+        """Cap the memory at a margin below the room, starting from empty caches."""
+        self._trial_room = int(self._room() * (1 - _TRIAL_MARGINS[self.device.type]))
+        self._cap(self._trial_room)
         try:
             yield
         finally:
             self._lift()
 
     def enforce(self, threads: int) -> None:
-        """Apply the user's limit, if any, from now on. `threads` may yet be started."""
-        if self.limit:
-            release_cached(self.device)
-            stacks = 0 if self.device.type == "cuda" else threads * _THREAD_STACK
-            self._cap(self.limit - self._used() + stacks, 1)
+        """Apply the run's cap from now on. `threads` may yet be started."""
+        room = self._room()
+        if self.device.type == "cuda":
+            # What another program holds for a moment must not take away what the trial had.
+            self._cap(max(room, self._trial_room))
+        elif self.limit:
+            self._cap(max(self.limit - self._used() + threads * _THREAD_STACK, 0))
 
     def _used(self) -> int:
         if self.device.type == "cuda":
@@ -58,15 +71,19 @@ class Budget:
         return psutil.Process().memory_info().rss
 
     def _room(self) -> int:
-        if self.device.type == "cuda":
-            # CUDA fails cleanly by itself, so without a limit the whole card may be used.
-            total = torch.cuda.get_device_properties(self.device).total_memory
-            return (self.limit or 2 * total) - self._used()
-        free = free_memory() // self.sharers
-        return min(free, self.limit - self._used()) if self.limit else free
+        """Return the bytes that this replica may add. It is measured while all are at rest."""
+        release_cached(self.device)
+        self.replicas.barrier()
+        # A Jetson's memory is the machine's, and CUDA counts its page cache as used.
+        if self.device.type == "cpu" or torch.cuda.get_device_properties(self.device).is_integrated:
+            free = free_memory() // self.sharers
+        else:
+            free = torch.cuda.mem_get_info(self.device)[0] // self.replicas.on_this_card
+            free -= _CARD_RESERVE
+        self.replicas.barrier()
+        return max(min(free, self.limit - self._used()) if self.limit else free, 0)
 
-    def _cap(self, room: int, share: float) -> None:
-        room = int(max(room, 0) * share)
+    def _cap(self, room: int) -> None:
         if self.device.type == "cuda":
             total = torch.cuda.get_device_properties(self.device).total_memory
             fraction = min((self._used() + room) / total, 1.0)
@@ -86,14 +103,14 @@ class Budget:
 
 def release_cached(device: torch.device) -> None:
     """Hand back what the allocator holds unused, so that the next phase does not add to it."""
+    gc.collect()
     if device.type == "cuda":
         with GPU_LOCK, torch.cuda.device(device):
             torch.cuda.empty_cache()
         return
     if library := native.library():
         library.release_kept_memory()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    return_freed_memory()
 
 
 class _HeapInfo(ctypes.Structure):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from darknetpy.data.stream import BATCHES_AHEAD, BatchRequest, Samples, blank_batch
 from darknetpy.errors import DarknetError
-from darknetpy.evaluation.batches import is_out_of_memory
 from darknetpy.layers.net import Net
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.ops.runtime.shortage import is_out_of_memory
 from darknetpy.training.memory.budget import Budget
-from darknetpy.training.parallel.replicas import Replicas
 from darknetpy.training.step.step import Step
+from darknetpy.training.step.uploads import Uploader
 
 
 def with_subdivisions(net: Net, subdivisions: int) -> Net:
@@ -21,9 +22,14 @@ def with_subdivisions(net: Net, subdivisions: int) -> Net:
 
 class MemoryProbe:
     def __init__(
-        self, spec: NetworkSpec, samples: Samples, budget: Budget, replicas: Replicas
+        self, spec: NetworkSpec, samples: Samples, budget: Budget, uploader: Uploader
     ) -> None:
-        self.spec, self.samples, self.budget, self.replicas = spec, samples, budget, replicas
+        if not isinstance(uploader, Uploader):
+            budget.replicas, uploader = uploader, Uploader(budget.device)
+        self.spec, self.samples, self.budget, self.uploader = spec, samples, budget, uploader
+        self.replicas = budget.replicas
+        # On a GPU the first pass loads cuDNN's kernels, and so leaves the second less room.
+        self._passes = 2 if self.replicas.any(budget.device.type == "cuda") else 1
         self.size = samples.sizes()[-1]  # the largest
 
     def fitting_step(self, make_step: Callable[[Net], Step], fewest: int | None) -> Step:
@@ -33,7 +39,7 @@ class MemoryProbe:
         start = fewest or net.subdivisions
         for subdivisions in (n for n in range(start, net.batch + 1) if net.batch % n == 0):
             step = make_step(with_subdivisions(net, subdivisions))
-            if not self.fits(lambda step=step: self._train(step)):  # type: ignore[misc]
+            if not all(self.fits(partial(self._train, step)) for _ in range(self._passes)):
                 continue
             if fewest or subdivisions == net.subdivisions:
                 return step
@@ -63,11 +69,12 @@ class MemoryProbe:
     def _train(self, step: Step) -> None:
         request = BatchRequest(range(max(len(step.split.indices(0)), 1)), self.size)
         channels = self.spec.net.shape.channels
-        # The loader will hold as many.
-        batches = [blank_batch(self.samples, request, channels) for _ in range(BATCHES_AHEAD + 2)]
+        on_cpu = self.budget.device.type == "cpu"
+        held = BATCHES_AHEAD + 2 if on_cpu else 1  # the loader's count against a CPU's memory
+        batches = [blank_batch(self.samples, request, channels) for _ in range(held)]
         batches[0].images.random_()
         batches[0].truths.zero_()
-        step.probe_memory(batches[0])
+        step.probe_memory(self.uploader.reserve(batches[0]))
         step.beat()
 
     def _shortage(self, subject: str, remedy: str) -> DarknetError:

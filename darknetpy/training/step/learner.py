@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
@@ -12,28 +12,45 @@ from darknetpy.layers.context import Context
 from darknetpy.layers.head import AnchorHead
 from darknetpy.model.module import Network
 from darknetpy.ops.cuda.graph import CudaGraphRunner
+from darknetpy.ops.cuda.search_progress import SearchProgress
+from darknetpy.ops.heads.records import STATISTICS
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.precision import Precision
 
 logger = logging.getLogger(__name__)
 
-# Beside a graph, whose memory nothing else can use: for the update, and for a larger next batch.
-_SPARE_GRADIENTS, _SPARE_BYTES = 2, 64 << 20
+# Beside a graph, whose memory nothing else can use: for an eager update, and for saving.
+_SPARE_GRADIENTS, _SPARE_BYTES = 2, 16 << 20
 
 
 class Learner:
-    def __init__(self, network: Network, flat: FlatWeights, precision: Precision) -> None:
-        self.network, self.precision = network, precision
-        state = flat.gradient, flat.values[flat.statistics]
+    """`statistics` has each objective's sums for the latest `mini_batches`, oldest first.
+
+    They are kept here, and not returned, so that a replay needs no launches to collect them.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        flat: FlatWeights,
+        precision: Precision,
+        mini_batches: int,
+        beat: Callable[[], None],
+    ) -> None:
+        self.network, self.precision, self.beat = network, precision, beat
+        shape = mini_batches, len(network.spec.objectives), STATISTICS
+        self.statistics = torch.zeros(shape, device=network.device)
+        self._state = flat.gradient, flat.values[flat.statistics], self.statistics
         spare = _SPARE_GRADIENTS * flat.gradient.nbytes + _SPARE_BYTES
-        self.graph_runner = CudaGraphRunner("Training", network.device, state, spare)
+        self.graph_runner = CudaGraphRunner("Training", network.device, spare)
         layers = network.spec.layers
         self._changing = any(layer.follows_iteration for layer in layers)
         self._stops = {layer.training.stopbackward for layer in layers}
         self._heads = [layer for layer in layers if isinstance(layer, AnchorHead)]
+        self._searched: set[torch.Size] = set()
 
-    def __call__(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
-        """Add a mini-batch's gradient to the parameters'; return each objective's statistics.
+    def __call__(self, images: Tensor, truths: Tensor, context: Context) -> None:
+        """Add a mini-batch's gradient to the parameters', and its sums to `statistics`.
 
         `images` is uint8 (images, height, width, channels), on the network's device.
         """
@@ -45,15 +62,24 @@ class Learner:
             )
             logger.warning("Training runs without CUDA graphs, and so more slowly, as %s.", why)
             self.graph_runner.enabled = False
-        if not self.graph_runner.enabled:
-            return self.run_eager(images, truths, context)
 
         def work(images: Tensor, truths: Tensor) -> list[Tensor]:
-            return [self.run_eager(images, truths, context)]
+            self.run_eager(images, truths, context)
+            return []
 
-        return self.graph_runner(self._graph_key(context), work, images, truths)[0]
+        key = self._graph_key(context) if self.graph_runner.enabled else None
+        self.graph_runner(key, work, images, truths, state=self._state)
 
-    def run_eager(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
+    def run_eager(self, images: Tensor, truths: Tensor, context: Context) -> None:
+        if self.precision.searches and images.shape not in self._searched:
+            with SearchProgress(f"{images.shape[2]}x{images.shape[1]}", self.beat):
+                sums = self._both_passes(images, truths, context)
+            self._searched.add(images.shape)
+        else:
+            sums = self._both_passes(images, truths, context)
+        self.statistics.copy_(torch.cat([self.statistics[1:], sums.detach()[None]]))
+
+    def _both_passes(self, images: Tensor, truths: Tensor, context: Context) -> Tensor:
         precision = self.precision
         with precision.both_passes():
             with precision.forward_pass():

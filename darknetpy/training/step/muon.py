@@ -16,6 +16,7 @@ from darknetpy.layers.convolutional import Convolutional
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.batch_norm import ROLLING_RATE
+from darknetpy.ops.cuda.graph import CudaGraphRunner
 from darknetpy.training.step.flat import FlatWeights, Rule, Slot
 from darknetpy.training.step.optimiser import Optimiser
 
@@ -50,11 +51,13 @@ class MuonOptimiser(Optimiser):
     ) -> None:
         super().__init__(flat, replace(spec.net, adam=None, ema_alpha=0))
         self.buffers["second_moment"] = torch.zeros_like(self.buffers["velocity"])
+        # On the device, since a CUDA graph would freeze numbers that came from the host.
+        self._rate, self._momentum = flat.values.new_zeros(()), flat.values.new_zeros(())
         self.revise(spec.net.schedule.max_batches, steps)
         if flat.values.is_cuda:  # some containers default to TF32, in which the quintic blows up
             torch.backends.cuda.matmul.fp32_precision = "ieee"
 
-        outputs = {one.layer.index for one in output_layers(spec)}
+        outputs = {output.layer.index for output in output_layers(spec)}
         groups: dict[tuple[Rule, int], list[Slot]] = defaultdict(list)
         self._others: list[tuple[Rule, slice, float]] = []  # with Adam's step
         learning = (slot for slot in flat.slots if slot.rule in flat.segments)
@@ -75,7 +78,7 @@ class MuonOptimiser(Optimiser):
         super().revise(max_batches, steps)
         steps = max(steps, 1)
         # 0.8 in a run of 240 steps, 0.9 in one of 1,200, and 0.95 from 6,000.
-        self._momentum = 1 - min(max(0.2 * (240 / steps) ** 0.43, 0.05), 0.2)
+        self._momentum.fill_(1 - min(max(0.2 * (240 / steps) ** 0.43, 0.05), 0.2))
         self._least_move = min(30 / steps, 0.3)  # of the rolling statistics, in a step
 
     def _add_to_adam(self, slot: Slot, step: float) -> None:
@@ -105,36 +108,59 @@ class MuonOptimiser(Optimiser):
         """Darknet's statistics span a hundred mini-batches, which is too much of a short run."""
         if (haste := self._least_move / (1 - (1 - ROLLING_RATE) ** mini_batches)) > 1:
             rolling = self.flat.values[self.flat.statistics]
-            rolling.sub_(before).mul_(haste).add_(before)
+            torch.lerp(before, rolling, haste, out=rolling)
 
-    def update(self, rate: float, iteration: int) -> None:
+    def probe_memory(self) -> None:
+        for group in self._matrices:
+            orthogonalisers(_grams(group))
+
+    def update(self, rate: float, iteration: int, graphs: CudaGraphRunner | None = None) -> None:
         """Apply the gradient and clear it. Nothing here waits for the device."""
+        self._rate.fill_(rate)
+        due = frozenset(rule for rule in self.flat.segments if iteration >= rule.held_until)
+
+        def work() -> list[Tensor]:
+            self._update(due)
+            return []
+
+        if graphs is None:
+            work()
+        else:
+            flat = self.flat
+            state = flat.values[flat.learning], flat.gradient, *self.buffers.values()
+            graphs(("update", due), work, state=state, minor="The update")
+
+    def _update(self, due: frozenset[Rule]) -> None:
         flat, velocity = self.flat, self.buffers["velocity"]
         gradient = flat.gradient[flat.learning].nan_to_num_(0, 0, 0)
         velocity.lerp_(gradient, 1 - self._momentum)
         for rule, part, step in self._others:
-            if iteration >= rule.held_until:
-                self._adam_step(part, rate * rule.rate_scale * step)
+            if rule in due:
+                self._adam_step(part, rule.rate_scale * step)
         gradient.lerp_(velocity, self._momentum)  # Nesterov's look ahead
         for group in self._matrices:
-            if iteration >= group.rule.held_until:
-                _muon_step(group, rate * group.rule.rate_scale)
+            if group.rule in due:
+                _muon_step(group, self._rate * group.rule.rate_scale)
         for rule, part in flat.segments.items():
             if rule.clip:
                 flat.values[part].clamp_(-rule.clip, rule.clip)
         gradient.zero_()
 
     def _adam_step(self, part: slice, step: float) -> None:
-        """Apply Adam. Each change is clamped to `step`, which replaces the bias correction."""
+        """Apply Adam. Each change is clamped to `step` rates, in place of a bias correction."""
         gradient, velocity = self.flat.gradient[part], self.buffers["velocity"][part]
         squares = self.buffers["second_moment"][part]
         squares.mul_(SQUARES_MOMENTUM).addcmul_(gradient, gradient, value=1 - SQUARES_MOMENTUM)
         direction = velocity / squares.sqrt().add_(1e-8 * math.sqrt(self.net.batch))
-        self.flat.values[part].sub_(direction.clamp_(-1, 1), alpha=step)
+        self.flat.values[part].addcmul_(direction.clamp_(-1, 1), self._rate, value=-step)
 
 
-def _muon_step(group: _Matrices, rate: float) -> None:
-    mixers, sizes = orthogonalisers(torch.stack([one @ one.T for one in group.gradients]))
+def _grams(group: _Matrices) -> Tensor:
+    return torch.stack([gradient @ gradient.T for gradient in group.gradients])
+
+
+def _muon_step(group: _Matrices, rate: Tensor) -> None:
+    mixers, sizes = orthogonalisers(_grams(group))
     lengths = torch.stack(torch._foreach_norm(group.weights))
     # A size is over 0.6 unless the gradient is zero, as it is above a `stopbackward`.
     mixers *= (-rate * group.shares * lengths / sizes.clamp_min(0.5))[:, None, None]

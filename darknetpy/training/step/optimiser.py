@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknetpy.layers.net import Adam, Net
+from darknetpy.ops.cuda.graph import CudaGraphRunner
 from darknetpy.ops.update import momentum_update
 from darknetpy.training.step.flat import FlatWeights
 
@@ -34,8 +35,17 @@ class Optimiser:
     def settle_statistics(self, before: Tensor, mini_batches: int) -> None:
         """Adjust a step's change to the rolling statistics, which Darknet leaves as it is."""
 
-    def update(self, rate: float, iteration: int) -> None:
-        """Apply the gradient, summed over a batch, and clear it."""
+    def probe_memory(self) -> None:
+        """Use the memory that an update needs for a moment, and change nothing."""
+        # Adam's intermediate results; the moving average's copies, when it is applied or saved.
+        copies = 3 if self.net.adam else 2 if self.net.ema_alpha else 0
+        _held = [torch.empty_like(self.flat.values) for _ in range(copies)]
+
+    def update(self, rate: float, iteration: int, graphs: CudaGraphRunner | None = None) -> None:
+        """Apply the gradient, summed over a batch, and clear it.
+
+        A rule that takes many launches may run as one of `graphs`. Darknet's takes few.
+        """
         net, flat = self.net, self.flat
         for rule, part in flat.segments.items():
             weights, gradient = flat.values[part], flat.gradient[part]

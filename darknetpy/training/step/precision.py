@@ -23,7 +23,8 @@ class Precision:
     """
 
     def __init__(self, name: str, device: torch.device, one_size: bool = False) -> None:
-        self.name, self.device, self.searches = name, device, one_size or name == "fp32"
+        self.name, self.device = name, device
+        self.searches = device.type == "cuda" and (one_size or name == "fp32")
         self.dtype = activation_type(name)
         # On the device, so that neither a graph nor the host has to know it.
         self.scale = torch.full((), _FIRST_SCALE, device=device) if name == "fp16" else None
