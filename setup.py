@@ -121,9 +121,11 @@ setup(
         "onnx>=1.14",
         f"{ONNX_RUNTIME}>=1.16",  # `export` checks its file there
         "pillow",
+        "pooch>=1.7",  # downloads official weights
         "psutil",
         "pycocotools>=2.0.8",
         "PyYAML>=6",  # `init` reads class names from an export's data.yaml
+        "requests",  # whose errors that download explains
         "tqdm",
     ],
     cmdclass={"build_py": BuildWithKernels},
