@@ -67,11 +67,11 @@ class Trainer:
         )
         self.graph_runner = self.step.learner.graph_runner
 
-    def train(self, *batches):
+    def train(self, *batches, rate=1e-3):
         """Each step's statistics."""
         found = []
         for batch in batches:
-            found.append(self.step(batch, self.clock, 1e-3))
+            found.append(self.step(batch, self.clock, rate))
             self.clock = self.clock.advance()
         return torch.stack(found)
 

@@ -1,4 +1,4 @@
-"""The training step on a GPU: graphs, precisions and uploads."""
+"""The training step on a GPU: graphs and precisions."""
 
 import gc
 import io
@@ -15,7 +15,6 @@ from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import RankInfo
 from darknetpy.training.run import Run
-from darknetpy.training.step.uploads import Uploader
 from project import tiny_project
 from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
 
@@ -122,8 +121,10 @@ def test_a_graph_follows_the_loss_scale(gpu, tmp_path):
 
 
 def test_a_graph_that_is_wrong_gives_way_and_leaves_no_trace(gpu, tmp_path, monkeypatch, caplog):
-    replay = cuda_graph._Pool.replay
-    monkeypatch.setattr(cuda_graph._Pool, "replay", lambda *call: replay(*call) and replay(*call))
+    replay = torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(
+        torch.cuda.CUDAGraph, "replay", lambda graph: [replay(graph), replay(graph)]
+    )
     assert with_and_without_graphs(tmp_path, SIMPLE, gpu, BATCHES).replays == 0
     (line,) = caplog.messages
     assert "without CUDA graphs" in line and "differs from the eager run" in line
@@ -151,16 +152,50 @@ def test_references_that_wait_for_the_host_are_never_recorded(gpu, tmp_path, cap
     assert "wait for the host" in line
 
 
-def test_a_spoilt_capture_is_survived(gpu, caplog):
+@pytest.mark.parametrize(("spoilt", "replays"), [(2, 2), (99, 0)])
+def test_a_spoilt_capture_is_tried_again_and_costs_no_other_size(spoilt, replays, gpu, caplog):
+    captures = iter(range(99))
+
     def work(x):
-        if torch.cuda.is_current_stream_capturing():
+        if torch.cuda.is_current_stream_capturing() and len(x) == 3 and next(captures) < spoilt:
             x.sum().item()
         return [x + 1]
 
-    graph_runner, x = cuda_graph.CudaGraphRunner("This", gpu), torch.zeros(3, device=gpu)
-    assert [graph_runner(None, work, x + n)[0][0].item() for n in range(5)] == [1, 2, 3, 4, 5]
-    assert len(caplog.messages) == 1 and not graph_runner.enabled
-    assert torch.rand(3, device=gpu).lt(1).all()
+    runner, x = cuda_graph.CudaGraphRunner("This", gpu), torch.zeros(3, device=gpu)
+    assert [runner(None, work, x + n)[0][0].item() for n in range(7)] == [1, 2, 3, 4, 5, 6, 7]
+    assert (runner.replays, len(caplog.messages)) == (replays, not replays)
+    assert [runner(None, work, x[:2])[0][0].item() for _ in range(4)] == [1] * 4
+    assert runner.replays == replays + 1 and torch.rand(3, device=gpu).lt(1).all()
+
+
+def test_muons_graph_follows_the_rate_the_momentum_and_held_layers(gpu, tmp_path, caplog):
+    layers = convolution(8) + convolution(8) + "dont_update=7\n" + SIMPLE
+    replayed, eager = (Trainer(make_network(tmp_path, layers, gpu), fast=True) for _ in range(2))
+    eager.graph_runner.enabled = False
+    for trainer in (replayed, eager):
+        for number, batch in enumerate(BATCHES * 2):
+            trainer.step.optimiser.revise(1000, 300 * (number + 1))
+            trainer.train(batch, rate=0.01 / (number + 1))
+    assert gap(replayed.change(), eager.change()) <= (0 if gpu == CPU else 1e-2)
+    # Of 24 mini-batches; of the updates 2 to 7, which hold a layer; and of the last five.
+    assert replayed.graph_runner.replays == 21 + 3 + 2 and not caplog.messages
+
+
+@pytest.mark.parametrize("shortage", ["CUDA out of memory", "FIND was unable to find an engine"])
+def test_a_step_that_runs_short_is_repeated_with_the_same_result(shortage, gpu, tmp_path, caplog):
+    layers = convolution(8) + "[dropout]\nprobability=.3\n" + SIMPLE
+    short, whole = (Trainer(make_network(tmp_path, layers, gpu)) for _ in range(2))
+    passes = iter(range(99))
+
+    def fail_once(_):  # late in the second mini-batch's backward pass
+        if next(passes) == 1:
+            raise RuntimeError(shortage)
+
+    next(short.step.network.parameters()).register_hook(fail_once)
+    assert gap(short.train(*BATCHES), whole.train(*BATCHES)) <= (0 if gpu == CPU else 1e-3)
+    assert gap(short.change(), whole.change()) <= (0 if gpu == CPU else 1e-3)
+    (line,) = caplog.messages
+    assert "Memory ran short" in line and short.graph_runner.replays
 
 
 def test_a_released_graph_is_recorded_again(gpu, tmp_path):
@@ -249,19 +284,3 @@ def test_a_device_without_a_precision_says_so(monkeypatch, caplog):
     with pytest.raises(DarknetError, match="too old for bf16: use fp16"):
         settle_precision("bf16", card)
     assert settle_precision("bf16", CPU) == "fp32" and "is for GPUs" in caplog.text
-
-
-def test_uploads_keep_the_order_and_run_one_batch_ahead(gpu):
-    taken = []
-
-    def loader():
-        for batch in BATCHES:
-            taken.append(batch)
-            yield batch if gpu == CPU else batch._make(x.pin_memory() for x in batch)
-
-    for count, (found, expected) in enumerate(
-        zip(Uploader(gpu).ahead(loader()), BATCHES, strict=True)
-    ):
-        assert len(taken) == min(count + 2, len(BATCHES))
-        assert found.images.device == gpu and found.images is not expected.images
-        assert all(torch.equal(a.cpu(), b) for a, b in zip(found, expected, strict=True))
