@@ -14,6 +14,11 @@ def shipped(folder: str) -> Path:
     return inside if inside.is_dir() else PACKAGE.parent / folder
 
 
+def shipped_cfgs() -> dict[str, Path]:
+    """Return the shipped cfgs by their bare names."""
+    return {path.stem: path for path in sorted(shipped("cfg").glob("*.cfg"))}
+
+
 def find_cfg(name: str | os.PathLike[str]) -> str | os.PathLike[str]:
     """The cfg that a user means. A bare name, with or without `.cfg`, may be a shipped one's.
 

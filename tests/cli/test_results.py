@@ -75,6 +75,8 @@ def test_kitti(valid):
 def test_no_detections_are_still_json(valid, scene):
     scene("blank.png")
     Path("list.txt").write_text("blank.png\nmissing.png\n")
+    assert "over 5%" in valid("coco", status=1).err
+    Path("list.txt").write_text("blank.png\n" * 20 + "missing.png\n")
     assert "missing.png" in valid("coco").err
     assert json.loads(results()["coco_results.json"]) == []
 
