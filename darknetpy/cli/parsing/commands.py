@@ -149,7 +149,11 @@ COMMANDS = (
     ),
     Command("ops", "cfg", "Count a network's operations", "", "tools:ops"),
     Command(
-        "speed", "cfg [runs]", "Time a network's forward pass", "benchmark_layers", "tools:speed"
+        "speed",
+        "cfg [weights] [runs]",
+        "Time a network's forward pass",
+        "benchmark_layers",
+        "tools:speed",
     ),
     Command(
         "check",

@@ -11,7 +11,16 @@ from darknetpy.formats.limits import MAX_SIDE
 from darknetpy.ops.runtime.precision import INFERENCE_PRECISIONS
 from darknetpy.serving.addresses import post_url
 from darknetpy.training.options import CHECKS
-from darknetpy.values import assignment, choice, device, devices, fraction, integer, number
+from darknetpy.values import (
+    assignment,
+    choice,
+    device,
+    devices,
+    fraction,
+    integer,
+    number,
+    threshold,
+)
 
 
 @dataclass(frozen=True)
@@ -72,9 +81,9 @@ FLAGS = (
     ),
     Flag(
         "thresh",
-        "the lowest score that counts as a detection (default .25)",
+        "the lowest score that counts as a detection (default .25), or best for the model's own",
         "X",
-        fraction,
+        threshold,
         aliases="threshold",
     ),
     Flag("iou_thresh", "the IoU above which a detection is right (default .5)", "X", fraction),
