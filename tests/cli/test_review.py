@@ -1,4 +1,4 @@
-"""`detector map -review` and the summary of `-save_labels`, on a detector that makes no errors."""
+"""`detector map -review`, on a detector that makes no errors."""
 
 import json
 import re
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from darknetpy.data.media.images import write_image
 from support import ROOT
 
 RED, BLUE = "0 .375 .625 .25 .25\n", "1 .875 .125 .25 .25\n"
@@ -87,6 +86,7 @@ def test_the_page_stands_alone_and_names_stay_text(review):
 
 def test_an_unreadable_image_counts_as_missed_but_its_labels_are_not_suspected(review):
     Path("sound0.png").write_bytes(b"")
+    Path("list.txt").write_text(Path("list.txt").read_text() + "sound1.png\n" * 12)  # under 5%
     report = review()
     assert report["worst_images"][0]["image"] == "sound0.png"
     assert "sound0.png" not in [one["image"] for one in report["suspects"]]
@@ -124,13 +124,17 @@ def test_version_1_of_the_json_is_only_added_to(review):
     assert_holds(review(), json.loads((ROOT / "tests/evaluation/review_v1.json").read_text()))
 
 
-def test_saved_labels_end_with_the_images_to_look_at(cli, spots, scene):
-    scene("new/sure.png", red=[(1, 2)])
-    scene("new/empty.png")
-    scene("new/two classes.png", red=[(1, 2)], blue=[(1, 2)])
-    write_image("new/faint.png", scene(red=[(1, 2)]) // 255 * 130)
-    said = cli(f"detector test {spots} new -save_labels").err
-    assert "4 images: 1 empty, and 2 unsure" in said
-    listed = ["new/empty.png", "new/faint.png", "new/two classes.png"]
-    assert re.findall(r"(?m)^  (?:empty|unsure): (.*)$", said) == listed
-    assert Path("unsure.list").read_text().splitlines() == listed
+def test_each_finding_has_its_line_in_the_label_file_and_a_frame(review):
+    Path("wrong_class.txt").write_text(f"# two spots\n\n{RED.replace('0 ', '1 ', 1)}\n0{BLUE[1:]}")
+    Path("labelled_twice.txt").write_text(f"\n{BLUE}{RED}\n{BLUE}")
+    found = {
+        suspect["image"]: sorted((f["label"], f["line"]) for f in suspect["findings"])
+        for suspect in review()["suspects"]
+    }
+    assert found["wrong_class.png"] == [(1, 3), (2, 5)]
+    assert found["labelled_twice.png"] == [(3, 5)]
+    assert found["missing_label.png"] == [(None, None)]
+    cards = Path("out/index.html").read_text().split('<div class="card">')
+    (card,) = (card for card in cards if "wrong_class.txt" in card)
+    assert "Wrong class, line 3." in card and "Wrong class, line 5." in card
+    assert re.findall(r">([A-Z])</text>", card) == ["A", "B", "A", "B"]  # on both sides

@@ -7,7 +7,9 @@ import pytest
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.evaluation.average_precision import MapTally
 from darknetpy.evaluation.evaluation import summarise
+from darknetpy.evaluation.review.captions import place_captions
 from darknetpy.evaluation.review.errors import RIGHT, ErrorCosts, Kind, sort_errors
+from darknetpy.evaluation.review.pictures import Mark, Picture
 from darknetpy.evaluation.review.suspects import Suspects
 from darknetpy.evaluation.thresholds import THRESHOLDS
 from darknetpy.infer.predict import RawDetections
@@ -97,3 +99,10 @@ def test_a_review_keeps_a_few_bytes_for_a_detection():
     finally:
         tracemalloc.stop()
     assert peak < 100 * tally.result().detections
+
+
+def test_a_caption_that_would_hide_another_waits_until_the_picture_is_enlarged():
+    picture = Picture(0, 600, 400, "", (0, 0, 1), [], [])
+    marks = [Mark(left, 100, 20, 20, "missed", "1. fish") for left in (100, 105, 160, 300)]
+    shown = {caption.mark.left: caption.shown for caption in place_captions(picture, marks, [])}
+    assert shown == {100: "always", 105: "hover", 160: "enlarged", 300: "always"}

@@ -95,4 +95,4 @@ class ErrorCosts:
             )
             for kind in Kind
         )
-        return [max(one.result(points).map - before, 0.0) for one in changed]
+        return [max(mended.result(points).map - before, 0.0) for mended in changed]

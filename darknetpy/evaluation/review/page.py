@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 
 import jinja2
 
-from darknetpy.evaluation.review.pictures import Thumbnails
+from darknetpy.evaluation.review.captions import place_captions
+from darknetpy.evaluation.review.pictures import Pictures
 from darknetpy.formats.printable import counted, excerpt, printable
 
 _GENERATOR = "darknetpy review"
@@ -46,7 +48,7 @@ def is_review_page(path: Path) -> bool:
     return False
 
 
-def render_page(report: Mapping[str, Any], pictures: Thumbnails) -> str:
+def render_page(report: Mapping[str, Any], pictures: Pictures) -> str:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -56,15 +58,17 @@ def render_page(report: Mapping[str, Any], pictures: Thumbnails) -> str:
     )
     environment.filters.update(counted=counted, excerpt=excerpt, curve=_curve, title=_title)
     template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    labelled = [one for one in report["classes"] if one["truths"]]
+    labelled = [row for row in report["classes"] if row["truths"]]
     return template.render(
         report=report,
         generator=_GENERATOR,
         pictures=pictures,
+        next_number=itertools.count().__next__,
+        place_captions=place_captions,
         kinds=_KINDS,
         suspects=report["suspects"][:_SUSPECTS],
         worst=report["worst_images"][:_WORST_IMAGES],
-        classes=sorted(labelled, key=lambda one: one["ap"])[:_CLASSES],
+        classes=sorted(labelled, key=lambda row: row["ap"])[:_CLASSES],
     )
 
 

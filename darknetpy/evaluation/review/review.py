@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.errors import DarknetError
-from darknetpy.evaluation.average_precision import MapTally, Matches
+from darknetpy.evaluation.average_precision import MapTally, Matches, Rows
 from darknetpy.evaluation.evaluation import Evaluation
 from darknetpy.evaluation.review.errors import ErrorCosts, Kind, sort_errors
 from darknetpy.evaluation.review.page import is_review_page, render_page
-from darknetpy.evaluation.review.pictures import Thumbnails
+from darknetpy.evaluation.review.pictures import Pictures
 from darknetpy.evaluation.review.suspects import Finding, Suspects
 from darknetpy.evaluation.thresholds import THRESHOLDS, ThresholdCounts, best_threshold
 from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.labels import label_path
+from darknetpy.formats.labels import label_path, read_labels
 from darknetpy.infer.predict import Predictor
 from darknetpy.results.postprocess import PostprocessOptions
 
@@ -63,18 +65,18 @@ class Review:
     def write(
         self, evaluation: Evaluation, predictor: Predictor, postprocess: PostprocessOptions
     ) -> None:
-        names = [one.name for one in evaluation.classes]
+        names = [scored.name for scored in evaluation.classes]
         report = self._report(evaluation, names)
         with atomic_write(self._folder / "review.json") as file:
             file.write(f"{json.dumps(report, indent=1)}\n".encode())
-        pictures = Thumbnails(self._dataset, self._difficult, predictor, postprocess, evaluation)
+        pictures = Pictures(self._dataset, self._difficult, predictor, postprocess, evaluation)
         with atomic_write(self._page) as file:
             file.write(render_page(report, pictures).encode())
 
     def _report(self, evaluation: Evaluation, names: Sequence[str]) -> dict[str, Any]:
         costs = self._costs.costs(self._tally, evaluation.points)
         suspects = self._suspects.ranked(names, _MOST_SUSPECTS)
-        curves = self._by_class.f1([one.truths for one in evaluation.classes])
+        curves = self._by_class.f1([scored.truths for scored in evaluation.classes])
         shared = ("map", "iou_thresh", "thresh", "f1", "best_thresh", "best_f1")
         return {
             "version": VERSION,
@@ -95,17 +97,18 @@ class Review:
             "f1_by_thresh": np.round(self._tally.f1_by_threshold(), 4).tolist(),
             "classes": [
                 {
-                    **{key: getattr(one, key) for key in ("class_id", "name", "truths", "ap")},
+                    **{key: getattr(scored, key) for key in ("class_id", "name", "truths", "ap")},
                     "best_thresh": best_threshold(curve, evaluation.thresh),
                     "best_f1": float(curve.max()),
                     "f1_by_thresh": curve.round(4).tolist(),
                 }
-                for one, curve in zip(evaluation.classes, curves, strict=True)
+                for scored, curve in zip(evaluation.classes, curves, strict=True)
             ],
         }
 
     def _suspect(self, index: int, findings: list[Finding]) -> dict[str, Any]:
         image, first = self._dataset.images[index], findings[0]
+        lines = _label_lines(label_path(image), self._dataset.truths(index))
         return {
             "image": str(image),
             "index": index,
@@ -113,7 +116,7 @@ class Review:
             "reason": first.reason,
             "kind": first.kind,
             "likelihood": first.likelihood,
-            "findings": list(map(asdict, findings)),
+            "findings": [{**asdict(found), "line": lines.get(found.label)} for found in findings],
         }
 
     def _images_with_most(self, counts: np.ndarray, most: int) -> list[dict[str, Any]]:
@@ -126,3 +129,20 @@ class Review:
             for index in np.argsort(-counts, kind="stable")[:most].tolist()
             if counts[index]
         ]
+
+
+def _label_lines(label_file: Path, truths: Rows) -> dict[int | None, int]:
+    """Return the line of each truth, by its number from 1.
+
+    Blank lines, comments and ignored rows put the two out of step, so boxes are found by their
+    place. A file that has changed or gone since the scoring gives fewer.
+    """
+    try:
+        boxes = read_labels(label_file).boxes
+    except DarknetError:
+        return {}
+    waiting = defaultdict(list)
+    for box in boxes:
+        waiting[np.array(box[:4], np.float32).tobytes()].append(box.line)
+    places = (waiting[truth[:4].tobytes()] for truth in truths)
+    return {number: lines.pop(0) for number, lines in enumerate(places, 1) if lines}

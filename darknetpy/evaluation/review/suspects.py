@@ -61,17 +61,17 @@ class Suspects:
         self._seen[start : start + len(truths)] = seen
         self._strays += np.histogram(scores[stray], _SCORE_BANDS)[0]
         rows = [
-            (image, kinds[one], weights[one], targets[one], detections[one], scores[one])
-            for one in _strongest_distinct(weights, scores, targets, detections)
+            (image, kinds[row], weights[row], targets[row], detections[row], scores[row])
+            for row in _strongest_distinct(weights, scores, targets, detections)
         ]
         sure = without_class(detections[scores > _SURE])
         self._sure += len(sure)
         self._sure_and_right += int((matches.correct & matches.above(_SURE)).sum())
         taken = match_truths(without_class(truths), sure, _WELL_PLACED)[0] >= 0
         unseen = np.flatnonzero(seen <= _SURE)
-        for one in unseen[np.argsort(seen[unseen], kind="stable")][:_MOST_IN_AN_IMAGE]:
+        for row in unseen[np.argsort(seen[unseen], kind="stable")][:_MOST_IN_AN_IMAGE]:
             # A sure detection there that does not count for this label counts for another.
-            rows.append((image, _TWICE if taken[one] else _NO_OBJECT, 1, one, 0, seen[one]))
+            rows.append((image, _TWICE if taken[row] else _NO_OBJECT, 1, row, 0, seen[row]))
         self._records += np.array(rows, _RECORD).tobytes()
 
     def ranked(self, names: Sequence[str], most: int) -> dict[int, list[Finding]]:
@@ -79,12 +79,12 @@ class Suspects:
         records = np.frombuffer(self._records, _RECORD)
         likelihoods = self._likelihoods(records)
         found: dict[int, list[Finding]] = {}
-        for one in np.argsort(-likelihoods, kind="stable"):
-            if likelihoods[one] < _LEAST_LIKELIHOOD:
+        for row in np.argsort(-likelihoods, kind="stable"):
+            if likelihoods[row] < _LEAST_LIKELIHOOD:
                 break
-            image = int(records["image"][one])
+            image = int(records["image"][row])
             if image in found or len(found) < most:
-                finding = self._finding(records[one], float(likelihoods[one]), names)
+                finding = self._finding(records[row], float(likelihoods[row]), names)
                 own = found.setdefault(image, [])
                 if finding.label is None or all(finding.label != other.label for other in own):
                     own.append(finding)
@@ -188,11 +188,11 @@ def _strongest_distinct(
     """Return the strongest complaints, one for each truth and for each unlabelled object."""
     chosen: list[int] = []
     boxes, weighty = without_class(detections), np.flatnonzero(weights >= _LEAST_LIKELIHOOD)
-    for one in weighty[np.argsort(-(weights * scores)[weighty], kind="stable")]:
+    for row in weighty[np.argsort(-(weights * scores)[weighty], kind="stable")]:
         if len(chosen) == _MOST_IN_AN_IMAGE:
             break
-        if targets[one] >= 0 and targets[one] in targets[chosen]:
+        if targets[row] >= 0 and targets[row] in targets[chosen]:
             continue
-        if match_truths(boxes[[one]], boxes[chosen], _SAME_OBJECT)[0][0] < 0:
-            chosen.append(one)
+        if match_truths(boxes[[row]], boxes[chosen], _SAME_OBJECT)[0][0] < 0:
+            chosen.append(row)
     return chosen
