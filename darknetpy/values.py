@@ -13,7 +13,7 @@ import re
 import reprlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Literal, SupportsFloat, TypeVar, cast
 
 from darknetpy.errors import DarknetError
 
@@ -22,7 +22,7 @@ Value = TypeVar("Value")
 _LARGEST = 2**63 - 1
 
 
-def checked(name: str, value: object, check: Callable[[Any], Value]) -> Value:
+def checked(name: str, value: object, check: Callable[[object], Value]) -> Value:
     """Return an argument of the API in its plain type, or raise a DarknetError that names it."""
     try:
         return check(value)
@@ -30,15 +30,16 @@ def checked(name: str, value: object, check: Callable[[Any], Value]) -> Value:
         raise DarknetError(f"{name} takes {error}, not {reprlib.repr(value)}") from None
 
 
-def no_text(check: Callable[[Any], Value]) -> Callable[[Any], Value]:
+def no_text(check: Callable[[object], Value]) -> Callable[[object], Value]:
     """Return a check like this one that refuses text, as Python's own functions do for numbers."""
     return lambda value: check(None if isinstance(value, str) else value)
 
 
-def number(low: float, high: float = math.inf) -> Callable[[Any], float]:
-    def check(value: Any) -> float:
+def number(low: float, high: float = math.inf) -> Callable[[object], float]:
+    def check(value: object) -> float:
         with suppress(TypeError, ValueError, OverflowError):
-            found = float(value.replace(",", ".") if isinstance(value, str) else value)
+            plain = value.replace(",", ".") if isinstance(value, str) else value
+            found = float(cast(SupportsFloat, plain))
             if math.isfinite(found) and low <= found <= high:
                 return found
         span = f"of {low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
@@ -50,7 +51,7 @@ def number(low: float, high: float = math.inf) -> Callable[[Any], float]:
 fraction = number(0, 1)
 
 
-def threshold(value: Any) -> float | Literal["best"]:
+def threshold(value: object) -> float | Literal["best"]:
     """A fraction, or "best" for the one in a model's record."""
     if isinstance(value, str) and value.lower() == "best":
         return "best"
@@ -60,18 +61,18 @@ def threshold(value: Any) -> float | Literal["best"]:
         raise ValueError(f"{error}, or best") from None
 
 
-def integer(low: int, high: int = _LARGEST) -> Callable[[Any], int]:
-    def check(value: Any) -> int:
-        if re.fullmatch(r"[+-]?[0-9]{1,19}", str(value)) and low <= int(value) <= high:
-            return int(value)
+def integer(low: int, high: int = _LARGEST) -> Callable[[object], int]:
+    def check(value: object) -> int:
+        if re.fullmatch(r"[+-]?[0-9]{1,19}", str(value)) and low <= int(str(value)) <= high:
+            return int(str(value))
         span = f"of {low} or more" if high == _LARGEST else f"from {low} to {high}"
         raise ValueError(f"a whole number {span}")
 
     return check
 
 
-def choice(*words: str) -> Callable[[Any], str]:
-    def check(value: Any) -> str:
+def choice(*words: str) -> Callable[[object], str]:
+    def check(value: object) -> str:
         if (word := str(value).lower()) not in words:
             raise ValueError(" or ".join(words))
         return word
@@ -79,19 +80,19 @@ def choice(*words: str) -> Callable[[Any], str]:
     return check
 
 
-def switch(value: Any) -> bool:
+def switch(value: object) -> bool:
     if value not in (False, True):
         raise ValueError("True or False")
     return bool(value)
 
 
-def path(value: Any) -> str:
+def path(value: object) -> str:
     if not isinstance(value, str | bytes | os.PathLike) or "\0" in os.fsdecode(value):
         raise ValueError("a path")
     return os.fsdecode(value)
 
 
-def device(value: Any) -> str:
+def device(value: object) -> str:
     """Return "cpu" or a GPU's number. Darknet's -1 and torch's names are understood too."""
     name = str(value).strip().lower()
     if name in ("cpu", "cpu:0", "-1"):
@@ -101,15 +102,15 @@ def device(value: Any) -> str:
     return match[1] or "0"
 
 
-def devices(value: Any) -> list[str]:
+def devices(value: object) -> list[str]:
     names = value if isinstance(value, list | tuple | range) else str(value).split(",")
     try:
-        return [device(one) for one in names]
+        return [device(name) for name in names]
     except ValueError:
         raise ValueError("GPU numbers or cpu with commas between, such as 0,1") from None
 
 
-def byte_size(value: Any) -> int:
+def byte_size(value: object) -> int:
     """Text needs a unit, since `8` is hardly ever meant as bytes. A number is bytes."""
     if isinstance(value, numbers.Real) and 2**20 <= float(value) <= _LARGEST:
         return int(float(value))
@@ -119,14 +120,14 @@ def byte_size(value: Any) -> int:
     return int(float(match[1]) * 1024 ** (2 + "mgt".index(match[2])))
 
 
-def assignment(value: Any) -> tuple[str, str]:
+def assignment(value: object) -> tuple[str, str]:
     key, _, text = (part.strip() for part in str(value).partition("="))
     if not key or not text:
         raise ValueError("key=value, such as batch=64")
     return key, text
 
 
-def cfg_keys(value: Any) -> dict[str, str]:
+def cfg_keys(value: object) -> dict[str, str]:
     """Return the keys' values as a cfg would spell them."""
     if not isinstance(value, Mapping):
         raise ValueError("a dict of cfg keys, such as {'batch': 64}")

@@ -81,7 +81,7 @@ def further_lines(evaluation: Evaluation) -> Iterator[str]:
     if 0 < present < len(evaluation.classes):
         yield (
             f" Only {present} of the {len(evaluation.classes)} classes have truths here. "
-            f"The mean over those is {evaluation.map_present:f}, or {evaluation.map_present:.2%}"
+            f"The mean over those is {evaluation.map_present:f}"
         )
     if evaluation.best_f1:
         yield (

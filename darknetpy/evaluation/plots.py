@@ -58,15 +58,15 @@ def plot_curves(path: Path, tally: MapTally, evaluation: Evaluation) -> None:
     """Draw precision against recall for each class with truths, and name the commonest."""
     levels = np.linspace(0, 1, 501)
     curves = np.array([np.append(p, 0)[np.searchsorted(r, levels)] for r, p in tally.curves()])
-    present = sorted((one for one in evaluation.classes if one.truths), key=lambda c: -c.truths)
+    present = sorted((row for row in evaluation.classes if row.truths), key=lambda c: -c.truths)
     figure = new_figure(800, 700)
     panel = figure.subplots()
-    if others := [one.class_id for one in present[_NAMED_CURVES:]]:
+    if others := [row.class_id for row in present[_NAMED_CURVES:]]:
         lines = panel.plot(levels, curves[others].T, color="#d9d9d9", linewidth=0.7)
         lines[0].set_label(f"{len(others)} rarer classes")
-    for one in present[:_NAMED_CURVES]:
-        label = f"{one.class_id} {caption(one.name)}: {one.ap:.1%}"
-        panel.plot(levels, curves[one.class_id], label=label)
+    for row in present[:_NAMED_CURVES]:
+        label = f"{row.class_id} {caption(row.name)}: {row.ap:.1%}"
+        panel.plot(levels, curves[row.class_id], label=label)
     label = f"mean of all: {evaluation.map:.1%}"
     panel.plot(levels, curves.mean(0), color="black", linewidth=3, label=label)
     panel.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
@@ -79,8 +79,8 @@ def plot_curves(path: Path, tally: MapTally, evaluation: Evaluation) -> None:
 def plot_confusion(path: Path, counts: NDArray[np.int32], evaluation: Evaluation) -> None:
     """Draw the confusion matrix, with each cell shaded by its share of the row."""
     classes = evaluation.classes
-    commonest = sorted(classes, key=lambda one: -one.truths)[:_MATRIX_CLASSES]
-    shown = [*sorted(one.class_id for one in commonest), len(classes)]
+    commonest = sorted(classes, key=lambda row: -row.truths)[:_MATRIX_CLASSES]
+    shown = [*sorted(row.class_id for row in commonest), len(classes)]
     labels = [*(caption(classes[i].name) for i in shown[:-1]), "(background)"]
     cells = counts[np.ix_(shown, shown)]
     shares = cells / np.maximum(counts.sum(1)[shown, None], 1)

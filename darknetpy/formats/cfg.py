@@ -13,7 +13,7 @@ from darknetpy.formats.text import read_lines
 
 HEAD_SECTIONS = ("yolo", "gaussian_yolo", "region", "detection")
 # The heads' keys that one value suits, and that change no layer's shape.
-_HEAD_KEYS = frozenset({
+HEAD_KEYS = frozenset({
     "anchors", "beta_nms", "bias_match", "class_scale", "cls_normalizer", "coord_scale",
     "counters_per_class", "delta_normalizer", "focal_loss", "ignore_thresh", "iou_loss",
     "iou_normalizer", "iou_thresh", "iou_thresh_kind", "jitter", "label_smooth_eps", "max",
@@ -77,7 +77,7 @@ def value_of(sections: list[Section], key: str) -> str | None:
 def overridden_sections(sections: list[Section], key: str) -> list[Section]:
     """Return the sections that `-set key=...` changes: every head for a head's key, else [net]."""
     heads = [section for section in sections if section.name in HEAD_SECTIONS]
-    return heads if heads and key.strip().lower() in _HEAD_KEYS else sections[:1]
+    return heads if heads and key.strip().lower() in HEAD_KEYS else sections[:1]
 
 
 def _section_name(line: str, path: StrPath, number: int) -> str:

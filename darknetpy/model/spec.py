@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats import limits
-from darknetpy.formats.cfg import Section, cfg_lines, override, parse_cfg, value_of
+from darknetpy.formats.cfg import (
+    HEAD_KEYS,
+    Section,
+    cfg_lines,
+    overridden_sections,
+    override,
+    parse_cfg,
+    value_of,
+)
 from darknetpy.formats.files import StrPath
 from darknetpy.formats.model_record import Override
+from darknetpy.formats.printable import excerpt, suggestion
 from darknetpy.formats.section import without_warnings
 from darknetpy.layers.base import INPUT, Layer, Objective, ParseContext
 from darknetpy.layers.class_tree import Tree
@@ -97,7 +106,7 @@ class NetworkSpec:
             if layers[-1].arrays() != layer.arrays():
                 raise layer.section.error(
                     None,
-                    f"[{layer.section.name}] has weights for one input size only, so the network "
+                    f"[{layer.section.name}] has weights for layer input size only, so the network "
                     f"cannot run at {width}x{height}: keep its size, and set random=0",
                 )
             shapes[layer.index] = _within_limits(layers[-1]).shape
@@ -136,6 +145,7 @@ def parse_spec(
     for section in sections:  # first, since such a cfg's [net] has faults that follow from it
         refuse_unsupported(section)
     net = parse_past_training_faults(first, lambda: _parse_net(first))
+    _refuse_unknown(given, in_file, [first])
     first.warn_unread()
     if not 0 < len(sections) <= limits.MAX_LAYERS:
         raise first.error(
@@ -147,6 +157,7 @@ def parse_spec(
     except DarknetError as fault:
         raise _size_at_fault(first, net, sections[: len(layers) + 1]) or fault from None
     spec = NetworkSpec(Path(path), first, net, _spread_freezing(layers), replaced)
+    _refuse_unknown(given, in_file, sections)
     _check_classes_agree(spec.heads)
     if training:
         spec.refuse_untrainable()
@@ -154,6 +165,18 @@ def parse_spec(
         effect = "It changes nothing here" if harmless else "Only training needs this key"
         section.warn_once(f"{str(aside).rstrip('.')}. {effect}.")
     return spec
+
+
+def _refuse_unknown(keys: Iterable[str], cfg: list[Section], parsed: list[Section]) -> None:
+    """Raise if an override was meant for sections among `parsed`, and none of them read it."""
+    for key in keys:
+        changed = overridden_sections(cfg, key)
+        if changed[0] in parsed and not any(key in section.known_keys() for section in changed):
+            hint = suggestion(key, {*changed[0].known_keys(), *HEAD_KEYS} - {key})
+            raise DarknetError(
+                f"-set cannot change '{excerpt(key)}' in this network: it takes keys of [net], "
+                f"and those of the heads that change no layer's shape.{hint}"
+            )
 
 
 def _parse_net(section: Section) -> Net:
@@ -217,11 +240,13 @@ def _within_limits(layer: Layer) -> Layer:
 
 def _spread_freezing(layers: list[Layer]) -> tuple[Layer, ...]:
     """`stopbackward=1` reaches the layers before its own; `train_only_bn` includes its own."""
-    frozen = max((one.index for one in layers if one.training.stopbackward == 1), default=0)
-    fixed = max((one.index for one in layers if one.training.train_only_bn), default=-1)
+    frozen = max((layer.index for layer in layers if layer.training.stopbackward == 1), default=0)
+    fixed = max((layer.index for layer in layers if layer.training.train_only_bn), default=-1)
     return tuple(
-        replace(one, training=replace(one.training, frozen=i < frozen, train_only_bn=i <= fixed))
-        for i, one in enumerate(layers)
+        replace(
+            layer, training=replace(layer.training, frozen=i < frozen, train_only_bn=i <= fixed)
+        )
+        for i, layer in enumerate(layers)
     )
 
 

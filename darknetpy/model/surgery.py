@@ -17,6 +17,7 @@ from darknetpy.formats.weights import write_weights
 from darknetpy.model.loading import model_from_weights
 from darknetpy.model.sources import find_record, read_any_weights
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.transfer import stored_classes
 from darknetpy.model.weights import without_port_header
 
 logger = logging.getLogger(__name__)
@@ -39,14 +40,21 @@ def write_partial(spec: NetworkSpec, source: StrPath, target: StrPath, layers: i
             f"{needed:,}. It is truncated or of another network.",
             source,
         )
-    if have not in ends:
+    backbone = replace(spec, layers=spec.layers[:layers])
+    model = model_from_weights(backbone, replace(weights, values=weights.values[:needed]))
+    if have not in ends and not stored_classes(spec, weights):
+        variances = (arrays.get("rolling_variance", np.zeros(1)) for arrays in model.arrays)
+        if any((variance < 0).any() for variance in variances):
+            raise DarknetError(
+                f"its first {layers} layers are not those of {spec.path}: read so, it has negative "
+                "variances. Use the cfg that it was trained with.",
+                source,
+            )
         message = (
             f"the file has {have:,} values, and {spec.path} needs {ends[-1]:,}. The result is "
             f"right only if their first {layers} layers are alike."
         )
         logger.warning("%s", located(message, source))
-    backbone = replace(spec, layers=spec.layers[:layers])
-    model = model_from_weights(backbone, replace(weights, values=weights.values[:needed]))
     write_weights(target, 0, model.stored_arrays())
 
 

@@ -57,7 +57,8 @@ def _layout(spec: NetworkSpec, weights: Weights) -> Layout:
     asked = [_asked_for(layer) for layer in spec.layers]
     # A file trained with `dontload` holds every array, and Darknet itself would misread it.
     if sum(_sizes(whole)) == weights.values.size:
-        if skipping := next((one for one in spec.layers if asked[one.index] != one.arrays()), None):
+        partly_read = (layer for layer in spec.layers if asked[layer.index] != layer.arrays())
+        if skipping := next(partly_read, None):
             key = "dontload" if skipping.training.dontload else "dontloadscales"
             skipping.section.warn(
                 key,

@@ -8,6 +8,7 @@ import pytest
 
 import darknetpy
 from darknetpy.cli.main import main
+from darknetpy.evaluation.average_precision import match_image
 from darknetpy.evaluation.coco_metrics import CocoTally
 from darknetpy.evaluation.confusion import Confusion
 from darknetpy.infer.predict import RawDetections
@@ -59,9 +60,12 @@ def test_confusion_counts_each_detection_once():
         [*LEFT, 0.9, 0], [*LEFT, 0.8, 0], [*MIDDLE, 0, 0.7], [*RIGHT, 0, 0.2],
         [0.5, 0.1, 0.1, 0.1, 0, 0.6],
     )  # fmt: skip
-    confusion.add(found(duplicate, right, mistaken, too_weak, stray), truths)
-    confusion.add(found(), truths[:1])
-    confusion.add(found(right), truths[:0])
+    for boxes, own in (
+        (found(duplicate, right, mistaken, too_weak, stray), truths),
+        (found(), truths[:1]),
+        (found(right), truths[:0]),
+    ):
+        confusion.add(match_image(boxes, own, None, 0.5), own)
     assert confusion.counts.tolist() == [[1, 1, 1], [0, 0, 1], [2, 1, 0]]
 
 

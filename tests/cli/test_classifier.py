@@ -12,9 +12,11 @@ from darknetpy.data.augment.class_samples import ClassSamples, recolour
 from darknetpy.data.media.images import read_image, write_image
 from darknetpy.data.sets.class_set import LabelMatcher, load_class_set
 from darknetpy.errors import DarknetError
+from darknetpy.formats.model_record import write_record
 from darknetpy.formats.weights import write_weights
 from darknetpy.infer.classify import ClassPredictor
 from darknetpy.layers.class_tree import IGNORED
+from darknetpy.model.records import make_record
 from darknetpy.model.spec import read_spec
 from project import run
 from support import SHARED, needs_shared
@@ -91,9 +93,21 @@ def test_only_the_centre_is_classified(colours):
 
 def test_valid(cli, colours):
     Path("reds_and_others/green/0.png").replace("reds_and_others/red/0.png")
+    assert "1 of 12 images" in cli(f"classifier valid {colours}", status=1).err
+    Path("list.txt").write_text(Path("list.txt").read_text() + "\nreds_and_others/blue/0.png" * 8)
     out, err = cli(f"classifier valid {colours} -t 2")
     assert "green/0.png" in err
-    assert out.splitlines()[-1] == f"11: top 1: {10 / 12:f}, top 2: {11 / 12:f}"
+    assert out.splitlines()[-1] == f"19: top 1: {18 / 20:f}, top 2: {19 / 20:f}"
+
+
+def test_classes_are_matched_by_name(cli, colours):
+    write_record("net.weights", make_record(read_spec("net.cfg"), COLOURS))
+    Path("labels.txt").write_text("blue\nblack\nred\ngreen\n")
+    write_image("black.png", np.zeros((4, 4, 3), np.uint8))
+    Path("list.txt").write_text(Path("list.txt").read_text() + "\nblack.png")
+    assert f"12: top 1: {12 / 13:f}" in cli("classifier valid obj.data net.weights").out
+    for line in (f"classifier predict {colours}", "classify net.weights"):
+        assert "\nblue: " in cli(f"{line} reds_and_others/blue/0.png -t 1").out
 
 
 def test_a_tree_of_classes(cli, colours):
@@ -117,7 +131,10 @@ def test_a_tree_of_classes(cli, colours):
 def test_the_wrong_kind_of_network_is_refused(cli, colours):
     assert "no detector" in cli(f"detector test {colours}", status=1).err
     Path("net.cfg").write_text(CFG.split("[avgpool]")[0].replace("=3\ns", "=25\ns") + "[yolo]\n")
-    assert "this is a detector" in cli("classifier valid obj.data net.cfg", status=1).err
+    write_weights("net.weights", 0, [np.zeros(25 * 4)])
+    assert (
+        "this is a detector" in cli("classifier valid obj.data net.cfg net.weights", status=1).err
+    )
 
 
 @pytest.mark.parametrize("devices", ["cpu", "cpu,cpu"])

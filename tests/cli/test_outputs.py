@@ -9,6 +9,7 @@ import pytest
 
 import darknetpy
 from darknetpy.errors import DarknetError
+from darknetpy.formats.names import read_names
 
 
 @pytest.fixture
@@ -75,9 +76,19 @@ def test_a_run_without_weights_is_refused(cli, project, command):
     assert "no weights" in cli(f"detector {command} obj.data spots.cfg", status=1).err
 
 
+def test_set_refuses_a_key_that_nothing_reads(cli, project):
+    assert "Did you mean width?" in cli(f"detector map {project} -set widht=64", status=1).err
+    assert "cannot change 'classes'" in cli(f"detector map {project} -set classes=3", status=1).err
+
+
 def test_more_names_than_classes_are_refused(cli, project):
     Path("obj.names").write_text("green\nred\nblue\n")
     assert "3 names, but expected 2" in cli(f"detector test {project} a.png", status=1).err
+
+
+def test_imagenets_whole_list_names_its_first_thousand_classes(cli):
+    Path("all.list").write_text("".join(f"n{number}\n" for number in range(21_842)))
+    assert read_names("all.list", 1000)[-1] == "n999"
 
 
 def test_a_list_in_the_place_of_the_image_is_called_that(cli, project):

@@ -46,9 +46,11 @@ def test_partial(cli, values):
     assert np.array_equal(backbone.values, values[0, :FIRST_LAYER])
 
 
-def test_partial_takes_weights_with_another_head_but_says_so(cli, values):
+def test_partial_takes_weights_with_another_head(cli, values):
+    write_weights("foreign.weights", 0, [-values[0, :-1]])
+    assert "negative variances" in cli("partial net.cfg foreign.weights out 3", status=1).err
     Path("net.cfg").write_text(CFG.replace("output=3", "output=5"))
-    assert "only if their first 3 layers are alike" in cli("partial net.cfg 0.weights out 3").err
+    assert "warning" not in cli("partial net.cfg 0.weights out 3").err
     assert np.array_equal(read_weights("out").values, values[0, :36])
     assert "truncated or of another network" in cli("partial net.cfg 0.weights out 4", status=1).err
 

@@ -42,11 +42,11 @@ def _starts_with_model(words: Sequence[str], later: Sequence[str]) -> bool:
     """`later` are the positionals that follow the model."""
     if not words or not _is_weights(words[0]):
         return False
-    rest = words[1:]
+    rest, required = words[1:], sum(not slot.startswith("[") for slot in later)
     if not is_official(words[0]):  # unless the long form is in a wrong order, which is explained
-        return not any(word.lower().endswith((".cfg", ".data")) for word in rest)
+        has_cfg = any(word.lower().endswith((".cfg", ".data")) for word in words)
+        return not has_cfg and (required > 0 or not any(map(looks_like_weights, rest[:1])))
     # An official name is also a shipped cfg's, which weights follow.
-    required = sum(not slot.startswith("[") for slot in later)
     return len(rest) <= required or not (_is_weights(rest[0]) or _is_misplaced(rest, later))
 
 
