@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -13,11 +12,12 @@ from torch import Tensor
 from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
+from darknetpy.formats.outputs import refuse_overwriting
 from darknetpy.infer.backends.plain_torch import TensorPlan
 from darknetpy.infer.plan import compile
 from darknetpy.model import module
 from darknetpy.model.devices import DeviceName
-from darknetpy.model.loading import read_files, settle_device
+from darknetpy.model.loading import load_model
 from darknetpy.values import checked
 
 Result = TypeVar("Result")
@@ -65,7 +65,8 @@ class Network(module.Network):
 
     def save_weights(self, path: StrPath) -> None:
         """Write a Darknet .weights file, atomically."""
-        super().save_weights(checked("path", path, values.path))
+        refuse_overwriting(path := checked("path", path, values.path), kind="weights")
+        super().save_weights(path)
 
     def _checked(self, run: Callable[..., Result], images: Tensor, *rest: Tensor) -> Result:
         self._check_images(images)
@@ -92,14 +93,12 @@ def _described(value: object) -> str:
 
 
 def load(cfg: StrPath, weights: StrPath | None = None, device: DeviceName | None = None) -> Network:
-    """Build a cfg's network, in evaluation mode.
+    """Build a network, in evaluation mode, from a cfg and its weights or from weights alone.
 
-    Without `weights` it has Darknet's random initialisation. So have the layers after a backbone,
-    which is a file named like `yolov4.conv.137`. `device` is a GPU's number, "cpu" or a torch
-    device; by default GPU 0 if there is one, else the CPU.
+    A cfg without `weights` has Darknet's random initialisation. So have the layers after a
+    backbone, such as `yolov4.conv.137`. `device` is a GPU's number, "cpu" or a torch device; by
+    default GPU 0 if there is one, else the CPU.
     """
     weights = None if weights is None else checked("weights", weights, values.path)
-    spec, stored = read_files(checked("cfg", cfg, values.path), weights)
-    chosen = settle_device(device)
-    backbone = weights is not None and ".conv." in Path(weights).name
-    return Network(spec, stored, backbone=backbone).to(str(chosen)).eval()
+    model = load_model(checked("cfg", cfg, values.path), weights, device, untrained_ok=True)
+    return Network(model.spec, model).to(str(model.device)).eval()

@@ -60,9 +60,20 @@ class Convolution(Node):
     layer: Convolutional
     arrays: Arrays = field(repr=False)
     after: str = "linear"
+    # For int8: the factors by which the channels of its result, and of its source, are multiplied.
+    rescaling: tuple[Floats, Floats] | None = field(default=None, repr=False)
 
     def folded(self) -> tuple[Floats, Floats]:
         """Weights as (filters, channels, height, width) and biases, with the batch norm in them."""
+        weight, bias = self._normalised()
+        if self.rescaling is None:
+            return weight, bias
+        own, read = self.rescaling
+        groups = self.layer.groups
+        factors = own.reshape(groups, -1, 1) / read.reshape(groups, 1, -1)
+        return weight * factors.reshape(len(own), -1, 1, 1), bias * own
+
+    def _normalised(self) -> tuple[Floats, Floats]:
         weight, bias = self.arrays["weight"], self.arrays["bias"]
         if not self.layer.batch_normalize:
             return weight, bias

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from darknetpy.errors import DarknetError
 from darknetpy.infer.backends.cpu import CpuBackend
@@ -35,13 +34,13 @@ def compile(
     arrays on a CPU, and on tensors on a GPU or with another `dtype`, which only torch has.
     `sharing` is a plan of the same model, whose packed weights this one uses too.
     """
-    graph = lower(model, ValueType(dtype))
-    graph = optimise(graph._replace(inputs=tuple(inputs), outputs=tuple(outputs) or graph.outputs))
     precision = sharing.precision if sharing else settle_precision(model.precision, model.device)
+    graph = lower(model, ValueType(dtype))
+    if precision == "int8":
+        graph = _in_int8(graph, model, warn=not sharing)
+    graph = optimise(graph._replace(inputs=tuple(inputs), outputs=tuple(outputs) or graph.outputs))
     backends = sharing.backends if sharing else ()
     if model.device.type == "cpu" and dtype == FLOAT32.dtype:
-        if precision == "int8":
-            graph = _in_int8(graph, model, warn=not sharing)
         return Plan(graph, backends or _cpu_backends(), precision)
     import torch
 
@@ -82,13 +81,3 @@ class _TorchWhenNeeded:
         from darknetpy.infer.backends.plain_torch import stages_on_arrays
 
         return stages_on_arrays(graph)
-
-
-make_plan = compile
-
-
-def staged_plan(network: Any, wanted: Sequence[int] = ()) -> Any:
-    import torch
-
-    plan = compile(network.snapshot(), wanted)
-    return lambda images: [torch.from_numpy(x) for x in plan(images.numpy())]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,29 +107,6 @@ class Predictor:
             truths=truths,
         )
         return [to_host(result) for result in results]
-
-    # OLD
-    @property
-    def ops(self) -> Any:
-        from darknetpy.infer.on_arrays import ops_for
-
-        return ops_for(self.model)
-
-    @property
-    def plan(self) -> Any:
-        return compile(self.model, sharing=self._plan)
-
-    def forward(self, fitted: Any) -> Any:
-        return self.plan(self._plan.stack([image.pixels for image in fitted]))
-
-    def decode(self, outputs: Any, fitted: Any, threshold: float) -> Any:
-        plan = compile(self.model, [ROWS], inputs=self.spec.outputs, sharing=self._plan)
-        frames = np.array([image.frame for image in fitted], np.float32)
-        return plan(*outputs, frames=frames, threshold=threshold)[0]
-
-    def select(self, rows: Any, nms: float = NMS_LIMIT) -> list[RawDetections]:
-        plan = compile(self.model, [BOXES], inputs=[ROWS], sharing=self._plan)
-        return _by_image(to_host(plan(rows, nms=nms)[0]), len(rows))
 
 
 def _by_image(boxes: Floats, images: int) -> list[RawDetections]:

@@ -7,31 +7,48 @@ their own. Sums are exact. Biases, activations and shortcuts are computed in flo
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypeGuard
+from dataclasses import dataclass, field, fields, replace
+from typing import TypeGuard
 
 import numpy as np
-from numpy.typing import NDArray
 
-from darknetpy.formats.calibration import Ranges
+from darknetpy.errors import DarknetError
+from darknetpy.formats.calibration import Calibration, Int8Layer
+from darknetpy.infer.equalise import equalise
 from darknetpy.infer.graph import Concat, Convolution, Graph, MaxPool, Node, Upsample, ValueType
+from darknetpy.infer.rounding import Integers, could_saturate, round_to_nearest
 from darknetpy.layers.base import INPUT
+from darknetpy.ops.host import Floats
 
 _LARGEST_DEPTH = 1 << 18  # weights in a filter; with more, a sum could overflow 32 bits
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Int8Convolution(Convolution):
-    levels: ValueType  # that it rounds its input to, unless the input is stored so already
+    calibrated: Int8Layer = field(repr=False)
+
+    @property
+    def levels(self) -> ValueType:
+        """Those that it rounds its input to, unless the input is stored so already."""
+        return quantised_type(self.calibrated.low, self.calibrated.high)
 
     @functools.cached_property
-    def integers(self) -> tuple[NDArray[np.int8], NDArray[np.float32], NDArray[np.float32]]:
+    def integers(self) -> tuple[Integers, Floats, Floats]:
         """The weights as integers, each filter's scale, and the biases."""
         weight, bias = super().folded()
-        return *quantise_weights(weight), np.asarray(bias, np.float32)
+        if self.calibrated.weights:
+            integers = np.frombuffer(self.calibrated.weights, np.int8).reshape(weight.shape)
+            scales = np.array(self.calibrated.weight_scales, np.float32)
+        else:
+            integers, scales = round_to_nearest(weight)
+        if self.calibrated.means:  # the biases make up for what rounding adds on average
+            errors = np.einsum("fcyx->fc", integers * scales[:, None, None, None] - weight)
+            bias = bias - (errors * np.array(self.calibrated.means)).sum(1)
+        return integers, scales, np.asarray(bias, np.float32)
 
-    def folded(self) -> tuple[NDArray[Any], NDArray[Any]]:
+    def folded(self) -> tuple[Floats, Floats]:
         """The weights that the integers stand for, and the biases."""
         weight, scales, bias = self.integers
         return weight * scales[:, None, None, None], bias
@@ -45,47 +62,38 @@ def can_quantise(node: Node) -> TypeGuard[Convolution]:
     return channels * height * width <= _LARGEST_DEPTH
 
 
-def quantise(graph: Graph, ranges: Ranges) -> Graph:
-    """Return the graph with the layers that `ranges` names in int8."""
-    nodes = []
-    for node in graph.nodes:
-        if can_quantise(node) and node.layer.index in ranges:
-            own = {field.name: getattr(node, field.name) for field in fields(node)}
-            node = Int8Convolution(**own, levels=quantised_type(*ranges[node.layer.index]))
-        nodes.append(node)
-    return graph._replace(nodes=tuple(nodes))
+def quantise(graph: Graph, calibration: Calibration) -> Graph:
+    """Return the graph with the calibration's layers in int8. Rescaling needs it unoptimised."""
+    try:
+        nodes = equalise(graph, calibration.filter_scales).nodes
+        return graph._replace(nodes=tuple(_in_int8(node, calibration) for node in nodes))
+    except ValueError as fault:
+        raise DarknetError(
+            f"the calibration file is damaged: {fault}. Run `darknetpy calibrate` again",
+            calibration.path,
+        ) from None
+
+
+def _in_int8(node: Node, calibration: Calibration) -> Node:
+    if not can_quantise(node) or (layer := calibration.layers.get(node.layer.index)) is None:
+        return node
+    shape = node.layer.weight_shape
+    if len(layer.means) not in (0, shape[1]):
+        raise ValueError(f"the means of layer {node.layer.index} do not suit it")
+    if layer.weights and (
+        (len(layer.weights), len(layer.weight_scales)) != (math.prod(shape), shape[0])
+        or could_saturate(np.frombuffer(layer.weights, np.int8).reshape(shape))
+    ):
+        raise ValueError(f"the weights of layer {node.layer.index} do not suit it")
+    return Int8Convolution(
+        **{f.name: getattr(node, f.name) for f in fields(node)}, calibrated=layer
+    )
 
 
 def quantised_type(low: float, high: float) -> ValueType:
     """Return 256 levels that span a range which includes 0. One of them is exactly 0."""
     scale = float(np.float32((high - low) / 255))
     return ValueType("uint8", scale, round(-low / scale))
-
-
-def quantise_weights(weight: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """Return (filters, channels, height, width) weights as integers, and each filter's scale.
-
-    AVX2 adds four products in 16 bits (see csrc/cpu/plan/int8/filters.h). So that no input can
-    saturate that sum, the four weights' positive parts add up to 128 at most, as do their negative.
-    """
-    filters, channels = weight.shape[:2]
-    weight = np.nan_to_num(weight.astype(np.float32), copy=False)
-    taps = weight.reshape(filters, channels, -1)
-    if channels > 4:  # channels 0, 1, 4 and 5 of each eight meet, and so do 2, 3, 6 and 7
-        padded = np.pad(taps, [(0, 0), (0, -channels % 8), (0, 0)])
-        fours = [
-            padded.reshape(filters, -1, 2, 2, 2, taps.shape[2])[:, :, i, :, j]
-            for i, j in np.ndindex(2, 2)
-        ]
-    else:  # two channels meet the same two at the next tap
-        padded = np.pad(taps, [(0, 0), (0, -channels % 4), (0, taps.shape[2] % 2)])
-        fours = [padded[:, i::2, j::2] for i, j in np.ndindex(2, 2)]
-    # Half of this is the larger of the positive parts' sum and the negative parts'.
-    twice = np.abs(functools.reduce(np.add, fours)) + functools.reduce(np.add, map(np.abs, fours))
-    largest = twice.reshape(filters, -1).max(1) / 2
-    # Rounding may add a half to each of the four.
-    scales = np.maximum(largest / 126, np.finfo(np.float32).tiny)
-    return np.rint(weight / scales[:, None, None, None]).astype(np.int8), scales
 
 
 def level_groups(graph: Graph) -> dict[int, int]:

@@ -55,7 +55,7 @@ def resize_image(image: NDArray[np.uint8], height: int, width: int, place: Seque
     return resize_reference(image, height, width, place)
 
 
-def nms(rows: Floats, limit: float, exponent: float, threads: int = 0) -> Floats:
+def nms(rows: Floats, limit: float, exponent: float) -> Floats:
     """The op in nms.py, for boxes that are on the host."""
     if library := native.library("cpu"):
         return library.nms(rows, limit, exponent, compute_threads())

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from darknetpy.formats.calibration import Calibration, Int8Layer
 from darknetpy.infer.backends.cpu import CpuBackend
 from darknetpy.infer.backends.plain_torch import TensorPlan
 from darknetpy.infer.backends.stages import Plan
@@ -157,7 +158,8 @@ def _random_graph(spec: NetworkSpec) -> Graph:
 
 
 def _in_int8(graph: Graph) -> Graph:
-    return quantise(graph, dict.fromkeys(range(len(graph.spec.layers)), (-0.5, 3.0)))
+    layers = dict.fromkeys(range(len(graph.spec.layers)), Int8Layer(-0.5, 3.0))
+    return quantise(graph, Calibration("", layers))
 
 
 def _images(graph: Graph, count: int) -> Tensor:

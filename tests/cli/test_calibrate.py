@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -9,10 +10,15 @@ import numpy as np
 import pytest
 
 import darknetpy
+from darknetpy.api.calibration import calibrate
 from darknetpy.errors import DarknetError
+from darknetpy.formats.calibration import Int8Layer
+from darknetpy.formats.model_record import write_record
 from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.infer.backends.cpu import CpuBackend
 from darknetpy.model.loading import load_model
+from darknetpy.model.records import make_record
+from darknetpy.model.spec import read_spec
 from darknetpy.ops.runtime import native
 
 FILES = "obj.data net.cfg net.weights"
@@ -76,11 +82,36 @@ def test_calibrate_writes_ranges_and_prints_both_scores(calibrated):
     assert "2 of 3 convolutions run in int8" in calibrated
     assert "mAP@0.50: 1.0000 in float32, 1.0000 in int8." in calibrated
     layers = json.loads(CALIBRATION.read_text())["layers"]
-    assert layers == {"1": {"low": 0, "high": 1}, "2": {"low": 0, "high": 1}}
+    assert [(i, own["low"], own["high"]) for i, own in layers.items()] == [("1", 0, 1), ("2", 0, 1)]
+    assert re.search(r"takes [\d.]+ ms in float32 and [\d.]+ ms in int8, which is", calibrated)
+
+
+def test_python_calibrates_as_the_command_does(calibrated, capsys):
+    by_command = CALIBRATION.read_bytes()
+    CALIBRATION.unlink()
+    report = calibrate(*FILES.split())
+    assert report.path.read_bytes() == by_command and capsys.readouterr().out == ""
+    assert (report.int8_layers, report.fp32_score, report.int8_score) == ((1, 2), 1, 1)
+    with pytest.raises(DarknetError, match="samples"):
+        calibrate(*FILES.split(), samples=0)
+
+
+def test_weights_with_a_record_are_calibrated_alone(cli, project):
+    write_record("net.weights", make_record(read_spec("net.cfg"), ["red", "blue"]))
+    assert "1.0000 in int8" in cli("calibrate obj.data net.weights").out
+    assert len(darknetpy.Detector("net.weights", precision="int8").detect("1.png")) == 2
+
+
+def test_a_channel_that_dwarfs_the_others_is_evened_out(cli, project):
+    save_detector(outlier=600)  # on levels that reach so far, a spot would round to nothing
+    printed = cli(f"calibrate {FILES}").out
+    assert "Sensitive" not in printed and "1.0000 in int8" in printed
+    scales = json.loads(CALIBRATION.read_text())["filter_scales"]["1"]
+    assert scales[0] > 5 and scales[31] == 1
 
 
 def test_a_sensitive_layer_stays_in_float32(cli, project):
-    save_detector(outlier=1000)  # on levels that reach so far, a spot rounds to nothing
+    save_detector(outlier=100_000)  # more than rescaling makes up for
     assert (
         "kept in float32: 2.\nmAP@0.50: 1.0000 in float32, 1.0000" in cli(f"calibrate {FILES}").out
     )
@@ -134,26 +165,35 @@ def test_a_calibration_outlives_a_new_input_size_and_header(calibrated):
 
 def test_the_first_version_of_the_file_still_opens(project):
     shutil.copy(Path(__file__).with_name("calibration_v1.json"), CALIBRATION)
-    assert load_model("net.cfg", "net.weights", precision="int8").ranges == {1: (0, 1), 2: (0, 3)}
+    model = load_model("net.cfg", "net.weights", precision="int8")
+    assert model.ranges.layers == {1: Int8Layer(0, 1), 2: Int8Layer(0, 3)}
+    assert len(darknetpy.Detector("net.cfg", "net.weights", precision="int8").detect("1.png")) == 2
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2"),
-        ('"version": 1', '"version": "1"', "damaged"),
+        ('"version": 2', '"version": 3', "version 3"),
+        ('"version": 2', '"version": "2"', "damaged"),
         ('"layers"', "layers", "json:4: .* damaged"),
         ('"1"', '"first"', "damaged"),
         ('"high": 1.0', '"high": null', "damaged"),
         ('"high": 1.0', '"high": NaN', "layer 1 must be finite"),
         ('"high": 1.0', '"high": 0', "layer 1 must"),
         ('"low": 0.0', '"low": 0.5', "layer 1 must"),
+        ('"means": [', '"means": [NaN, ', "damaged"),
+        ('"means": [', '"means": [1, ', "damaged: the means of layer 1"),
+        ('"weights": "', '"weights": "?', "damaged"),
+        ('"weights": "', '"weights": "AAAA', "damaged: the weights of layer 1"),
+        ("AAAAAAAA", "f39/f39/", "the weights of layer"),  # which would saturate
+        ('"1": [', '"1": [0, ', "damaged"),
+        ('"1": [', '"3": [', "damaged: the scales of layer 3"),
     ],
 )
 def test_a_damaged_calibration_is_named(calibrated, old, new, message):
     CALIBRATION.write_text(CALIBRATION.read_text().replace(old, new))
     with pytest.raises(DarknetError, match=f"{message}.*darknetpy calibrate"):
-        load_model("net.cfg", "net.weights", precision="int8")
+        darknetpy.Detector("net.cfg", "net.weights", precision="int8")
 
 
 def test_a_failed_calibration_keeps_the_old_file(cli, calibrated):

@@ -14,7 +14,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from darknetpy.infer.quantise import quantise_weights
+from darknetpy.infer.rounding import round_to_nearest
 from darknetpy.ops.activations import activate
 from darknetpy.ops.runtime import native
 from darknetpy.ops.support import FUSED_ACTIVATIONS
@@ -153,7 +153,7 @@ def test_emulated_int8_is_exact(
     emulated, kernels, settings, kind, channels, filters, sides, size, stride, method
 ):
     x, planar = (random(channels, *sides) * 90 + 100).round(), channels == 3
-    weight, _ = quantise_weights(random(filters, channels, size, size).numpy())
+    weight, _ = round_to_nearest(random(filters, channels, size, size).numpy())
     scale = 2.0**-9 if kind == INT8_TO_BYTES else 1  # a power of two leaves nothing to rounding
     header = kind, channels, *sides, filters, size, stride, size // 2, 0, planar
     arrays = weight, np.full(filters, scale, "f"), np.zeros(filters, "f")

@@ -61,9 +61,10 @@ def test_plain_and_replayed_passes_are_right(precision, rounding, make_plan, exp
     for images, output in zip(batches, outputs, strict=True):
         assert output.dtype == torch.float32 and gap(output, expect(images)) < rounding
     assert plan.graph_runner.replays == 2 and not caplog.messages
-    assert isinstance(plan.backends[0].chooser, cuda_choice.LayoutChooser) == (precision == "fp32")
-    if plan.device.type == "cpu":
-        assert any(plan.backends[0].chooser.choices.values())
+    timings = []
+    plan(batches[0], timings=timings)
+    if plan.device.type == "cpu":  # where the pretended times let each way win somewhere
+        assert any(("NCHW" if precision == "fp32" else "mma") in step.method for step in timings)
 
 
 def test_a_wrong_tensor_core_kernel_gives_way_to_cudnn(make_plan, expect, monkeypatch, caplog):
@@ -80,16 +81,14 @@ def test_a_wrong_tensor_core_kernel_gives_way_to_cudnn(make_plan, expect, monkey
     assert "failed its check" in line and not any(plan.backends[0].chooser.choices.values())
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_choices_are_timed_once(precision, make_plan, monkeypatch):
+def test_tilings_are_timed_once(make_plan, monkeypatch):
     kept = {}
     memory = type("Memory", (), {"read": kept.copy, "add": kept.update})
     monkeypatch.setattr(cuda_choice, "_cache_of", lambda _: memory)
-    first = make_plan(precision)
+    first = make_plan("fp16")
     expected = first(images_for(first, 0))
     monkeypatch.setattr(cuda_choice, "device_seconds", None)
-    monkeypatch.setattr(cuda_choice, "planar_is_faster", None)
-    second = make_plan(precision)
+    second = make_plan("fp16")
     assert kept and torch.equal(second(images_for(second, 0))[0], expected[0])
 
 

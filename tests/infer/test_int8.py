@@ -7,12 +7,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from nets import network_of
 
+from darknetpy.formats.calibration import Calibration, Int8Layer
 from darknetpy.infer.backends.cpu import CpuBackend
 from darknetpy.infer.backends.plain_torch import TensorPlan
 from darknetpy.infer.backends.stages import Plan
+from darknetpy.infer.equalise import Channels, equalise
 from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
-from darknetpy.infer.quantise import quantise, quantise_weights, store_as_bytes
+from darknetpy.infer.quantise import quantise, store_as_bytes
+from darknetpy.infer.rounding import could_saturate, round_to_nearest, round_with_feedback
 from darknetpy.ops.runtime import native
 from darknetpy.ops.support import FUSED_ACTIVATIONS
 
@@ -52,7 +55,7 @@ def check_sums(levels, zero, weights, stride=(1, 1), padding=1, dilation=1):
 
 def random_operands(channels, filters, size, sides):
     rng = np.random.default_rng(0)
-    weights, _ = quantise_weights(rng.normal(size=(filters, channels, size, size)))
+    weights, _ = round_to_nearest(rng.normal(size=(filters, channels, size, size)))
     return rng.integers(0, 256, (*sides, channels)), weights
 
 
@@ -107,16 +110,72 @@ def test_weights_that_could_saturate_are_refused(channels):
 def test_weights_use_the_levels_that_cannot_saturate(shape):
     weights = np.random.default_rng(0).normal(0.5, size=shape).astype(np.float32)
     weights[0] = 0
-    integers, scales = quantise_weights(weights)
+    integers, scales = round_to_nearest(weights)
     native.library().Int8Filters(integers, scales, scales)
     steps = scales[:, None, None, None]
     assert (abs(integers * steps - weights) <= 0.501 * steps).all()
     assert abs(integers[1:]).max((1, 2, 3)).min() >= 126 // 4
 
 
+@pytest.mark.parametrize("shape", [(9, 3, 3, 3), (9, 13, 2, 2), (9, 64, 1, 1)])
+def test_feedback_lessens_the_error_on_inputs_that_go_together_and_cannot_saturate(shape):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=shape).astype(np.float32)
+    weights[0], weights[1] = 0, 1 + 0.01 * weights[1]  # every four of these is at the limit
+    x = rng.normal(size=(2000, 3)) @ rng.normal(size=(3, weights[0].size))
+    x += 0.1 * rng.normal(size=x.shape)
+
+    def error(integers, scales):
+        native.library().Int8Filters(integers, scales, scales)
+        assert not could_saturate(integers)
+        return (x @ (integers * scales[:, None, None, None] - weights).reshape(9, -1).T).std()
+
+    assert error(*round_with_feedback(weights, np.cov(x.T))) < 0.5 * error(
+        *round_to_nearest(weights)
+    )
+
+
+def test_rescaling_channels_changes_no_result(tmp_path):
+    conv = "conv batch_normalize=1 pad=1 size=3 filters={} activation={}".format
+    layers = [
+        conv(8, "leaky"),
+        "route layers=-1 groups=2 group_id=1",
+        conv(4, "relu") + " groups=4",
+    ]
+    layers += ["route layers=-1,0", "maxpool size=2 stride=2", conv(6, "mish"), conv(6, "leaky")]
+    layers += ["shortcut from=-2", conv(5, "linear"), "upsample", conv(3, "leaky")]
+    graph = lower(network_of(tmp_path, " | ".join(layers)).to_model())
+    filters = Channels(graph).filters
+    assert list(filters) == [0, 2, 8]  # not mish, nor what a shortcut or the user reads
+    rng = np.random.default_rng(0)
+    scales = {layer: rng.uniform(0.1, 9, own.stop - own.start) for layer, own in filters.items()}
+    images = rng.random((2, 3, 6, 8), np.float32)
+    plain, rescaled = (
+        TensorPlan(own._replace(outputs=(0, 10)))(images)
+        for own in (graph, equalise(graph, scales))
+    )
+    torch.testing.assert_close(
+        rescaled[0], plain[0] * torch.tensor(scales[0]).float()[:, None, None]
+    )
+    torch.testing.assert_close(rescaled[1], plain[1], rtol=1e-4, atol=1e-4)
+
+
+def test_corrected_biases_keep_each_filters_mean(tmp_path):
+    graph = lower(network_of(tmp_path, "conv filters=16 activation=linear", (64, 1, 1)).to_model())
+    means = np.arange(64, dtype=np.float32)  # which the levels hold exactly
+    image = means.reshape(1, 64, 1, 1)
+    (expected,) = Plan(graph, [CpuBackend()])(image)
+    errors = []
+    for layer in Int8Layer(0, 255), Int8Layer(0, 255, tuple(means)):
+        (found,) = Plan(quantise(graph, Calibration("", {0: layer})), [CpuBackend()])(image)
+        errors.append(abs(found - expected).max())
+    assert errors[1] < 0.01 * errors[0]
+
+
 def int8_graph(folder, layers, shape, ranges=None):
     graph = optimise(lower(network_of(folder, layers, shape).to_model()))
-    return quantise(graph, ranges or dict.fromkeys(range(len(graph.spec.layers)), (-1.0, 5.0)))
+    ranges = ranges or dict.fromkeys(range(len(graph.spec.layers)), (-1.0, 5.0))
+    return quantise(graph, Calibration("", {i: Int8Layer(*ends) for i, ends in ranges.items()}))
 
 
 def check_against_reference(graph, planar=True):

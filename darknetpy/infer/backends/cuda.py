@@ -12,7 +12,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from darknetpy.infer.backends.cuda_choice import Job, LayoutChooser, TilingChooser
+from darknetpy.infer.backends.cuda_choice import Job, TilingChooser, prefers_planar
 from darknetpy.infer.backends.cuda_nms import nms_stages
 from darknetpy.infer.backends.plain_torch import (
     TensorPlan,
@@ -54,11 +54,9 @@ class CudaBackend:
     """
 
     def __init__(self, device: torch.device, precision: str) -> None:
-        self.device = device
-        self.chooser: TilingChooser | LayoutChooser | None = None
-        if precision == "fp32":  # which tensor cores do not have
-            self.chooser = LayoutChooser(device)
-        elif native.runs(tensor_core_convolution.name, device):
+        self.device, self._is_strict = device, precision == "fp32"  # which tensor cores lack
+        self.chooser: TilingChooser | None = None
+        if not self._is_strict and native.runs(tensor_core_convolution.name, device):
             self.chooser = TilingChooser(device, activation_type(precision))
         self._convolutions: dict[tuple[int, str], _Convolution] = {}
 
@@ -75,15 +73,15 @@ class CudaBackend:
             return nms_stages(node)
         assert isinstance(node, Convolution)
         if (key := (node.layer.index, node.after)) not in self._convolutions:
-            self._convolutions[key] = _Convolution(node, self.device, self.chooser)
+            self._convolutions[key] = _Convolution(node, self.device, self.chooser, self._is_strict)
         return [Stage(node.sources, (node.result,), self._convolutions[key])]
 
 
 class _Convolution:
     def __init__(
-        self, node: Convolution, device: torch.device, choose: TilingChooser | LayoutChooser | None
+        self, node: Convolution, device: torch.device, choose: TilingChooser | None, is_strict: bool
     ) -> None:
-        self._layer, self._choose = node.layer, choose
+        self._layer, self._choose, self._is_strict = node.layer, choose, is_strict
         weights, self._bias = (tensor_of(array, device, torch.float32) for array in node.folded())
         self._weights = weights.permute(0, 2, 3, 1).flatten(1).to(dtype_of(node)).contiguous()
         self._first, self._last = map(FUSED_ACTIVATIONS.index, (node.layer.activation, node.after))
@@ -98,8 +96,8 @@ class _Convolution:
         x, *added = (as_rows(source.to(self._weights.dtype)) for source in inputs)
         epilogue = self._bias, self._first, added[0] if added else None, self._last
         job = Job(x, self._weights, window, layer.groups, *epilogue, images * down * across)
-        planar = isinstance(self._choose, LayoutChooser) and self._choose(job)
-        tiling = self._choose(job) if isinstance(self._choose, TilingChooser) else None
+        planar = self._is_strict and prefers_planar(job)
+        tiling = self._choose(job) if self._choose else None
         y = (job._replace(weights=self._planar_weights) if planar else job).run(tiling)
         method = "mma {}x{}".format(*TILES[tiling.tile]) if tiling else "cuDNN"
         note_time(call, layer.index, method + " NCHW" * planar, began, y)

@@ -19,9 +19,9 @@ from darknetpy.ops.cuda.convolution import (
     tensor_core_convolution,
     torch_convolution,
 )
-from darknetpy.ops.cuda.layout import device_seconds, planar_is_faster
+from darknetpy.ops.cuda.layout import device_seconds, planar_wins
 from darknetpy.ops.runtime import native
-from darknetpy.ops.runtime.cuda_library import DeviceCache
+from darknetpy.ops.runtime.device_cache import DeviceCache
 
 logger = logging.getLogger(__name__)
 
@@ -82,20 +82,19 @@ class Job(NamedTuple):
         return found
 
 
-class LayoutChooser:
-    """Says whether cuDNN runs a strict float32 convolution faster on planar (NCHW) tensors."""
+def prefers_planar(job: Job) -> bool:
+    """Whether cuDNN runs a strict float32 convolution faster on planar (NCHW) tensors."""
+    x, window = job.x, job.window
+    is_one_image = job.pixels == math.prod(window.positions())
+    layer = "inference", x.shape[1], tuple(job.weights.shape), job.groups, window[2:], is_one_image
+    jobs = {False: job}
 
-    def __init__(self, device: torch.device) -> None:
-        self.cache = _cache_of(device)
-        self.choices = self.cache.read() if self.cache else {}
+    def convolve(planar: bool) -> Tensor:
+        if planar not in jobs:  # on the first call, which is not timed
+            jobs[True] = job._replace(weights=planar_filters(job.weights, window.size))
+        return jobs[planar].run(None)
 
-    def __call__(self, job: Job) -> bool:
-        if (key := f"planar {job.key()}") not in self.choices:
-            jobs = job, job._replace(weights=planar_filters(job.weights, job.window.size))
-            self.choices[key] = planar_is_faster(lambda planar: jobs[planar].run(None))
-            if self.cache:
-                self.cache.add({key: self.choices[key]})
-        return self.choices[key]
+    return planar_wins(x.device, layer, (len(x), *window[:2]), convolve)
 
 
 class TilingChooser:
