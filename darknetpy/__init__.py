@@ -13,6 +13,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.optional import explaining_imports
 
 if TYPE_CHECKING:
+    from darknetpy.api.calibration import CalibrationReport, calibrate
     from darknetpy.api.classifier import Classification, Classifier
     from darknetpy.api.dataset import Dataset
     from darknetpy.api.detections import Detection, Detections
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from darknetpy.evaluation.evaluation import Evaluation
 
 __all__ = [
+    "CalibrationReport",
     "Classification",
     "Classifier",
     "DarknetError",
@@ -33,6 +35,7 @@ __all__ = [
     "Evaluation",
     "Network",
     "TrainingResult",
+    "calibrate",
     "evaluate",
     "load",
     "train",
@@ -40,6 +43,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
+    "CalibrationReport": "darknetpy.api.calibration",
     "Classification": "darknetpy.api.classifier",
     "Classifier": "darknetpy.api.classifier",
     "Dataset": "darknetpy.api.dataset",
@@ -49,6 +53,7 @@ _HOMES = {
     "Evaluation": "darknetpy.evaluation.evaluation",
     "Network": "darknetpy.api.network",
     "TrainingResult": "darknetpy.api.training",
+    "calibrate": "darknetpy.api.calibration",
     "evaluate": "darknetpy.api.evaluation",
     "load": "darknetpy.api.network",
     "train": "darknetpy.api.training",
