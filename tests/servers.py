@@ -2,13 +2,16 @@
 
 import http.server
 import queue
+import shutil
 import socket
+import ssl
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import cv2
+import pytest
 
 from project import COMMAND, ENVIRONMENT, wait_until
 
@@ -55,11 +58,27 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def certificate(name, host="IP:127.0.0.1"):
+    """Make a self-signed NAME.crt, with NAME.key, in the working folder."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {name}.key"
+    words = (
+        f"openssl req -x509 {key} -subj /CN={name} -addext subjectAltName={host} -out {name}.crt"
+    )
+    subprocess.run(words.split(), check=True, capture_output=True)
+    return name
+
+
 @contextmanager
-def web_server(handler):
-    """Give its HOST:PORT."""
+def web_server(handler, tls=None):
+    """Give its HOST:PORT. `tls` names a certificate."""
     handler.log_message = lambda *_: None
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(f"{tls}.crt", f"{tls}.key")
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield f"127.0.0.1:{server.server_port}"
@@ -68,7 +87,7 @@ def web_server(handler):
 
 
 @contextmanager
-def web_folder():
+def web_folder(tls=None):
     """Give the URL of the working folder, on a server that cannot seek in a file."""
 
     class Files(http.server.SimpleHTTPRequestHandler):
@@ -76,8 +95,15 @@ def web_folder():
             with suppress(OSError):
                 super().handle()
 
-    with web_server(Files) as address:
-        yield f"http://{address}"
+        def do_GET(self):
+            if not self.path.startswith("/moved/"):
+                return super().do_GET()
+            self.send_response(302)
+            self.send_header("Location", "/list.m3u8" if self.path.endswith("m3u8") else "/gone")
+            return self.end_headers()
+
+    with web_server(Files, tls) as address:
+        yield f"http{'s' * bool(tls)}://{address}"
 
 
 @contextmanager

@@ -22,13 +22,18 @@ class Tracks(Iterator[Detections]):
 
     frame_rate: float
 
-    def __init__(self, video: str | int, detect: Callable[[Pixels], VisibleDetections]) -> None:
+    def __init__(
+        self,
+        video: str | int,
+        detect: Callable[[Pixels], VisibleDetections],
+        insecure: bool = False,
+    ) -> None:
         require_tracking()
         stack = ExitStack()
-        source = stack.enter_context(VideoSource(video))
+        source = stack.enter_context(VideoSource(video, insecure))
         self._release = weakref.finalize(self, stack.close)
         self.frame_rate = source.rate
-        self._frames = enumerate(source, 1)
+        self._frames = enumerate(source.frames(), 1)
         self._detect, self._size, self._tracker = detect, source.size, Tracker(source.rate)
 
     @property
@@ -42,9 +47,9 @@ class Tracks(Iterator[Detections]):
         except BaseException:
             self.close()
             raise
-        shown = self._detect(frame)
-        self._tracker.update(shown, *self._size)
-        return Detections(shown, LoadedImage(frame, frame), number)
+        shown = self._detect(frame.pixels)
+        self._tracker.update(shown, *self._size, frame.number)
+        return Detections(shown, LoadedImage(frame.pixels, frame.pixels), number)
 
     def close(self) -> None:
         self._frames = enumerate(())

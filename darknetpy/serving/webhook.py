@@ -12,7 +12,7 @@ import urllib.request
 from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
 
-from darknetpy.data.media.video import without_password
+from darknetpy.data.media.urls import without_password
 from darknetpy.results.visible import VisibleDetections
 
 logger = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -23,8 +24,8 @@ from darknetpy.cli.output.destinations import refuse_overwriting, same_file
 from darknetpy.cli.output.frames import FrameOutputs
 from darknetpy.cli.output.json_lines import json_lines
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
-from darknetpy.data.media.images import Pixels
 from darknetpy.data.media.video import VideoSource
+from darknetpy.data.media.video_decoding import Frame
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.printable import printable
@@ -51,7 +52,10 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         predictor = open_predictor(arguments, open_network(arguments, spec))
     camera, thresh = arguments.get("c", 0), arguments.get("thresh", 0.25)
     postprocess = read_postprocess(arguments)
-    with VideoSource(arguments.get("video", camera)) as source, ExitStack() as stack:
+    source = VideoSource(arguments.get("video", camera), arguments.get("insecure", False))
+    if prefix := arguments.get("prefix"):
+        _check_prefix(prefix, source)
+    with source, ExitStack() as stack:
         named = "video" in arguments.values
         print(f"video file: {printable(source.name)}" if named else f"Webcam index: {camera}")
         tracker = Tracker(source.rate) if arguments.get("track") else None
@@ -62,15 +66,15 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         stack.enter_context(interrupts.allowed())
         console = _Console(arguments, outputs.notes)
         for number, frame in enumerate(_frames(arguments, source), 1):
-            found = detect_in_frame(predictor, postprocess, frame, thresh)
+            found = detect_in_frame(predictor, postprocess, frame.pixels, thresh)
             shown = VisibleDetections(found, names)
             if tracker:
-                tracker.update(shown, *source.size)
+                tracker.update(shown, *source.size, frame.number)
             goes_on = outputs.add(number, frame, shown)
             if print_line:
                 print_line(shown.json_line(number, None))
             else:
-                console.print_frame(number, shown, source.size)
+                console.print_frame(number, shown, frame.pixels.shape[1::-1])
             if not goes_on:
                 break
     print("input video stream closed. ")
@@ -78,9 +82,13 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         print("output_video_writer closed. ")
 
 
-def _frames(arguments: Arguments, source: VideoSource) -> Iterator[Pixels]:
+def _frames(arguments: Arguments, source: VideoSource) -> Iterator[Frame]:
     end = time.monotonic() + (arguments.get("time_limit_sec") or math.inf)
-    for frame in itertools.repeat(next(iter(source))) if arguments.get("benchmark") else source:
+    frames = source.frames()
+    if arguments.get("benchmark"):
+        pixels = next(frames).pixels
+        frames = (Frame(pixels, number, number / source.rate) for number in itertools.count())
+    for frame in frames:
         yield frame
         if time.monotonic() > end:
             return
@@ -96,11 +104,12 @@ class _Console:
         self._top = "\n".join([_CLEAR_SCREEN, *notes, ""]) if notes else _CLEAR_SCREEN
         self._began = self._before = time.monotonic()
 
-    def print_frame(self, number: int, shown: VisibleDetections, size: tuple[int, int]) -> None:
+    def print_frame(self, number: int, shown: VisibleDetections, size: tuple[int, ...]) -> None:
         now = max(time.monotonic(), self._before + 1e-6)
+        width, height = size
         print(
             self._top * sys.stdout.isatty() + "Objects:\n",
-            *(shown.video_lines(*size, self._with_places) if self._with_boxes else ()),
+            *(shown.video_lines(width, height, self._with_places) if self._with_boxes else ()),
             f"\nFPS:{1 / (now - self._before):.1f} \t AVG_FPS:{number / (now - self._began):.1f}",
             sep="\n",
         )
@@ -115,12 +124,14 @@ def _print_counts(tracker: Tracker) -> None:
 
 
 def _check_outputs(arguments: Arguments) -> None:
-    video = arguments.get("video", "")
     for flag in ("out_filename", "json_file_output"):
         refuse_overwriting(arguments.get(flag), *map(arguments.get, arguments.command.slots))
-    if prefix := arguments.get("prefix"):
-        pattern, source = Path(f"{prefix}_%08d.jpg"), Path(video)
-        make_folder(pattern.parent)
-        alike = source.name.startswith(pattern.name.rpartition("%")[0]) and source.suffix == ".jpg"
-        if alike and same_file(pattern.parent, source.parent):
+
+
+def _check_prefix(prefix: str, source: VideoSource) -> None:
+    stem = Path(f"{prefix}_")
+    make_folder(stem.parent)
+    ours = re.compile(rf"{re.escape(stem.name)}\d{{8}}\.jpg")
+    for path in source.images or [Path(source.name)]:
+        if ours.fullmatch(path.name) and same_file(stem.parent, path.parent):
             raise UsageError("-prefix would overwrite the input images: choose another")
