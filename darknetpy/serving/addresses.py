@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import ipaddress
+import os
 import socket
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -11,13 +12,17 @@ from urllib.parse import urlsplit
 from darknetpy.errors import DarknetError
 
 LOOPBACK = "127.0.0.1"
+FOREIGN_HOST = (
+    "this server is for its own machine, and the request names another host. Behind a proxy, "
+    "add that name to the variable DARKNETPY_HOSTS"
+)
 
 
 def listen_on(address: str, port: int) -> socket.socket:
     """Return a listening socket. Port 0 takes any that is free."""
     try:
         places = socket.getaddrinfo(address.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, *_, place = min(places, key=lambda one: one[0] != socket.AF_INET)
+        family, *_, place = min(places, key=lambda found: found[0] != socket.AF_INET)
         return socket.create_server(place, family=family, backlog=256)
     except (OSError, UnicodeError) as error:
         cause = {
@@ -30,6 +35,28 @@ def listen_on(address: str, port: int) -> socket.socket:
 def is_loopback(address: str) -> bool:
     """Tell whether a numeric address can be reached from this machine only."""
     return ipaddress.ip_address(address).is_loopback
+
+
+def is_foreign(host: str | None, address: str) -> bool:
+    """Tell whether a server at this numeric address must refuse a request with this `Host`.
+
+    A web page can point its own name at loopback, and its scripts may then read our answers.
+    """
+    if host is None or not is_loopback(address):  # browsers always send one
+        return False
+    allowed = os.environ.get("DARKNETPY_HOSTS", "").replace(",", " ").split()
+    ours = {_host_name(name) for name in ("localhost", socket.gethostname(), *allowed)}
+    if (name := _host_name(host)) and (name in ours or name.endswith(".localhost")):
+        return False
+    with suppress(ValueError):
+        return not (is_loopback(name) or ipaddress.ip_address(name).is_unspecified)
+    return True
+
+
+def _host_name(host: str) -> str:
+    with suppress(ValueError):
+        return (urlsplit(f"//{host.strip()}").hostname or "").rstrip(".")
+    return ""
 
 
 def url_of(address: str, port: int) -> str:

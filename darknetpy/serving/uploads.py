@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
-from PIL import Image
+
+from darknetpy.data.media.image_headers import read_header
 
 MAX_BYTES = 32 << 20
 MAX_PIXELS = 1 << 26
@@ -45,20 +46,18 @@ async def read_upload(request: web.Request) -> Upload:
         raise Refusal(400, f"the body is cut short or malformed: {_HOW}") from None
     if not content:
         raise Refusal(400, f"there is no image: {_HOW}")
-    return Upload(content, filename, _count_pixels(content))
+    # On a thread, since a header that is mostly padding takes seconds to walk.
+    return Upload(content, filename, await asyncio.to_thread(_count_pixels, content))
 
 
 def _count_pixels(content: bytes) -> int:
-    try:
-        width, height = Image.open(io.BytesIO(content), formats=_FORMATS).size
-    except Image.DecompressionBombError:  # Pillow's own limit, which is above ours
-        width, height = MAX_PIXELS, 2
-    except Exception:  # its readers raise many kinds
+    header = read_header(io.BytesIO(content), _FORMATS)
+    if not header:
         known = ", ".join(_FORMATS)
-        raise Refusal(415, f"this is no image in a known format ({known}): {_HOW}") from None
-    if width * height > MAX_PIXELS:
+        raise Refusal(415, f"this is no image in a known format ({known}): {_HOW}")
+    if header.pixels > MAX_PIXELS:
         raise Refusal(413, f"the image is over the limit of {MAX_PIXELS:,} pixels: scale it down")
-    return width * height
+    return header.pixels
 
 
 async def _read(request: web.Request) -> tuple[bytes, str | None]:

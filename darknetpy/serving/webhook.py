@@ -8,17 +8,20 @@ import logging
 import queue
 import threading
 import time
+import urllib.error
 import urllib.request
 from contextlib import suppress
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from darknetpy.data.media.urls import without_password
+from darknetpy.formats.printable import printable
 from darknetpy.results.visible import VisibleDetections
 
 logger = logging.getLogger(__name__)
 
 _TIMEOUT = 3.0  # seconds, as in Darknet
 _BACKLOG = 100
+_MOST_REDIRECTS = 5
 
 
 class Webhook:
@@ -28,12 +31,13 @@ class Webhook:
         """`source` names the video. With `only_once`, posting ends after the first success."""
         parts = urlsplit(url)
         login, _, host = parts.netloc.rpartition("@")
-        path, query = (quote(one, safe="%/:=&?~+!$,;'@()*[]") for one in parts[2:4])
+        path, query = (quote(part, safe="%/:=&?~+!$,;'@()*[]") for part in parts[2:4])
         self._url = parts._replace(netloc=host, path=path, query=query).geturl()
         self._headers = {"Content-Type": "text/plain"}
         if login:
             self._headers["Authorization"] = f"Basic {_base64(unquote(login))}"
         self._name = without_password(f"{parts.scheme}://{parts.netloc}")  # a path may be a secret
+        self._opener = urllib.request.build_opener(_NoRedirects)
         self._source, self._only_once = source, only_once
         self._waiting: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._offered = self._delivered = 0
@@ -66,17 +70,40 @@ class Webhook:
 
     def _post_all(self) -> None:
         while (text := self._waiting.get()) and not (self._only_once and self._delivered):
-            request = urllib.request.Request(
-                self._url, text.encode(errors="replace"), self._headers
-            )
             try:
-                urllib.request.urlopen(request, timeout=_TIMEOUT).close()
+                self._post(text.encode(errors="replace"))
                 self._delivered += 1
             except (OSError, ValueError, http.client.HTTPException) as error:
                 if not self._has_warned:
                     cause = getattr(error, "reason", error)
                     logger.warning("A post to %s failed (%s). The run goes on.", self._name, cause)
                 self._has_warned = True
+
+    def _post(self, body: bytes) -> None:
+        """Post again after a redirect that allows it, but never to another server."""
+        url = self._url
+        for _ in range(_MOST_REDIRECTS):
+            try:
+                request = urllib.request.Request(url, body, self._headers)
+                self._opener.open(request, timeout=_TIMEOUT).close()
+                return
+            except urllib.error.HTTPError as error:
+                error.close()
+                if not (300 <= error.code < 400 and "Location" in error.headers):
+                    raise
+                url = urljoin(url, error.headers["Location"])
+                scheme, server = urlsplit(url)[:2]
+                if error.code not in (301, 307, 308) or (scheme, server) != urlsplit(self._url)[:2]:
+                    target = printable(without_password(url.partition("?")[0]))
+                    raise ValueError(f"it redirects to {target}: give the final address") from None
+        raise ValueError("it redirects again and again")
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """urllib would send an empty GET instead, and with the password, to any server."""
+
+    def redirect_request(self, *_: object) -> None:
+        return None
 
 
 def _base64(text: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 from servers import Background, free_port, network_camera, web_folder
 
 from project import wait_until
@@ -63,19 +64,26 @@ def test_the_page_shows_a_photos_boxes(browser, spots, scene):
     scene("a.png", red=[(1, 2)])
     scene("b.png", blue=[(0, 0), (3, 3)])
     status = "document.querySelector('#status')?.textContent"
-    with Background(f"serve {spots} -port 0 -token s3cret") as run:
+    with Background(f"serve {spots} -port 0 -token s3cret -thresh 0.3") as run:
         run.wait_for("opens it to others")
         browser.get(re.search(r"Serving at (\S+)", run.output)[1])
         until(browser, "document.ondrop")
         browser.find_element("id", "file").send_keys(str(Path("a.png").absolute()))
         until(browser, f"{status}.includes('needs its token')")
-        browser.find_element("id", "token").send_keys("s3cret\t")
+        assert browser.find_element("id", "thresh").get_property("value") == "0.3"
+        browser.find_element("id", "token").send_keys("s3cre\n")
+        until(browser, f"{status}.includes('token is wrong')")
+        browser.find_element("id", "token").send_keys("t\t")
         until(browser, f"{status}.includes('Found') && document.images[0].width == 128")
         (box,) = browser.find_elements("class name", "box")
         photo = browser.find_element("id", "photo").rect
         place = box.rect["x"] - photo["x"], box.rect["y"] - photo["y"]
         assert (*place, box.rect["width"], box.rect["height"]) == (32, 32, 32, 16)
-        assert box.get_property("textContent") == f"{NAME}: 100%"
+        assert (
+            browser.find_element("class name", "caption").get_attribute("textContent")
+            == f"{NAME}: 100%"
+        )
+        assert browser.find_element("id", "list").text.split("\n") == [NAME, "100%"]
         assert len(browser.find_elements("tag name", "img")) == 1, "the name stays text"
         assert browser.title == "darknetpy"
 
@@ -84,6 +92,24 @@ def test_the_page_shows_a_photos_boxes(browser, spots, scene):
             document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));"""
         browser.execute_script(drop, list(Path("b.png").read_bytes()))
         until(browser, f"/Found: 2 . blue$/.test({status})")
+        # A browser shows no TIFF, and does not turn a WebP.
+        exif = Image.Exif()
+        exif[0x112] = 3
+        for name in "c.tif", "c.webp":
+            Image.open("a.png").save(name, exif=exif, lossless=True)
+            browser.execute_script(drop, list(Path(name).read_bytes()))
+            until(browser, f"/Found: 1/.test({status})")
+            box = browser.find_element("class name", "box").rect
+            photo = browser.find_element("id", "photo").rect
+            under = pixels_of(browser, "img")[int(box["y"] - photo["y"]) + 8]
+            assert under[int(box["x"] - photo["x"]) + 16, 0] > 200
+
+        browser.execute_script("window.usual = fetch; fetch = () => Promise.reject(Error('off'))")
+        browser.find_element("id", "again").click()
+        until(browser, f"{status}.includes('did not answer')")
+        browser.execute_script("fetch = usual")
+        browser.find_element("id", "again").click()
+        until(browser, f"/Found: 1/.test({status})")
         browser.execute_script(drop, list(b"no image"))
         until(browser, f"{status}.includes('Refused: this is no image')")
         assert not browser.find_elements("class name", "box")

@@ -9,10 +9,13 @@ import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 
 pytest.importorskip("aiohttp")
@@ -21,8 +24,10 @@ from servers import Background
 
 from darknetpy.cli.commands.serve import warn_if_open
 from darknetpy.infer.predict import RawDetections
-from darknetpy.serving import batcher, service, uploads
+from darknetpy.results.postprocess import PostprocessOptions
+from darknetpy.serving import batcher, connections, service, uploads
 from darknetpy.serving.addresses import listen_on
+from darknetpy.serving.warm_up import warm_up
 from project import wait_until
 
 
@@ -144,6 +149,8 @@ REFUSED = {
     "thresh": ([encoded(1), {}, "/detect?thresh=50"], 400, "thresh takes a number from 0 to 1"),
     "nms": ([encoded(1), {}, "/detect?nms=nan"], 400, "nms takes a number"),
     "another key": ([encoded(1), {}, "/detect?conf=1"], 400, "not 'conf'"),
+    "a foreign host": ([encoded(1), {"Host": "rebound.test"}], 403, "DARKNETPY_HOSTS"),
+    "a preview of no image": ([b"text", {}, "/preview"], 415, "no image"),
     "GET": ([None, {}, "/detect", "GET"], 405, "POST /detect"),
     "another path": ([None, {}, "/obj.data", "GET"], 404, "POST /detect"),
 }
@@ -213,6 +220,62 @@ def test_the_service_outlives_a_failure_of_the_model(served, caplog):
     assert level_in(ask(served.port, encoded(14))) == 14
 
 
+def test_silent_connections_are_capped_and_keep_nobody_out(served, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 5)
+    monkeypatch.setattr(connections, "FIRST_REQUEST", 300)
+    with ExitStack() as stack:
+        kept_alive = stack.enter_context(connection(served.port))
+        kept_alive.request("POST", "/detect", encoded(5))
+        assert level_in(answer_on(kept_alive)) == 5
+        before = psutil.Process().num_fds()
+        for _ in range(60):
+            stack.enter_context(socket.create_connection(("127.0.0.1", served.port)))
+        assert level_in(ask(served.port, encoded(6))) == 6
+        assert psutil.Process().num_fds() - before <= 60 + 5
+        kept_alive.request("POST", "/detect", encoded(7))
+        assert level_in(answer_on(kept_alive)) == 7
+
+
+def test_headers_have_a_deadline_and_a_request_that_has_begun_has_not(served, monkeypatch):
+    monkeypatch.setattr(connections, "FIRST_REQUEST", 1)
+    (begun,) = served.ask_while_busy([])
+    with socket.create_connection(("127.0.0.1", served.port), timeout=60) as slow:
+        slow.sendall(b"POST /detect HTTP/1.1\r\nHost: localhost\r\n")
+        assert slow.recv(100) == b""
+    served.model.may_run.set()
+    assert level_in(begun.result()) == 0
+
+
+def test_an_idle_service_gives_freed_memory_back(served, monkeypatch):
+    given_back = threading.Event()
+    monkeypatch.setattr(batcher, "return_freed_memory", given_back.set)
+    assert ask(served.port, b"no image")[0] == 415
+    assert given_back.wait(60)
+
+
+@pytest.mark.parametrize(
+    ("tile", "fits", "largest"), [(False, 99, 8), (False, 3, 3), (True, 99, 16)]
+)
+def test_every_size_of_batch_is_warmed_up_on_the_thread_that_serves(tile, fits, largest):
+    calls = []
+
+    def predictor(images, *limits):
+        if len(images) > fits:
+            raise MemoryError
+        calls.append((len(images), threading.get_ident(), limits))
+        return [None] * len(images)
+
+    predictor.channels, predictor.device = 3, SimpleNamespace(type="cuda")
+    prepare = partial(warm_up, predictor, PostprocessOptions(tile=tile), 0.25)
+    with closing(batcher.Batcher(predictor, 3, prepare)) as runner:
+        warmed = list(calls)
+        for _ in range(30):
+            runner.submit(encoded(1), 256, 0.25, 0.45)
+    assert [size for size, *_ in warmed] == sorted(3 * list(range(1, largest + 1)), reverse=True)
+    assert sum(size for size, *_ in calls[len(warmed) :]) == 30
+    assert set(calls) == set(warmed)
+
+
 def is_closed(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) != 0
@@ -229,7 +292,10 @@ def test_a_real_service_gives_what_detector_test_does_and_ends_well(cli, spots, 
         body, headers = form(('name="image"; filename="a.png"', image))
         assert ask(port, body, headers | token) == (200, expected)
         assert ask(port, image, token, "/detect?thresh=1")[1]["objects"] == []
-        assert ask(port, image)[0] == ask(port, image, {"Authorization": "Bearer s3cre"})[0] == 401
+        assert "missing" in ask(port, image, path="/preview")[1]["error"]
+        assert ask(port, image)[0] == 401
+        wrong = ask(port, image, {"Authorization": "Bearer s3cre"})
+        assert wrong == (401, {"error": "the token is wrong"})
         with connection(port) as client:
             client.request("POST", "/detect", image[:50], {"Content-Length": len(image), **token})
             wait_until(lambda: ask(port, path="/health", method="GET")[1]["in_progress"])

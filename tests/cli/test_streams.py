@@ -1,5 +1,6 @@
 """`-mjpeg_port`, `-json_port` and `-http_post_host`, against clients and receivers of our own."""
 
+import http.server
 import json
 import re
 import socket
@@ -8,13 +9,16 @@ import urllib.error
 import urllib.request
 from contextlib import ExitStack, closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import psutil
 import pytest
-from servers import Background, free_port, network_camera, post_receiver
+from servers import Background, free_port, network_camera, post_receiver, web_server
 
 import darknetpy
+from darknetpy.cli.output import frames as frames_module
 from darknetpy.data.media.video_writing import video_writer
 from darknetpy.serving import addresses, streams, webhook
 from project import tiny_project
@@ -94,6 +98,95 @@ def test_clients_past_the_limit_are_refused(monkeypatch):
         with pytest.raises(urllib.error.HTTPError, match=r"503.*2 clients"):
             connect(stream.port)
         assert next_picture(clients[0]).shape == (8, 8, 3)
+
+
+def raw(stream, request=b""):
+    connection = socket.create_connection(("127.0.0.1", stream.port), timeout=300)
+    connection.sendall(request)
+    with connection:
+        return connection.makefile("rb")
+
+
+@pytest.mark.parametrize("words", [b"", b"\n", b"GET /\r\n", b"GET / HTTP/1.0\r\n\r\n"])
+def test_a_client_need_send_no_request(words):
+    with closing(streams.JsonStream("127.0.0.1", 0)) as stream:
+        client = raw(stream, words)
+        assert client.readline() == b"HTTP/1.0 200 OK\r\n"
+        stream.publish('{"id": 1}')
+    with client:
+        assert json.loads(client.read().partition(b"\r\n\r\n")[2]) == [{"id": 1}]
+
+
+def test_silent_connections_are_capped_and_keep_nobody_out(monkeypatch):
+    monkeypatch.setattr(streams, "MAX_CLIENTS", 4)
+    with closing(streams.MjpegStream("127.0.0.1", 0)) as stream, ExitStack() as stack:
+        before = psutil.Process().num_fds()
+        stream.publish(np.zeros((8, 8, 3), np.uint8))
+        for _ in range(60):
+            stack.enter_context(raw(stream))
+        assert next_picture(stack.enter_context(connect(stream.port))).shape == (8, 8, 3)
+        assert psutil.Process().num_fds() - before <= 61 + 4 + 1
+
+
+def test_a_foreign_host_gets_no_picture():
+    request = b"GET / HTTP/1.1\r\nHost: rebound.test:80\r\n\r\n"
+    with closing(streams.MjpegStream("127.0.0.1", 0)) as stream:
+        with socket.create_connection(("127.0.0.1", stream.port), timeout=300) as early:
+            assert b"200 OK" in early.recv(1000)
+            early.sendall(request)
+            stream.publish(np.zeros((8, 8, 3), np.uint8))
+            assert early.recv(1000) == b""
+        with raw(stream, request) as client:
+            answer = client.read()
+        assert answer.startswith(b"HTTP/1.0 403") and b"jpeg" not in answer
+
+
+def test_which_hosts_are_foreign(monkeypatch):
+    monkeypatch.setenv("DARKNETPY_HOSTS", "a.test, Proxy.test:443")
+    for host in None, "localhost:9", "LOCALHOST.", "127.0.0.2", "[::1]:80", "proxy.test":
+        assert not addresses.is_foreign(host, "127.0.0.1"), host
+    for host in "", "b.test", "localhost.b.test", "127.0.0.1.b.test", "192.0.2.1", "[":
+        assert addresses.is_foreign(host, "::1") and not addresses.is_foreign(host, "0.0.0.0")
+
+
+def test_with_a_port_open_a_file_plays_at_its_own_rate(cli, spots, scene, monkeypatch):
+    with video_writer("slow.mkv", 10, (128, 64)) as add:
+        for seconds in 0, 100, 300:
+            add(scene(), seconds)
+    clock, sent = [0], []
+    patched = SimpleNamespace(monotonic=lambda: sum(clock), sleep=clock.append)
+    monkeypatch.setattr(frames_module, "time", patched)
+    monkeypatch.setattr(streams.JsonStream, "publish", lambda *_: sent.append(sum(clock)))
+    cli(f"detector demo {spots} slow.mkv")
+    assert clock == [0]
+    cli(f"detector demo {spots} slow.mkv -json_port {free_port()}")
+    assert sent == pytest.approx([0, 100, 300])
+
+
+@pytest.mark.parametrize(
+    ("status", "elsewhere", "arrives"),
+    [(301, False, True), (308, False, True), (302, False, False), (307, True, False)],
+)
+def test_a_redirected_post_arrives_whole_or_counts_as_lost(
+    cli, spots, film, patient, status, elsewhere, arrives
+):
+    got = []
+
+    class Moved(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if self.path == "/new":
+                got.append((self.command, body[:4], "Authorization" in self.headers))
+            self.send_response(200 if self.path == "/new" else status)
+            self.send_header("Location", f"http://{other}/new" if elsewhere else "/new")
+            self.end_headers()
+
+        do_GET = do_POST
+
+    with web_server(Moved) as other, web_server(Moved) as address:
+        err = cli(f"detector demo {spots} {film} -http_post_host me:secret@{address}/old").err
+    assert got == [("POST", b"blue", True)] * 2 * arrives
+    assert ("redirects to" in err and "2 of 2 posts did not" in err) != arrives
 
 
 def test_a_taken_port_is_a_warning(cli, spots, film):

@@ -7,10 +7,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import servers
 
 import darknetpy
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
+from darknetpy.formats.model_record import write_record
+from darknetpy.model.records import make_record
+from darknetpy.model.spec import read_spec
 
 CELLS = [(i % 4, i // 4) for i in range(7)]
 
@@ -68,7 +72,7 @@ def test_benchmark_repeats_a_frame_until_the_time_is_up(cli, spots, film):
         ("in.avi -json_file_output in.avi", "this is an input too"),
         ("in.avi -out_filename nowhere/out.avi", "cannot write the video"),
         ("in.avi -json_file_output nowhere/r.json", "its folder does not exist"),
-        ("in.avi -json_file_output obj.names -out_filename a.b", "cannot write the video"),
+        ("in.avi -json_file_output r.json -out_filename a.b", "cannot write the video"),
         ("in.avi -out_filename out.nonsense", "cannot write the video"),
     ],
 )
@@ -81,7 +85,25 @@ def test_faults(cli, spots, film, words, message):
 def test_prefix_cannot_overwrite_a_sequence_of_images(cli, spots, scene):
     scene("f_00000001.jpg", red=[(0, 0)])
     assert "overwrite" in cli(f"detector demo {spots} f_%08d.jpg -prefix f", status=2).err
+    assert "overwrite" in cli(f"detector demo {spots} . -prefix f", status=2).err
     assert "red: 100%" in cli(f"detector demo {spots} f_%08d.jpg -prefix g").out
+
+
+def test_weights_alone_bring_their_settings(cli, spots, film):
+    spec = read_spec("spots.cfg", {"width": "64"})
+    write_record("spots.weights", make_record(spec, ["ember", "sky"], best_thresh=1.0))
+    assert (
+        "ember: 100% \t(left_x:    0   top_y:    0   width:   64"
+        in cli(f"detector demo spots.weights {film} -ext_output").out
+    )
+    assert "ember" not in cli(f"detector demo spots.weights {film} -thresh best").out
+
+
+def test_insecure_accepts_a_self_signed_camera(cli, spots, film):
+    with servers.web_folder(servers.certificate("camera")) as url:
+        assert "-insecure" in cli(f"detector demo {spots} {url}/{film}", status=1).err
+        out, _ = cli(f"detector demo {spots} {url}/{film}?pwd=secret -insecure")
+    assert out.count("Objects:") == 7 and "secret" not in out
 
 
 class Camera:
@@ -127,10 +149,13 @@ def test_jsonl_prints_the_frames_and_nothing_else(cli, spots, film, scene):
     scene("a.png", red=[(0, 0)], blue=[(1, 1)])
     paths = b"a.png\nmissing.png\na.png\n"
     out, err = cli(f"detector test {spots} -jsonl -out r.json", stdin=paths, status=1)
-    frames = list(map(json.loads, out.splitlines()))
-    assert frames == json.loads(Path("r.json").read_text())
-    assert [(one["frame_id"], len(one["objects"])) for one in frames] == [(1, 2), (3, 2)]
-    assert "missing.png" in err
+    first, missing, last = map(json.loads, out.splitlines())
+    assert [first, last] == json.loads(Path("r.json").read_text())
+    assert [(frame["frame_id"], len(frame["objects"])) for frame in (first, last)] == [
+        (1, 2),
+        (3, 2),
+    ]
+    assert "does not exist" in missing["error"] and "missing.png" in err
 
 
 def test_tracks_are_numbered_and_counted(cli, spots, scene):

@@ -52,10 +52,44 @@ def test_installed_fonts_supply_the_letters_that_the_first_lacks(fonts, tmp_path
     assert both[:, first.shape[1] :].any() and not caplog.text
 
 
-@pytest.mark.parametrize("caption", ["a long caption", "длинная подпись"])
-def test_a_caption_larger_than_the_picture_is_cut(caption):
-    assert drawn(caption, side=5).shape == (5, 5, 3)
-    assert not np.array_equal(drawn(caption, side=9), drawn("", side=9))
+@pytest.mark.parametrize("caption", ["a long caption", "длинная подпись" * 4])
+def test_a_caption_larger_than_the_picture_is_cut_and_hides_nothing(caption):
+    assert np.array_equal(drawn(caption, side=9), drawn("", side=9))
+    assert drawn(caption * 4, side=80)[:18].any(2).sum(1).max() > 70
+
+
+def captioned(corners):
+    """Return which pixels the captions of these boxes change, in a picture of 401x401."""
+    starts, ends = np.hsplit(np.array(corners, np.float32) / 400, 2)
+    boxes, ids = np.hstack([(starts + ends) / 2, ends - starts]), range(len(corners))
+    blank = np.full((401, 401, 3), 7, np.uint8)
+    with_text, without = (draw_boxes(blank, boxes, ids, [t] * len(ids)) for t in ("cell: 99%", ""))
+    return (with_text != without).any(2)
+
+
+@pytest.mark.parametrize(
+    "corners",
+    [
+        [(100, 0, 110, 10)],  # at the top edge
+        [(390, 390, 400, 400)],
+        [(100, 100, 110, 110), (104, 88, 114, 98)],
+        [(100, 100, 300, 300), (110, 90, 118, 98)],
+        [(100, 100, 300, 300), (102, 102, 302, 302)],
+    ],
+    ids=str,
+)
+def test_captions_make_way_for_small_objects_and_each_other(corners):
+    changed, one_caption = captioned(corners), captioned([(100, 100, 110, 110)]).sum()
+    assert changed.sum() > 0.9 * one_caption * len(corners)
+    for left, top, right, bottom in corners:
+        assert right - left > 20 or not changed[top : bottom + 1, left : right + 1].any()
+
+
+def test_in_a_crowd_only_those_at_its_edge_have_captions():
+    changed = captioned(
+        [(x, y, x + 9, y + 9) for x in range(100, 200, 10) for y in range(100, 200, 10)]
+    )
+    assert changed.any() and not changed[100:200, 100:200].any()
 
 
 def test_ascii_captions_load_no_fonts():

@@ -12,22 +12,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from darknetpy.cli import interrupts
-from darknetpy.cli.networks import (
-    open_network,
-    open_predictor,
-    read_cfg_argument,
-    read_detector_names,
-    read_postprocess,
-)
+from darknetpy.cli.networks import open_model, open_predictor, read_postprocess, read_thresh
 from darknetpy.cli.output import messages
-from darknetpy.cli.output.destinations import refuse_overwriting, same_file
 from darknetpy.cli.output.frames import FrameOutputs
 from darknetpy.cli.output.json_lines import json_lines
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_decoding import Frame
 from darknetpy.formats.atomic import make_folder
-from darknetpy.formats.datafile import read_data
+from darknetpy.formats.outputs import same_file
 from darknetpy.formats.printable import printable
 from darknetpy.results.tracking import Tracker, require_tracking
 from darknetpy.results.video_input import detect_in_frame
@@ -37,7 +30,6 @@ _CLEAR_SCREEN = "\033[H\033[J"
 
 
 def detector_demo(arguments: Arguments) -> None:
-    _check_outputs(arguments)
     if arguments.get("track"):
         require_tracking()
     with ExitStack() as stack:
@@ -47,11 +39,10 @@ def detector_demo(arguments: Arguments) -> None:
 
 def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None:
     with messages.held_back():
-        data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-        names = read_detector_names(data, spec)
-        predictor = open_predictor(arguments, open_network(arguments, spec))
-    camera, thresh = arguments.get("c", 0), arguments.get("thresh", 0.25)
-    postprocess = read_postprocess(arguments)
+        model = open_model(arguments)
+        predictor = open_predictor(arguments, model)
+    camera, thresh = arguments.get("c", 0), read_thresh(arguments, model)
+    names, postprocess = model.class_names, read_postprocess(arguments, model)
     source = VideoSource(arguments.get("video", camera), arguments.get("insecure", False))
     if prefix := arguments.get("prefix"):
         _check_prefix(prefix, source)
@@ -121,11 +112,6 @@ def _print_counts(tracker: Tracker) -> None:
     print(f"Distinct objects: {sum(counts.values())}")
     for name, count in counts.items():
         print(f"  {printable(name)}: {count}")
-
-
-def _check_outputs(arguments: Arguments) -> None:
-    for flag in ("out_filename", "json_file_output"):
-        refuse_overwriting(arguments.get(flag), *map(arguments.get, arguments.command.slots))
 
 
 def _check_prefix(prefix: str, source: VideoSource) -> None:

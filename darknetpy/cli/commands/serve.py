@@ -9,24 +9,18 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from darknetpy.cli import interrupts
-from darknetpy.cli.networks import (
-    open_network,
-    open_predictor,
-    read_cfg_argument,
-    read_detector_names,
-    read_postprocess,
-)
+from darknetpy.cli.networks import open_model, open_predictor, read_postprocess, read_thresh
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.data.media.images import Pixels
-from darknetpy.formats.datafile import read_data
 from darknetpy.infer.predict import RawDetections
 from darknetpy.optional import require
+from darknetpy.results.visible import JSON_THRESHOLD
 from darknetpy.serving.addresses import LOOPBACK, is_loopback, listen_on, url_of, who_can_reach
+from darknetpy.serving.warm_up import warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -37,8 +31,6 @@ def serve(arguments: Arguments) -> None:
     from darknetpy.serving.service import Service
 
     token = _token(arguments)
-    postprocess = read_postprocess(arguments)
-    defaults = {"thresh": arguments.get("thresh", 0.25), "nms": postprocess.nms}
 
     def predict(images: Sequence[Pixels], thresh: float, nms: float) -> list[RawDetections]:
         return replace(postprocess, nms=nms).detect(predictor, images, thresh)
@@ -48,13 +40,14 @@ def serve(arguments: Arguments) -> None:
         listener = listen_on(arguments.get("listen", LOOPBACK), arguments.get("port", 8080))
         address, port = stack.enter_context(listener).getsockname()[:2]
         with messages.held_back():
-            data, spec = read_data(arguments["data"]), read_cfg_argument(arguments)
-            names = read_detector_names(data, spec)
-            predictor = open_predictor(arguments, open_network(arguments, spec))
-        predictor([np.zeros((8, 8, predictor.channels), np.uint8)], 1.0)  # the first run is slow
+            model = open_model(arguments)
+            predictor = open_predictor(arguments, model)
+        postprocess, thresh = read_postprocess(arguments, model), read_thresh(arguments, model)
         stack.enter_context(interrupts.held())
-        batcher = stack.enter_context(closing(Batcher(predict, predictor.channels)))
-        stack.enter_context(Service(listener, batcher, names, defaults, token))
+        prepare = partial(warm_up, predictor, postprocess, max(thresh, JSON_THRESHOLD))
+        batcher = stack.enter_context(closing(Batcher(predict, predictor.channels, prepare)))
+        defaults = {"thresh": thresh, "nms": postprocess.nms}
+        stack.enter_context(Service(listener, batcher, model.class_names, defaults, token))
         warn_if_open(address, token)
         print(f"Serving at {url_of(address, port)} ({who_can_reach(address)}).")
         with suppress(KeyboardInterrupt), interrupts.allowed():  # the usual way for it to end

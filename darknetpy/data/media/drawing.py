@@ -13,6 +13,7 @@ from darknetpy.data.media.lettering import drawable, paint, text_mask
 from darknetpy.formats.printable import printable
 
 _GOLDEN_RATIO = 0.618034  # steps of it keep the hues of neighbouring classes far apart
+_SMALL = 5  # an object of fewer times a caption's area must not be covered by it
 
 
 def class_colour(class_id: int) -> tuple[int, ...]:
@@ -28,7 +29,8 @@ def draw_boxes(
 ) -> NDArray[np.uint8]:
     """Return an RGB copy of an RGB or grey image. Boxes are centre and size, as fractions.
 
-    A caption that no installed font can draw is replaced by its class's number.
+    A caption that no installed font can draw is replaced by its class's number. One that would
+    cover a small object or another caption, wherever it stood, is left out. The last come first.
     """
     height, width = image.shape[:2]
     picture = np.broadcast_to(image, (height, width, 3)).copy()
@@ -38,15 +40,36 @@ def draw_boxes(
     corners = (corners.clip(0, 1) * ([width - 1, height - 1] * 2)).round().astype(int).tolist()
     for (left, top, right, bottom), class_id in zip(corners, class_ids, strict=True):
         cv2.rectangle(picture, (left, top), (right, bottom), class_colour(class_id), line)
-    for (left, top, _, _), class_id, caption in zip(corners, class_ids, captions, strict=True):
-        if not caption:
+    # The boxes, and then the captions as they are placed, which count as having no area.
+    obstacles = np.zeros((2 * len(corners), 4), int)
+    obstacles[: len(corners)] = np.reshape(corners, (-1, 4)) + np.array([0, 0, 1, 1])
+    areas = np.prod(obstacles[:, 2:] - obstacles[:, :2], 1)
+    for box in reversed(range(len(corners))):
+        if not captions[box]:
             continue
-        mask = text_mask(drawable(printable(caption), class_id), scale, max(line // 2, 1))
-        down, across = mask.shape
-        left, top = max(min(left, width - across), 0), max(top - down + 1, 0)
-        picture[top : top + down, left : left + across] = class_colour(class_id)
-        paint(picture, mask, left, top, (0, 0, 0))
+        text = drawable(printable(captions[box]), class_ids[box])
+        mask = text_mask(text, scale, max(line // 2, 1))[:height, :width]
+        in_the_way = obstacles[areas < _SMALL * mask.size]
+        if place := _free_place(obstacles[box].tolist(), mask.shape, in_the_way, (height, width)):
+            obstacles[len(corners) + box] = left, top, right, bottom = place
+            picture[top:bottom, left:right] = class_colour(class_ids[box])
+            paint(picture, mask, left, top, (0, 0, 0))
     return picture
+
+
+def _free_place(
+    box: list[int], shape: tuple[int, ...], obstacles: NDArray[np.int_], limits: tuple[int, int]
+) -> list[int] | None:
+    """Return the corners of a caption that touches the box and no obstacle, above it if it can."""
+    (left, top, right, bottom), (down, across) = box, shape
+    starts = np.array([
+        (left, top - down), (left, bottom), (left, top), (right, top), (left - across, top),
+        (right - across, top - down), (right - across, bottom), (left, bottom - down),
+    ]).clip(0, (limits[1] - across, limits[0] - down))  # fmt: skip
+    ends = starts + np.array([across, down])
+    meets = (starts[:, None] < obstacles[:, 2:]) & (obstacles[:, :2] < ends[:, None])
+    free = np.hstack([starts, ends])[~meets.all(2).any(1)]
+    return free[0].tolist() if len(free) else None
 
 
 def draw_anchors(sizes: NDArray[np.float32], anchors: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -33,10 +33,13 @@ class Header(NamedTuple):
         return tag if isinstance(tag, int) and 2 <= tag <= 8 else 1
 
 
-def read_header(file: BinaryIO) -> Header | None:
-    """Return None if Pillow does not know the format, or finds the header damaged."""
+def read_header(file: BinaryIO, formats: tuple[str, ...] | None = None) -> Header | None:
+    """Return None if Pillow does not know the format, or finds the header damaged.
+
+    `formats` limits those that are tried beside JPEG and PNG.
+    """
     try:
-        image = _open(file)
+        image = _open(file, formats)
     except Image.DecompressionBombError as error:
         # Pillow's own limit is below ours, and its message is the only place that has the count.
         return Header("", int(str(error).partition("(")[2].split()[0]))
@@ -46,14 +49,16 @@ def read_header(file: BinaryIO) -> Header | None:
     return Header(image.format or "", pixels, image.size, exif, file.tell())
 
 
-def _open(file: BinaryIO) -> ImageFile.ImageFile:
+def _open(file: BinaryIO, formats: tuple[str, ...] | None) -> ImageFile.ImageFile:
     """The two usual formats skip `Image.open`, which would warn of a large photo as of a bomb."""
     file.seek(0)
     start = file.read(len(_PNG_START))
     file.seek(0)
     if start.startswith(JPEG_START):
         return JpegImagePlugin.JpegImageFile(file)
-    return PngImagePlugin.PngImageFile(file) if start == _PNG_START else Image.open(file)
+    if start == _PNG_START:
+        return PngImagePlugin.PngImageFile(file)
+    return Image.open(file, formats=formats)
 
 
 def exif_orientation(content: bytes) -> int:

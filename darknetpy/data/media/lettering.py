@@ -11,13 +11,16 @@ import logging
 import os
 import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from matplotlib.ft2font import FT2Font
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +57,13 @@ def text_mask(text: str, scale: float, weight: int) -> NDArray[np.uint8]:
     return mask
 
 
-def paint(picture: NDArray[Any], mask: NDArray[np.uint8], left: int, top: int, colour: Any) -> None:
+def paint(
+    picture: NDArray[np.uint8],
+    mask: NDArray[np.uint8],
+    left: int,
+    top: int,
+    colour: Sequence[float],
+) -> None:
     """Blend a colour into the picture through a mask. What falls outside is cut off."""
     mask = mask[max(-top, 0) :, max(-left, 0) :]
     area = picture[max(top, 0) :, max(left, 0) :][: mask.shape[0], : mask.shape[1]]
@@ -102,7 +111,7 @@ def _has(path: str, letter: str) -> bool:
 
 
 @functools.lru_cache(maxsize=16)  # each holds its file open
-def _face(path: str) -> Any:
+def _face(path: str) -> FT2Font | None:
     from matplotlib.ft2font import FT2Font
 
     with suppress(OSError, RuntimeError):  # a damaged font has no letters
