@@ -93,7 +93,7 @@ def test_weights_alone_bring_their_settings(cli, spots, film):
     spec = read_spec("spots.cfg", {"width": "64"})
     write_record("spots.weights", make_record(spec, ["ember", "sky"], best_thresh=1.0))
     assert (
-        "ember: 100% \t(left_x:    0   top_y:    0   width:   64"
+        "ember: 100% \t(left_x:    0   top_y:    0   width:   16"
         in cli(f"detector demo spots.weights {film} -ext_output").out
     )
     assert "ember" not in cli(f"detector demo spots.weights {film} -thresh best").out
