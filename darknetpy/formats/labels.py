@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
@@ -32,14 +32,13 @@ DARKNET_SUFFIXES = frozenset(
 )
 _DARKNET_FOLDERS = re.compile(r"/(?:JPEGImages(?=/)|images(?=/(?:train|val)201[47]/))")
 # A box may reach well outside its image, but a larger figure than this is in pixels or per cent.
-_LARGEST_FRACTION = 2.0
+LARGEST_FRACTION = 2.0
 _LONGEST_ROW = 100
 
 IGNORED_SUFFIX = ".ignore"
 ANY_CLASS = -1
 
-# What to take a row of more than 6 columns for.
-LongRows = Literal["faults", "polygons", "keypoints"]
+Row = tuple[int, list[str]]  # Its line, and its fields.
 
 
 class Box(NamedTuple):
@@ -57,8 +56,6 @@ class Labels:
 
     boxes: list[Box] = field(default_factory=list)
     faults: list[DarknetError] = field(default_factory=list)
-    polygons: int = 0  # Of the boxes, those that were written as a polygon,
-    skeletons: int = 0  # and those that were followed by keypoints.
 
 
 def label_path(image: StrPath) -> Path:
@@ -97,10 +94,13 @@ def _label_places(image: str) -> Iterator[str]:
     yield f"{stem}.TXT"
 
 
-def read_labels(
-    path: StrPath, classes: int | None = None, long_rows: LongRows = "faults"
-) -> Labels:
+def read_labels(path: StrPath, classes: int | None = None) -> Labels:
     """Read a label file. Only a fault of the whole file is raised."""
+    return labels_from(regrouped(read_rows(path)), path, classes)
+
+
+def read_rows(path: StrPath) -> list[Row]:
+    """Split a label file into rows of fields, without its comments and its header."""
     rows, words = [], 0
     for number, line in enumerate(read_lines(path, "label file"), 1):
         if _USUAL_ROW.fullmatch(line):
@@ -112,19 +112,15 @@ def read_labels(
             rows.append((number, fields))
             words += len(fields)
             _check_count(words // 5, path)
+    return rows
+
+
+def labels_from(rows: list[Row], path: StrPath, classes: int | None) -> Labels:
     labels = Labels()
-    rows = _regrouped(rows)
     _check_count(len(rows), path)
     for number, fields in rows:
         try:
-            if len(fields) <= 6 or long_rows == "faults":
-                labels.boxes.append(_box(fields, number, classes))
-            elif long_rows == "keypoints" or _has_keypoints(fields):
-                labels.boxes.append(_box(fields[:5], number, classes))
-                labels.skeletons += 1
-            else:
-                labels.boxes.append(_box(_around_polygon(fields), number, classes))
-                labels.polygons += 1
+            labels.boxes.append(_box(fields, number, classes))
         except ValueError as fault:
             labels.faults.append(DarknetError(str(fault), path, number))
     return labels
@@ -167,39 +163,20 @@ def _fields(line: str) -> list[str]:
     return [unquoted(word) for word in re.split(r"\s*[,;]\s*|\s+", " ".join(line.split())) if line]
 
 
-def _regrouped(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+def regrouped(rows: list[Row]) -> list[Row]:
     """Darknet ignores line ends, so boxes may share a line or spread over several."""
     if all(len(fields) == 5 for _, fields in rows):
         return rows
     lines = [number for number, fields in rows for _ in fields]
     words = [word for _, fields in rows for word in fields]
-    classes_in_step = all(word.isdigit() for word in words[::5])
+    classes_in_step = all(word.isdigit() for word in words[::5]) and all(
+        map(_NUMBER.fullmatch, words)
+    )
     # Rows of 4 or 6 fields have whole numbers in the wrong places, however many there are.
     whole_rows = all(len(fields) % 5 == 0 or len(fields) == 1 for _, fields in rows)
     if len(words) % 5 or not classes_in_step or not whole_rows:
         return rows
     return [(lines[start], words[start : start + 5]) for start in range(0, len(words), 5)]
-
-
-def _has_keypoints(fields: list[str]) -> bool:
-    """Keypoints follow the box as x, y and a visibility of 0, 1 or 2."""
-    flags = {word.rstrip("0").rstrip(".") or "0" for word in fields[7::3]}
-    fits = len(fields) % 3 == 2 and flags <= {"0", "1", "2"}
-    return fits and ("2" in flags or len(fields) % 2 == 0)  # A polygon may touch the edges.
-
-
-def _around_polygon(fields: list[str]) -> list[str]:
-    """Return the row of the upright box around `class x1 y1 x2 y2 ...`."""
-    if len(fields) % 2 == 0:
-        raise ValueError(
-            f"the row has {len(fields)} columns, but a box has 5 and a polygon has a class and "
-            "pairs of x and y. If one is a confidence or a track id, remove it."
-        )
-    if not all(map(_NUMBER.fullmatch, fields)):
-        raise ValueError(_not_numbers(fields))
-    xs, ys = ([float(word) for word in fields[first::2]] for first in (1, 2))
-    centre = (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2
-    return [fields[0], *map(str, (*centre, max(xs) - min(xs), max(ys) - min(ys)))]
 
 
 def _box(fields: list[str], line: int, classes: int | None) -> Box:
@@ -217,7 +194,7 @@ def _box(fields: list[str], line: int, classes: int | None) -> Box:
         ids = f"0 to {classes - 1} for classes={classes}" if classes else "counted from 0"
         hint = " Do the labels count from 1?" if class_id == classes else ""
         raise ValueError(f"class {class_id:.9g} is out of range: ids are {ids}.{hint}")
-    if max(x, y, w, h) > _LARGEST_FRACTION:
+    if max(x, y, w, h) > LARGEST_FRACTION:
         raise ValueError(
             "the coordinates are outside the range 0 to 1. If they are pixels, divide them by the "
             "image's width and height. They are the box's centre and size, not its corners."
@@ -239,7 +216,7 @@ def _not_numbers(fields: list[str]) -> str:
 def _wrong_count(count: int) -> str:
     message = f"expected 5 columns (class x y width height), but the row has {count}."
     if count == 6:
-        return f"{message} If one is a confidence or a track id, remove it."
+        return f"{message} Remove a confidence or a track id, or convert with `darknetpy init`."
     if count > 6 and count % 2:
         return f"{message} `darknetpy init` turns polygons into boxes. Write decimal points."
     return message

@@ -65,20 +65,3 @@ def test_wrong_rows_never_add_up_to_boxes(put):
     for row in ("0 1 1 1\n", "0 1 1 1 1 1\n"):
         labels = read_labels(put("a.txt", row * 5), 3)
         assert (len(labels.boxes), len(labels.faults)) == (0, 5)
-
-
-@pytest.mark.parametrize(
-    ("row", "long_rows"),
-    [
-        ("1 .25 .5 .75 .5 .5 1", "polygons"),
-        ("1 .25 .75 .5 .5 .75 .75 .5 1", "polygons"),
-        ("1 .5 .75 .5 .5 .1 .1 2.000 0 0 0", "polygons"),
-        ("1 .5 .75 .5 .5 .1 .1 .2 .2", "keypoints"),
-    ],
-)
-def test_long_rows_as_boxes(put, row, long_rows):
-    labels = read_labels(
-        put("a.txt", f"{row}\n0 .1 .1 .2 .1 .2 nan\n0 1 1 1 1 1 .5 .5"), 2, long_rows
-    )
-    assert labels.boxes[0][:5] == (0.5, 0.75, 0.5, 0.5, 1)
-    assert len(labels.faults) == (2 if long_rows == "polygons" else 0)

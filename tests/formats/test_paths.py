@@ -70,12 +70,11 @@ def test_blanks_are_dropped_only_where_darknet_drops_them(put):
     assert read_list(put("list.txt", "set/a 1.jpg")) == [Path("set/a 1.jpg")]
 
 
-def test_a_cvat_export_anywhere(put, caplog):
+def test_a_cvat_export_anywhere(put):
     image = put("export/obj_train_data/a.jpg")
     put("export/train.txt", "data/obj_train_data/a.jpg\n")
     data = read_data(put("export/obj.data", "classes = 1\ntrain = data/train.txt\n"))
-    assert read_list(data.valid_list()) == [image]
-    assert "no 'valid' key" in caplog.text
+    assert read_list(data.file("train")) == [image]
 
 
 def test_a_folder_stands_for_a_list(put):

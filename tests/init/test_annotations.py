@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from darknetpy.data.media.images import read_image
-from darknetpy.data.sets.annotations import read_annotations
+from darknetpy.data.sets.annotations.documents import read_annotations
 from darknetpy.errors import DarknetError
 from support import SHARED, needs_shared
 
@@ -77,7 +77,7 @@ def test_voc_as_people_save_it(init, photo, put):
     assert [made.boxes(stem) for stem in "abcd"] == [[CAT], [CAT], [CAT], []]
     assert made.boxes("e") == [("cat", 0, 50, 200, 100)]
     assert "Converted Pascal VOC XML: 4 boxes in 5 images, 1 of them backgrounds" in made.said
-    assert "1 difficult object" in made.said
+    assert "Scoring will ignore 1 box" in made.said
     assert {path.suffix for path in made.train + made.valid} == {".JPG", ".jpg"}
 
 
@@ -196,7 +196,7 @@ def test_cocos_own_layout(init, photo, put):
     assert made.names == ["zebra", "ant"] and made.stems == [["1", "2", "3"], ["1", "2"]]
     assert all(path.resolve().parent.name == "val2017" for path in made.valid)
     assert made._replace(valid=[]).boxes("2")[::2] == [("ant", *CAT[1:]), ("zebra", 0, 70, 30, 99)]
-    assert "11 boxes in 5 images" in made.said and "Skipped: 1 crowd region" in made.said
+    assert "11 boxes in 5 images" in made.said and "Scoring will ignore 1 box" in made.said
 
 
 def test_roboflows_coco_without_its_placeholder_class(init, photo, put):
@@ -249,7 +249,7 @@ def test_names_in_another_spelling_are_matched_by_place(init, photo, put):
         (lambda text: text.replace('"id": 10', '"id": 0'), "two different `images` have the id 0"),
         (lambda text: text.replace(".jpg", "x.jpg"), "the annotations name are not here"),
         (lambda text: text.replace('"images"', '"pictures"'), "gave no labels:\n  set/all.json"),
-        (lambda text: text.replace("100, 50]", "0, 0]"), "all 2 images are empty"),
+        (lambda text: text.replace("100, 50]", "0, 0]"), "2 of 2 annotated objects are faulty"),
         (lambda _: '{"images": ' + "[" * 100_000, "nested too deeply"),
         (lambda _: "version https://git-lfs.github.com/spec/v1", "Git LFS"),
     ],
@@ -303,7 +303,7 @@ def test_cvat_for_video(init, photo, put):
     track = f'<track label="cat">{box.format(0, 0)}{box.format(1, 0)}{box.format(2, 1)}</track>'
     put("set/annotations.xml", f"<annotations>{track}</annotations>")
     made = init()
-    assert made.boxes("frame_000001") == [CAT] and len(made.train + made.valid) == 2
+    assert made.boxes("frame_000001") == [CAT] and made.boxes("frame_000002") == []
 
 
 def test_labelme(init, photo, put):
@@ -341,7 +341,9 @@ def test_label_files_come_first_and_take_their_names_from_annotations(init, put,
         put(f"set/{stem}.txt", "1 .35 .35 .5 .5\n0 .875 .25 .25 .5\n1 .1 .9 .1 .1")
     made = init()
     assert made.names == ["dog", "cat"] and made.boxes("c") == made.boxes("a")[:2]
-    assert len(made.boxes("a")) == 3 and "used in place of" in made.said
+    assert len(made.boxes("a")) == 3 and "used in place of" not in made.said
+    put("set/a.txt", "1 .35 .35 .5 .5")
+    assert "used in place of:\n  set/a.xml" in init("set other").said
 
 
 def test_a_disk_without_links_gets_copies(init, cats, monkeypatch):
@@ -411,7 +413,7 @@ def test_coco_minis_json_gives_its_label_files(init):
     for path in (*source.glob("val2017/*.jpg"), source / "instances_val2017.json"):
         Path("set", path.name).symlink_to(path)
     made = init(f"set project -names {source / 'coco.names'}", clean=False)
-    assert len(made.train + made.valid) == 129 and "16 crowd regions" in made.said
+    assert len(made.train + made.valid) == 129 and "ignore 16 boxes" in made.said
     for image in made.train + made.valid:
         right = made._replace(train=[source / "val2017" / image.name], valid=[])
         found, wanted = (one.boxes(image.stem, (640, 640)) for one in (made, right))

@@ -104,18 +104,11 @@ def test_label_files_that_training_would_miss(init, photo, put, place):
 )
 def test_class_names_are_found(init, put, six, path, text):
     put(path, text)
+    put("set/labels/a.txt", f"1{ROW[1:]}")
     put("set/labels.txt", "a.jpg,0\nb.jpg,0")
     assert init("set project", clean=False).names == ["cat", "dog"]
     if path.startswith("set/labels") or path.count("/") == 1:
         assert init("set/images other", clean=False).names == ["cat", "dog"]
-
-
-def test_several_lists_of_classes(darknetpy, init, put, six):
-    put("set/images/classes.txt", "cat")
-    put("set/labels/classes.txt", "cat\ndog")
-    assert init(clean=False).names == ["cat", "dog"]
-    put("set/images/classes.txt", "dog\ncat")
-    assert "choose one with -names" in darknetpy("init set", status=1)
 
 
 def test_rows_that_check_would_warn_of_are_mended_in_a_copy(init, photo):
@@ -134,7 +127,7 @@ def test_rows_that_check_would_warn_of_are_mended_in_a_copy(init, photo):
     [
         ({"a.txt": "", "b.txt": "\n"}, "all 2 images are empty"),
         ({"_annotations.csv": "filename,xmin"}, "gave no labels:\n  set/_annotations.csv"),
-        ({"Label/a.txt": "Cat 1 2 3 4"}, "the class is 'Cat'"),
+        ({"a.txt": "0 10 20 30 40"}, "a.txt:1: `0 10 20 30 40` is no YOLO row"),
         ({"a.txt": ROW, "b.txt": ROW, "data.yaml": "a: b\nnames: [a"}, "not valid YAML"),
     ],
 )

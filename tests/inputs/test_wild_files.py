@@ -105,7 +105,7 @@ def test_refused(name):
 
 
 def test_what_the_data_files_name(caplog):
-    assert read_data(WILD / "cvat/obj.data").valid_list() == WILD / "cvat/train.txt"
+    assert read_data(WILD / "cvat/obj.data").file("train") == WILD / "cvat/train.txt"
     read_data(WILD / "trailing-comment/obj.data")
     assert "obj.data:3: unknown key vaild is ignored. Did you mean valid?" in caplog.text
     with pytest.raises(DarknetError, match=r"azface.data:3: .*Windows drive"):

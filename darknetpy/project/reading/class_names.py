@@ -1,189 +1,159 @@
-"""Finds the class names where labelling tools put them, and numbers the classes of annotations."""
+"""Gives every box the name of its class, by the lists of its own export."""
 
 from __future__ import annotations
 
-import json
-import re
+import csv
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from darknetpy.data.sets.annotations.records import class_name
 from darknetpy.errors import DarknetError
-from darknetpy.formats.lists import IMAGE_SUFFIXES
-from darknetpy.formats.names import read_names
-from darknetpy.formats.printable import excerpt
 from darknetpy.formats.text import read_lines
 from darknetpy.project import notes
-from darknetpy.project.labelled_images import LabelledImage
-from darknetpy.project.reading.annotated_images import Annotation
-from darknetpy.project.reading.contents import Contents, entries_of, files_above
-from darknetpy.project.reading.conversion import in_fractions
-from darknetpy.project.reading.manifests import YAML_SUFFIXES, Manifest, read_yaml
-
-# Darknet, DarkMark and CVAT; labelImg and Label Studio; Roboflow; a manifest's; then rarer ones.
-_SURE_NAMES = ("*.names", "classes.txt", "_darknet.labels")
-_LIKELY_NAMES = (
-    *("notes.json", "_classes.txt", "class[-_]names.txt", "class[-_]list.txt", "classnames.txt"),
-    *("class.txt", "names.txt", "*.names.txt", "labels.txt", "label[-_]list.txt"),
-    *("labelmap.txt", "*.labels"),
-    *("label_map.txt", "*label*map*.pbtxt", "*classes.txt", "label[-_]names.txt"),
+from darknetpy.project.reading.class_lists import (
+    ClassList,
+    ClassLists,
+    SeveralLists,
+    begins_with,
+    unnamed_class,
 )
-_NO_CLASSES = ("background", "_background_", "__background__", "__ignore__")
+from darknetpy.project.reading.contents import Contents
+from darknetpy.project.reading.exports import Export
+from darknetpy.project.reading.labellings import Labelling
+from darknetpy.project.reading.text_files import TextFiles
+
+_MOST_UNNAMED_CLASSES = 10_000
+_SAME_BOX = 0.05  # Of the image's side.
 
 
-def names_files(
-    contents: Contents, manifests: Sequence[Manifest], label_folders: Iterable[Path]
-) -> list[list[Path]]:
-    """Return the files that may hold the class names, in ranks of equals from the likeliest."""
-    stems = {image.stem for image in contents.images}
-    own = {path for one in manifests for path in one.own_files}
-    named = {one.names_file for one in manifests if one.names_file}
-    outside = [x for x in set(label_folders) if not x.is_relative_to(contents.folder)]
-    beside = [*(path for x in outside for path in entries_of(x)), *files_above(contents.folder)]
-    ranks = defaultdict(list)
-    for path in dict.fromkeys([*contents.others, *sorted(named), *beside]):
-        if path.stem in stems and path.suffix.lower() in (".txt", ".xml", ".json"):
-            continue
-        fits = [fnmatchcase(path.name.lower(), one) for one in _SURE_NAMES + _LIKELY_NAMES]
-        fits.insert(len(_SURE_NAMES), path in named)
-        if any(fits):
-            kind, inside = fits.index(True), path.is_relative_to(contents.folder)
-            distance = abs(len(path.parent.parts) - len(contents.folder.parts))
-            if path.parent in outside:
-                distance = 0
-            ranks[path in own, not inside, kind > len(_SURE_NAMES), distance, kind].append(path)
-    # Of the files that earlier runs wrote, only the latest counts.
-    return [
-        [max(paths, key=lambda x: x.lstat().st_mtime_ns)] if rank[0] else paths
-        for rank, paths in sorted(ranks.items())
-    ]
+def lists_of_folders(
+    texts: TextFiles, lists: ClassLists, given: ClassList | None, top: Path
+) -> dict[Path, ClassList]:
+    """Return the class list for each folder of YOLO's label files."""
+    images = defaultdict(list)
+    for image, path in texts.yolo.items():
+        images[path.parent].append(image)
+    ids = {x: set(texts.evidence[x].ids) if x in texts.evidence else set() for x in images}
+    found = {}
+    for folder, own in images.items():
+        try:
+            found[folder] = (
+                lists.of(folder, own, max(ids[folder]) + 1) if ids[folder] else ClassList(())
+            )
+        except SeveralLists:
+            if not given:
+                raise
+            found[folder] = ClassList(())
+    if not given:
+        return found
+    longest = max((x.names for x in found.values()), key=len, default=())
+    one_list = all(begins_with(longest, x.names) for x in found.values())
+    used = {class_id for own_ids in ids.values() for class_id in own_ids}
+    is_inside = all(x.path.is_relative_to(top) for x in found.values() if x.path)
+    if one_list and not (is_inside and _is_by_name(longest, used, given.names)):
+        return dict.fromkeys(found, given)
+    return {folder: own if own.names else given for folder, own in found.items()}
 
 
-def choose_names(ranks: Sequence[Sequence[Path]]) -> tuple[list[str], Path | None]:
-    """Return the names of the first rank that has any, and their file."""
-    for paths in ranks:
-        lists = {path: names for path in paths if (names := _names_if_any(path))}
-        if lists:
-            # labelImg's list grows as classes are met, so an older folder has only its start.
-            longest = max(lists, key=lambda path: len(lists[path]))
-            for path, names in lists.items():
-                if names != lists[longest][: len(names)]:
-                    raise DarknetError(
-                        f"{path} and {longest} are two of several different lists of classes: "
-                        "choose one with -names"
-                    )
-            return lists[longest], longest
-    return [], None
+def _is_by_name(own: Sequence[str], used: set[int], given: Sequence[str]) -> bool:
+    """Return whether -names reorders or selects the classes of a list, and does not rename them."""
+    if not own or max(used, default=0) >= len(own):
+        return False
+    wanted, present = ({x.casefold() for x in names} for names in (given, own))
+    return wanted <= present or all(own[class_id].casefold() in wanted for class_id in used)
 
 
-def _names_if_any(path: Path) -> list[str]:
-    """Return nothing for a file such as labels.txt that turns out to hold something else."""
-    if (
-        not any(fnmatchcase(path.name.lower(), one) for one in _LIKELY_NAMES)
-        or path.name.lower() in _SURE_NAMES
-    ):
-        return read_class_names(path)
-    try:
-        names = read_class_names(path)
-    except DarknetError:
+def name_bare_ids(labellings: Sequence[Labelling], lists: Mapping[Path, ClassList]) -> list[str]:
+    """Name the classes of label files without a list, and return those names.
+
+    Annotations with the same boxes may tell them. Otherwise they are numbered.
+    """
+    bare = [x for x in labellings if not x.annotation and not x.names and len(x.image.boxes)]
+    if not bare:
         return []
-    words = re.split(r"[\s,;]+", " ".join(names[:10]).lower())
-    return [] if any(word.endswith(IMAGE_SUFFIXES) for word in words) else names
-
-
-def read_class_names(path: Path) -> list[str]:
-    """Read a names file, a data.yaml, Label Studio's notes.json or a label map."""
-    suffix = path.suffix.lower()
-    if suffix not in (*YAML_SUFFIXES, ".json", ".pbtxt"):
-        names = read_names(path)
-        if path.name == "labelmap.txt" and all(name.count(":") >= 3 for name in names):  # CVAT's
-            return [name.rsplit(":", 3)[0] for name in names]
-        return names
-    try:
-        listed = _listed_names(path, suffix)
-    except (LookupError, TypeError, ValueError, RecursionError):
-        listed = None
-    if not (isinstance(listed, list) and listed and all(map(class_name, listed))):
-        expected = "`names:` with " if suffix in YAML_SUFFIXES else ""
-        raise DarknetError(f"expected {expected}a name for each class, counted from 0.", path)
-    return list(map(class_name, listed))
-
-
-def _listed_names(path: Path, suffix: str) -> Any:
-    if suffix in YAML_SUFFIXES:
-        names = read_yaml(path)["names"]
-        return [names[str(i)] for i in range(len(names))] if isinstance(names, dict) else names
-    text = "\n".join(read_lines(path, "names file"))
-    if suffix == ".json":
-        return [x["name"] for x in sorted(json.loads(text)["categories"], key=lambda x: x["id"])]
-    by_id = {}
-    for item in text.split("}"):
-        names = re.findall(r"""name\s*:\s*(["'])(.*?)\1""", item)
-        if names and (number := re.search(r"\bid\s*:\s*([0-9]+)", item)):
-            by_id[int(number[1])] = names[-1][1]
-    return [name for _, name in sorted(by_id.items())]
-
-
-def annotated_classes(annotations: Collection[Annotation]) -> tuple[list[str], bool]:
-    """Return the classes in the order of their ids, else by name; and whether they have ids."""
-    ids: dict[str, float] = {}
-    for file in {file.path: file for file, _ in annotations}.values():
-        for name, class_id in file.class_ids.items():
-            ids.setdefault(name, class_id)
-    others = {name for _, entry in annotations for name in entry.names} - set(ids)
-    by_name = sorted(others, key=lambda x: (len(x) if x.isdecimal() else 0, x.casefold(), x))
-    return [*sorted(ids, key=ids.__getitem__), *by_name], bool(ids)
-
-
-def without_background(names: Sequence[str], classes: Collection[str]) -> list[str]:
-    """Drop the class that lists for segmentation begin with, unless objects have it."""
-    return [name for name in names if name in classes or name not in _NO_CLASSES]
-
-
-def number_classes(classes: Sequence[str], have_ids: bool, names: Sequence[str]) -> dict[str, int]:
-    """Return the place in `names` of each of the annotations' classes that has one."""
-    places = {class_name(name).casefold(): place for place, name in enumerate(names)}
-    places.update({class_name(name): place for place, name in enumerate(names)})
-    ids = {x: places.get(x, places.get(x.casefold(), -1)) for x in classes}
-    ids = {name: place for name, place in ids.items() if place >= 0}
-    in_step = all(ids.get(name, place) == place for place, name in enumerate(classes))
-    if have_ids and in_step and len(classes) == len(names) > len(ids):
-        # One list in two spellings, as Darknet's `motorbike` is COCO's `motorcycle`.
-        pairs = [f"{x} is {names[place]}" for place, x in enumerate(classes) if x not in ids]
-        notes.warn("Classes whose names differ are matched by their place in the list.", pairs)
-        return {name: place for place, name in enumerate(classes)}
-    if not ids and all(name.isdecimal() and len(name) < 9 for name in classes):
-        return {name: int(name) for name in classes if int(name) < len(names)}
-    return ids
-
-
-def infer_names(
-    images: Mapping[Path, LabelledImage], annotations: Mapping[Path, Annotation]
-) -> list[str]:
-    """Name the classes of label files after the annotations that have the same boxes."""
+    annotated = {x.image.path: x for x in labellings if x.annotation and not x.doubt}
     votes: dict[int, Counter[str]] = defaultdict(Counter)
-    for path, (_, entry) in annotations.items():
-        if path in images and entry.names:
-            corners, _ = in_fractions(entry, images[path].facts)
-            for x, y, w, h, class_id in images[path].boxes[:100].tolist():
-                gaps = abs(corners - (x - w / 2, y - h / 2, x + w / 2, y + h / 2)).max(axis=1)
-                if gaps.min() < 0.05:
-                    votes[int(class_id)][entry.names[gaps.argmin()]] += 1
-    count = 1 + max(int(one.boxes[:, 4].max(initial=-1)) for one in images.values())
-    if len(votes) < count:
+    for labelling in bare:
+        if (other := annotated.get(labelling.image.path)) and len(other.image.boxes):
+            for box in labelling.image.boxes[:100]:
+                gaps = abs(other.image.boxes[:, :4] - box[:4]).max(axis=1)
+                if gaps.min() < _SAME_BOX:
+                    votes[int(box[4])][other.names[int(other.image.boxes[gaps.argmin(), 4])]] += 1
+    used = {int(class_id) for x in bare for class_id in x.image.boxes[:, 4].tolist()}
+    if max(used) >= _MOST_UNNAMED_CLASSES:
+        source = next(x.source for x in bare if x.image.boxes[:, 4].max() == max(used))
+        raise DarknetError(f"class {max(used)} has no name. Give a list with -names.", source)
+    if not used <= votes.keys():
+        if other_list := next((x.path for x in lists.values() if x.path), None):
+            raise DarknetError(
+                f"these labels have no list of classes, and {other_list} is another folder's. Put "
+                "their own beside them as classes.txt: a copy of that one, if it is theirs too.",
+                bare[0].source.parent,
+            )
         subject = "Not all class names were" if votes else "No class names were"
         notes.warn(f"{subject} found, so they are numbered: edit the .names file, or give -names.")
     if votes:
         notes.tell("The class names are those that the annotations give the same boxes.")
-    return [votes[i].most_common(1)[0][0] if i in votes else f"class{i}" for i in range(count)]
+    count = max(used) + 1
+    names = [
+        votes[i].most_common(1)[0][0] if i in votes else unnamed_class(i) for i in range(count)
+    ]
+    for labelling in bare:
+        labelling.names = names
+    return names
 
 
-def warn_of_spellings(names: Sequence[str]) -> None:
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[re.sub(r"[-_ ]", "", name).casefold()].append(name)
-    if alike := [" and ".join(map(excerpt, x)) for x in spellings.values() if len(x) > 1]:
-        notes.warn("Some classes differ only in spelling, and are kept apart.", alike)
+def name_coded_classes(
+    labellings: Sequence[Labelling], lists: ClassLists, given: ClassList | None, contents: Contents
+) -> None:
+    """Replace the numbers, or Open Images' codes, that some annotations have for names."""
+    exports: dict[Export, list[Labelling]] = defaultdict(list)
+    for labelling in labellings:
+        if labelling.annotation and labelling.names:
+            exports[labelling.annotation.export].append(labelling)
+    for own in exports.values():
+        codes = {name for labelling in own for name in labelling.names}
+        if all(code.startswith(("/m/", "/g/")) for code in codes):
+            names, path = _descriptions(contents)
+        elif all(code.isdecimal() and len(code) < 9 for code in codes):
+            names, path = _by_number(codes, own, lists, given)
+        else:
+            continue
+        for labelling in own if path else ():
+            labelling.names = [names.get(code, code) for code in labelling.names]
+            labelling.image.origins += (path,) if path else ()
+
+
+def _by_number(
+    codes: set[str], export: list[Labelling], lists: ClassLists, given: ClassList | None
+) -> tuple[dict[str, str], Path | None]:
+    largest = max(map(int, codes))
+    images = [labelling.image.path for labelling in export]
+    found = given or lists.of(export[0].source.parent, images, largest)
+    if not found.path or codes <= set(
+        map(class_name, found.names)
+    ):  # They are names, as of digits.
+        return {}, None
+    from_one = found.path.suffix == ".pbtxt" or largest == len(found.names)
+    first = int(from_one and min(map(int, codes)) > 0)
+    if largest - first >= len(found.names):
+        message = f"class {largest} is not among the {len(found.names):,} of {found.path}."
+        raise DarknetError(f"{message} Give the right list with -names.", export[0].source)
+    notes.tell(f"The classes' numbers are counted from {first} in {found.path}.")
+    return {code: found.names[int(code) - first] for code in codes}, found.path
+
+
+def _descriptions(contents: Contents) -> tuple[dict[str, str], Path | None]:
+    for path in contents.with_suffix(".csv"):
+        if "class" in path.name.lower():
+            try:
+                rows = [row for row in csv.reader(read_lines(path, "names file")) if len(row) == 2]
+            except csv.Error as error:
+                raise DarknetError(f"this is not valid CSV: {error}.", path) from None
+            if any(code.startswith("/m/") for code, _ in rows):
+                return {code: class_name(name) or code for code, name in rows}, path
+    notes.warn(
+        "The classes keep Open Images' codes: add its class-descriptions CSV for their names."
+    )
+    return {}, None

@@ -32,6 +32,9 @@ class Contents:
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.others if path.name.lower().endswith(suffixes)]
 
+    def named(self, name: str) -> list[Path]:
+        return [path for path in self.others if path.name == name]
+
     def drop_unlistable(self) -> None:
         if broken := [image for image in self.images if len(str(image).splitlines()) > 1]:
             count = counted(len(broken), "image")

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from darknetpy.data.sets.annotations import SUFFIXES
-from darknetpy.data.sets.annotations.records import class_name
+from darknetpy.data.sets.annotations.columns import Columns, read_columns
 from darknetpy.errors import DarknetError
-from darknetpy.formats.labels import LongRows, find_label
-from darknetpy.formats.printable import counted, excerpt
+from darknetpy.formats.printable import counted
 from darknetpy.project import notes
-from darknetpy.project.labelled_images import Gathered, LabelledImage, measure_images
-from darknetpy.project.reading import class_names, stated_split
-from darknetpy.project.reading.annotated_images import Annotation, Annotations, find_annotations
-from darknetpy.project.reading.contents import Contents, entries_of, list_folder
-from darknetpy.project.reading.conversion import convert
-from darknetpy.project.reading.image_index import ImageIndex
-from darknetpy.project.reading.manifests import read_manifests
-from darknetpy.project.reading.yolo_labels import find_label_files, read_label_files
-
-_MOST_UNNAMED_CLASSES = 10_000
-_ANNOTATION_FOLDER = re.compile(r"ann(?:ot(?:ation)?)?s?|xmls?|jsons?|labels?")
-_IMAGE_FOLDER = re.compile(r"(?:jpeg)?images?|imgs?")
+from darknetpy.project.labelled_images import NO_BOXES, Gathered, LabelledImage, measure_images
+from darknetpy.project.reading import class_names, stated_split, summary
+from darknetpy.project.reading.class_lists import ClassList, ClassLists, read_class_names
+from darknetpy.project.reading.guessed_boxes import mark_guesses
+from darknetpy.project.reading.labellings import Labelling, choose
+from darknetpy.project.reading.membership import backgrounds_among, left_out_by_yaml
+from darknetpy.project.reading.numbering import number_classes
+from darknetpy.project.reading.placement import STORED, UPRIGHT, place
+from darknetpy.project.reading.sources import Sources, find_sources
+from darknetpy.project.reading.stated_split import Statement
+from darknetpy.project.reading.yolo_labels import read_label_files, refuse_bad_rows
 
 
 def gather_detector_set(
@@ -34,147 +30,121 @@ def gather_detector_set(
     columns: str | None = None,
     exif: str | None = None,
 ) -> Gathered:
-    """`scratch` takes the images that lie inside annotations. Nothing else is written."""
-    contents = list_folder(folder)
-    manifests = read_manifests(contents)
-    own = {path for one in manifests for path in one.own_files}
-    stated = [place for one in manifests for place in one.places]
-    stated_split.follow_outwards(contents, manifests, stated_split.named_lists(contents, own))
-    _add_other_half(contents)
-    contents.drop_unlistable()
-    index, folders = ImageIndex(contents.images), stated_split.folder_sides(contents.images, folder)
-    label_files, misplaced = find_label_files(contents, index, own)
-    found = find_annotations(contents, index, folders, label_files, scratch)
-    if not label_files and not found.by_image:
-        raise _nothing_labelled(contents, found)
-    labelled = [x for x in contents.images if x in label_files or x in found.by_image]
-    labelled += sorted(found.unpacked)
-    if bare := [x for x in contents.images if x not in label_files and x not in found.by_image]:
+    """`scratch` takes the images that lie inside annotations and zips. Nothing else is written."""
+    if exif not in (None, STORED, UPRIGHT):
+        raise DarknetError(f"-exif must be {STORED} or {UPRIGHT}.")
+    given = ClassList(read_class_names(names_file), names_file) if names_file else None
+    sources = find_sources(folder, stated_columns := read_columns(columns), scratch)
+    _refuse_idle_columns(stated_columns, sources)
+    contents, manifests, texts = sources.contents, sources.manifests, sources.texts
+    listed = {x.path: stated_split.listed_sides(x.places, contents.images) for x in manifests}
+    lists = ClassLists(
+        contents,
+        manifests,
+        {path: statement.sides for path, statement in listed.items()},
+        {path.parent for path in sources.label_files()},
+    )
+    folder_lists = class_names.lists_of_folders(texts, lists, given, folder)
+    labelled, backgrounds = _members(sources, listed, {} if given else folder_lists)
+    facts = measure_images([*labelled, *backgrounds], folder)
+
+    with_keypoints = [manifest.path.parent for manifest in manifests if manifest.keypoints]
+    labellings = read_label_files(texts, facts, folder_lists, with_keypoints, exif)
+    labellings += place([x for x in sources.annotations.matched if x.image in facts], facts, exif)
+    class_names.name_coded_classes(labellings, lists, given, contents)
+    numbered = class_names.name_bare_ids(labellings, folder_lists)
+    mark_guesses(labellings, contents)
+    chosen = choose(labellings)
+    refuse_bad_rows([labelling for labelling in chosen if not labelling.annotation])
+    summary.tell_of_objects(chosen)
+    for path in sorted({x.path for x in folder_lists.values() if x.path})[:5]:
+        notes.tell(f"The class names are those of {sources.original(path)}.")
+    names = number_classes(chosen, lists, given, numbered)
+    chosen = _without_false_backgrounds(chosen, folder)
+    summary.tell_of_images(chosen)
+
+    images = {labelling.image.path: labelling.image for labelling in chosen}
+    for path in backgrounds.keys() & facts.keys():
+        images[path] = LabelledImage(path, facts[path], NO_BOXES, origins=(backgrounds[path],))
+    for image in images.values():
+        image.origins = tuple(dict.fromkeys(map(sources.original, image.origins)))
+        if image.path in sources.annotations.unpacked or sources.original(image.path) != image.path:
+            image.embedded, image.label_file = True, None
+    paths = [x for x in (*contents.images, *sorted(sources.annotations.unpacked)) if x in images]
+    return Gathered(names, [images[x] for x in paths], *_sides(sources, listed, paths, scratch))
+
+
+def _refuse_idle_columns(columns: Columns, sources: Sources) -> None:
+    kinds = {annotation.file.kind for annotation in sources.annotations.matched}
+    if columns.row and columns.row.name not in kinds:
+        raise DarknetError(
+            f"no table has rows of the {len(columns.row.meanings)} columns that -columns names. "
+            "Name each column, with _ for one to skip and `image` for that of the images' names.",
+            sources.contents.folder,
+        )
+
+
+def _members(
+    sources: Sources, listed: Mapping[Path, Statement], folder_lists: Mapping[Path, ClassList]
+) -> tuple[list[Path], dict[Path, Path]]:
+    """Return the images to take that have labels; and those that are backgrounds without any."""
+    texts, found = sources.texts, sources.annotations
+    annotated = {annotation.image for annotation in found.matched}
+    lists = {x: folder_lists.get(path.parent, ClassList(())) for x, path in texts.yolo.items()}
+    images = sources.contents.images
+    left_out = left_out_by_yaml(
+        images, sources.manifests, listed, sources.folders, lists, annotated
+    )
+    labelled, bare, unusable = [], [], []
+    for image in (x for x in images if x not in left_out):
+        if image in annotated or image in texts.yolo:
+            labelled.append(image)
+        else:
+            (unusable if image in texts.unusable else bare).append(image)
+    backgrounds = backgrounds_among(bare, texts.yolo, listed)
+    if found.without_image:
+        count = counted(len(found.without_image), "annotated image")
+        notes.warn(f"{count} left out, since no file, or no single one, fits.", found.without_image)
+    if unusable:
+        reasons = list(dict.fromkeys(texts.unusable[image] for image in unusable))
+        notes.warn(f"{counted(len(unusable), 'image')} left out for their .txt file.", reasons)
+    if bare := [image for image in bare if image not in backgrounds]:
         notes.warn(
             f"{counted(len(bare), 'image')} without a label file left out. To use one as a "
             "background, give it an empty label file.",
             bare,
         )
+    return labelled + sorted(found.unpacked), backgrounds
 
-    given = names_file is not None
-    ranks = class_names.names_files(
-        contents, manifests, {Path(x).parent for x in label_files.values()}
-    )
-    if names_file:
-        names = class_names.read_class_names(names_file)
-    else:
-        names, names_file = class_names.choose_names(ranks if label_files else [])
-    facts = measure_images(labelled, folder)
-    long_rows: LongRows = "keypoints" if any(one.keypoints for one in manifests) else "polygons"
-    classes = len(names) or _MOST_UNNAMED_CLASSES
-    images = read_label_files(label_files, misplaced, facts, classes, long_rows)
-    annotations = {path: one for path, one in found.by_image.items() if path in facts}
-    if _has_boxes(images):
-        names = names or class_names.infer_names(images, annotations)
-        annotations = _not_among(annotations, images)
-    elif not given:  # No row depends on the order, so the annotations may decide it.
-        inside = [x for paths in ranks for x in paths if x.is_relative_to(folder) and x not in own]
-        names, names_file = _names_for(annotations.values(), inside)
-    if names_file:
-        notes.tell(f"The class names are those of {names_file}.")
-    if annotations:
-        ids = _class_ids(annotations.values(), names, names_file if given else None)
-        images.update(convert(annotations, facts, ids))
-    if not _has_boxes(images):
+
+def _without_false_backgrounds(labellings: list[Labelling], folder: Path) -> list[Labelling]:
+    """Leave out the images whose objects were all skipped. Raise if no box is left at all."""
+    emptied = [x.image.path for x in labellings if x.incomplete and not len(x.image.boxes)]
+    if not any(len(x.image.boxes) or x.image.guessed for x in labellings):
+        state = "hold no object with an area" if emptied else "are empty"
         raise DarknetError(
-            f"the labels of all {counted(len(images), 'image')} are empty, so the export holds no "
-            "boxes. Export it again, as a set for object detection.",
+            f"the labels of all {counted(len(labellings), 'image')} {state}, so the export holds "
+            "no boxes. Export it again, as a set for object detection.",
             folder,
         )
-    for path in found.unpacked.intersection(images):
-        images[path].embedded = True
-
-    lists = stated_split.named_lists(contents, own)
-    lists = [one for one in lists if one[1] not in {path for _, path in stated}]
-    statements = [stated_split.listed_sides(places, contents.images) for places in (stated, lists)]
-    unpacked = stated_split.folder_sides(list(found.unpacked), scratch.joinpath(*folder.parts[1:]))
-    paths = [path for path in labelled if path in images]
-    sides = stated_split.settle_sides([*statements, found.sides, folders, unpacked], paths)
-    return Gathered(names, [images[path] for path in paths], *sides)
+    if emptied:
+        count = counted(len(emptied), "image")
+        notes.warn(f"{count} left out, since all their objects were skipped.", emptied)
+    return [x for x in labellings if len(x.image.boxes) or not x.incomplete]
 
 
-def _add_other_half(contents: Contents) -> None:
-    """Look beside a folder that has only the images, or only the annotations, as VOC's have."""
-    if not contents.images:
-        wanted = _IMAGE_FOLDER
-    elif not contents.with_suffix(*SUFFIXES) and not any(map(find_label, contents.images)):
-        wanted = _ANNOTATION_FOLDER
-    else:
-        return
-    if contents.images or _ANNOTATION_FOLDER.fullmatch(contents.folder.name.lower()):
-        for path in entries_of(contents.folder.parent):
-            if (wanted.fullmatch(path.name.lower()) or path.name == "ImageSets") and path.is_dir():
-                contents.add_folder(path)
-            elif _IMAGE_FOLDER.fullmatch(contents.folder.name.lower()) and path.suffix in SUFFIXES:
-                contents.others.append(path)
-
-
-def _nothing_labelled(contents: Contents, found: Annotations) -> DarknetError:
-    if found.without_image:
-        message = "the images that the annotations name are not here. Put them in this folder."
-    elif not contents.images:
-        archives = contents.with_suffix(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z")
-        message = "there are no images in this folder."
-        message += f" Unpack {archives[0].name} first." if archives else ""
-    else:
-        message = (
-            "no image has a label file. `init` reads YOLO's .txt files, Pascal VOC and CVAT XML, "
-            "and COCO and LabelMe JSON. For a folder with one folder a class, use -model darknet19."
-        )
-        if others := found.unknown + contents.with_suffix(".csv", ".tfrecord", ".jsonl", ".txt"):
-            message = notes.with_examples(f"{message} These files gave no labels:", others)
-    return DarknetError(message, contents.folder)
-
-
-def _has_boxes(images: Mapping[Path, LabelledImage]) -> bool:
-    return any(len(image.boxes) for image in images.values())
-
-
-def _not_among(
-    annotations: dict[Path, Annotation], images: Collection[Path]
-) -> dict[Path, Annotation]:
-    if unused := [one.file.path for path, one in annotations.items() if path in images]:
-        notes.tell(
-            f"{counted(len(unused), 'image')} with a .txt label file, which is used in place of:",
-            list(dict.fromkeys(unused)),
-        )
-    return {path: one for path, one in annotations.items() if path not in images}
-
-
-def _names_for(
-    annotations: Collection[Annotation], candidates: list[Path]
-) -> tuple[list[str], Path | None]:
-    """Return a list that orders the classes, if the annotations do not and one has them all."""
-    classes, have_ids = class_names.annotated_classes(annotations)
-    for path in [] if have_ids else candidates:
-        try:
-            names = class_names.read_class_names(path)
-        except DarknetError:
-            continue
-        # labelImg's stock list is mostly classes that the user never drew.
-        if "predefined" not in path.name and set(classes) <= set(map(class_name, names)):
-            return class_names.without_background(names, classes), path
-    return [], None
-
-
-def _class_ids(
-    annotations: Collection[Annotation], names: list[str], given: Path | None
-) -> dict[str, int]:
-    """Return the id of each class. Further ones are added to `names`, unless those were given."""
-    classes, have_ids = class_names.annotated_classes(annotations)
-    ids = class_names.number_classes(classes, have_ids, names)
-    if given and classes and not ids:
-        listed = excerpt(", ".join(classes), 200)
-        raise DarknetError(f"this has none of the annotations' classes: {listed}.", given)
-    if not given:
-        used = {name for _, entry in annotations for name in entry.names}
-        for name in [x for x in classes if x not in ids and (x in used or not names)]:
-            ids[name] = len(names)
-            names.append(name)
-        class_names.warn_of_spellings(names)
-    return ids
+def _sides(
+    sources: Sources, listed: Mapping[Path, Statement], images: Collection[Path], scratch: Path
+) -> tuple[dict[Path, str], list[Path]]:
+    contents, found = sources.contents, sources.annotations
+    own = {path for manifest in sources.manifests for path in manifest.own_files}
+    own.update(path for manifest in sources.manifests for _, path in manifest.places)
+    by_manifests = Statement()
+    for statement in listed.values():
+        by_manifests.update(statement)
+    by_lists = stated_split.listed_sides(stated_split.named_lists(contents, own), contents.images)
+    mirror = scratch.joinpath(*contents.folder.parts[1:])
+    unpacked = stated_split.folder_sides(list(found.unpacked), mirror)
+    statements = [by_manifests, by_lists, found.sides, sources.folders, unpacked]
+    sides, stating = stated_split.settle_sides(statements, list(images))
+    return sides, list(dict.fromkeys(map(sources.original, stating)))

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -31,8 +32,14 @@ def side_in(name: str) -> tuple[str, str] | None:
     return (str(matches[-1].lastgroup), words[: matches[-1].start()]) if matches else None
 
 
+def upload_name(name: str) -> str:
+    """Return a file's name as Label Studio stores it, without the prefix that it adds."""
+    return re.sub(r"[^-\w.]", "", _UPLOAD_PREFIX.sub("", _folded(name)).replace(" ", "_"))
+
+
 class ImageIndex:
     def __init__(self, images: Sequence[Path]) -> None:
+        self._images = images
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         self._clues: dict[int, dict[Clue, set[Path]]] = {}
@@ -54,7 +61,18 @@ class ImageIndex:
                 return namesakes[0]
             if namesakes:
                 return self._narrowed(namesakes, _clues_in(spelling, source, subset))
-        return None
+        name = spelling.rpartition("/")[2]
+        was_uploaded = _UPLOAD_PREFIX.match(unquote(written).replace("\\", "/").rpartition("/")[2])
+        renamed = self._by_upload_name.get(upload_name(name), []) if was_uploaded else []
+        return renamed[0] if len(renamed) == 1 else None
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[Path]]:
+        found = defaultdict(list)
+        for image in self._images:
+            for name in (image.name, image.stem):
+                found[upload_name(name)].append(image)
+        return found
 
     def _narrowed(self, namesakes: list[Path], clues: Iterator[Clue]) -> Path | None:
         if (fitting := self._clues.get(id(namesakes))) is None:

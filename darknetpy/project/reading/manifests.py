@@ -6,7 +6,6 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.paths import plain_spelling
@@ -27,7 +26,7 @@ _USUAL_YAML = ("data", "dataset")
 class Manifest:
     path: Path
     places: list[tuple[str, Path]] = field(default_factory=list)  # A side, and its list or folder.
-    missing: list[str] = field(default_factory=list)  # A warning for each that was not found.
+    missing: dict[str, str] = field(default_factory=dict)  # What it says of a side, if not found.
     names_file: Path | None = None
     keypoints: bool = False  # Label rows go on after the box.
     # What an earlier `init` wrote, if it wrote this.
@@ -50,8 +49,9 @@ def read_manifests(contents: Contents) -> list[Manifest]:
         except DarknetError:  # Most such files are another program's.
             if _is_usual_yaml(path) and path in inside:
                 raise
-    for warning in (warning for one in manifests for warning in one.missing):
-        notes.warn(warning)
+    for manifest in manifests:
+        if entry := manifest.missing.get("val"):
+            notes.warn(f"{manifest.path}: {entry}, which is not there.")
     return manifests
 
 
@@ -64,7 +64,7 @@ def own_files_in(folder: Path) -> set[Path]:
     return own
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, object]:
     import yaml
 
     try:  # This loader makes nothing but text, lists and dicts; so a class may be called `no`.
@@ -90,7 +90,7 @@ def _from_yaml(path: Path) -> Manifest:
         manifest.names_file = path
     elif not _is_usual_yaml(path):  # Such as a training's settings, which say `val: true`.
         return manifest
-    root = keys["path"] if isinstance(keys.get("path"), str) else ""
+    root = top if isinstance(top := keys.get("path"), str) else ""
     for key, value in keys.items():
         for written in value if isinstance(value, list) else [value]:
             if isinstance(written, str) and written not in ("", "null", "~"):
@@ -116,10 +116,8 @@ def _add_place(manifest: Manifest, key: str, written: str, root: str = "") -> No
     if side := _SIDES.get(key.lower()):
         if found := _locate(written, manifest.path.parent, root):
             manifest.places.append((side, found))
-        elif side == "val":
-            manifest.missing.append(
-                f"{manifest.path}: `{key}` names {written}, which is not there."
-            )
+        else:
+            manifest.missing[side] = f"`{key}` names {written}"
 
 
 def _locate(written: str, base: Path, root: str = "") -> Path | None:

@@ -22,7 +22,7 @@ from darknetpy.project.reading.image_index import ImageIndex, side_in
 from darknetpy.project.reading.manifests import Manifest
 
 _PLAIN_FOLDER = re.compile(r"(?:obj_)?(train|val|test)(?:ing|id|idation)?(?:[0-9]{4}|_data)?")
-_VOC_LISTS = ("train", "val", "trainval", "test")
+_HAS_THE_CLASS = re.compile(r"\s+(?:-?1|0)$")  # It ends the lines of VOC's list for one class.
 
 
 @dataclass
@@ -35,6 +35,11 @@ class Statement:
     def add(self, image: Path, side: str, source: Path) -> None:
         self.sides[image].add(side)
         self.sources[source] = None
+
+    def update(self, other: Statement) -> None:
+        for image, sides in other.sides.items():
+            self.sides[image] |= sides
+        self.sources.update(other.sources)
 
 
 def folder_sides(images: Sequence[Path], top: Path) -> Statement:
@@ -67,17 +72,18 @@ def folder_sides(images: Sequence[Path], top: Path) -> Statement:
 def named_lists(contents: Contents, known: Collection[Path]) -> list[tuple[str, Path]]:
     """Return the sides and paths of files such as val.txt, other than the `known` ones."""
     stems = {image.stem for image in contents.images}
-    lists = []
+    lists: list[tuple[str, Path]] = []
+    of_a_class: list[tuple[str, Path]] = []
     for path in contents.with_suffix(".txt", ".list"):
         if path.stem in stems or path in known or not (side := side_in(path.stem)):
             continue
-        # VOC also has lists for each class, and for its other tasks.
-        in_voc = "ImageSets" in path.parts[-3:]
-        if not in_voc or (
-            path.parent.name in ("Main", "ImageSets") and (path.stem in _VOC_LISTS or not side[1])
-        ):
+        if "ImageSets" not in path.parts[-3:]:
             lists.append((side[0], path))
-    return lists
+        elif path.parent.name in ("Main", "ImageSets"):  # The others are of VOC's other tasks.
+            (of_a_class if side[1] else lists).append((side[0], path))
+    # VOC has a list for each class as well, and VoTT writes only those.
+    whole = {path.parent for _, path in lists}
+    return lists + [(side, path) for side, path in of_a_class if path.parent not in whole]
 
 
 def follow_outwards(
@@ -139,6 +145,8 @@ def _lines(path: Path) -> Iterator[str]:
     for line in map(str.strip, lines):
         if line and not line.startswith("#"):
             first = line.split(maxsplit=1)[0]
+            if "ImageSets" in path.parts[-3:] and "_" in path.stem:
+                line = _HAS_THE_CLASS.sub("", line)
             yield first if first.lower().endswith(IMAGE_SUFFIXES) else line
 
 

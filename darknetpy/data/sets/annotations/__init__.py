@@ -1,6 +1,1 @@
-"""Readers of other tools' annotations: Pascal VOC and CVAT XML, COCO and LabelMe JSON."""
-
-from darknetpy.data.sets.annotations.documents import SUFFIXES, read_annotations
-from darknetpy.data.sets.annotations.records import AnnotatedImage, AnnotationFile
-
-__all__ = ["SUFFIXES", "AnnotatedImage", "AnnotationFile", "read_annotations"]
+"""Readers of other tools' annotations: XML, JSON and tables of boxes."""

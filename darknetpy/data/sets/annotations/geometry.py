@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from darknetpy.formats.printable import excerpt
 
@@ -13,8 +12,10 @@ Corners = tuple[float, float, float, float]  # left, top, right, bottom
 _FARTHEST = 1e9  # In pixels. It keeps infinity and NaN out, too.
 
 
-def number(written: Any) -> float:
+def number(written: object) -> float:
     """Return a coordinate. Raise TypeError if it is missing, and ValueError if it is no number."""
+    if not isinstance(written, str | int | float):
+        raise TypeError
     try:
         value = float(written.replace(",", ".") if isinstance(written, str) else written)
     except (OverflowError, ValueError):
@@ -24,13 +25,18 @@ def number(written: Any) -> float:
     return value
 
 
-def around(points: Iterable[Any]) -> Corners:
+def around(points: Iterable[Sequence[object]]) -> Corners:
     """Return the box around (x, y) points, in whatever order they come."""
     points = list(points)
     if not points or any(isinstance(point, str) or len(point) != 2 for point in points):
         raise TypeError
     xs, ys = ([number(point[axis]) for point in points] for axis in (0, 1))
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def from_corner(left: float, top: float, width: float, height: float) -> Corners:
+    """The size is negative if the box was dragged from another corner."""
+    return around([(left, top), (left + width, top + height)])
 
 
 def centred(x: float, y: float, half_width: float, half_height: float) -> Corners:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from sys import intern
+from typing import Any, Literal, TypeVar
 
 from darknetpy.data.sets.annotations.geometry import Corners, number
 from darknetpy.errors import DarknetError
@@ -17,17 +18,31 @@ from darknetpy.formats.printable import excerpt
 # Controls would make a names file binary, and half of a surrogate pair cannot be written at all.
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\u200b\ufeff]")
 
+Shape = TypeVar("Shape")
+JsonObject = dict[str, Any]
+
+# A difficult object is trained on and not scored. A region is neither.
+Role = Literal["object", "difficult", "region"]
+# What four numbers may be: the top left corner and the size, two corners, or the centre and size.
+Layout = Literal["corner and size", "corners", "centre and size"]
+
+ONLY_CLASS = "object"  # The name where an export has no classes.
+
 
 @dataclass(slots=True)
 class AnnotatedImage:
     """One image's objects, in pixels of the size that the tool states."""
 
     file_name: str  # As written: it may be stale, or a path on another machine.
-    size: tuple[float, float] | None
+    size: tuple[float, float] | None = None
     subset: str = ""  # The tool's word for its side of the split.
     embedded: str | None = None  # The image file itself, in Base64.
     names: list[str] = field(default_factory=list)
     corners: list[float] = field(default_factory=list)  # Four for each name.
+    roles: dict[int, Role] = field(default_factory=dict)  # By place, for all but plain objects.
+    incomplete: bool = False  # It has objects that gave no box, so it is no background.
+    guessed: bool = False  # The tool says that a model drew all boxes.
+    scored: bool = False  # Its boxes have a confidence under 1.
 
 
 @dataclass(slots=True)
@@ -37,12 +52,25 @@ class AnnotationFile:
     of_one_image: bool  # Such a file is named after its image.
     images: list[AnnotatedImage] = field(default_factory=list)
     class_ids: dict[str, float] = field(default_factory=dict)  # Where the format orders classes.
-    skipped: Counter[str] = field(default_factory=Counter)  # By a noun, such as "crowd region".
-    kept: Counter[str] = field(default_factory=Counter)  # Likewise, those worth a remark.
+    # Where the numbers may have several meanings, they are stored as "corner and size".
+    layouts: tuple[Layout, ...] = ()
+    first_layout_stated: bool = False  # The others are only mistakes that converters make.
+    in_fractions: bool = False
+    upright: bool = False  # Its tool shows photos as their EXIF tag turns them.
+    # Whether an image near it that it does not name, by its stem, has been seen to be empty.
+    is_background: Callable[[str], bool] | None = None
+    skipped: Counter[str] = field(default_factory=Counter)  # By a noun, such as "polyline".
+    outlines: int = 0  # Polygons, masks and the like, for which the box around them is taken.
     faults: list[DarknetError] = field(default_factory=list)
 
     def add(
-        self, image: AnnotatedImage, name: object, corners: Callable[..., Corners], shape: object
+        self,
+        image: AnnotatedImage,
+        name: object,
+        corners: Callable[[Shape], Corners],
+        shape: Shape,
+        role: Role = "object",
+        line: int | None = None,
     ) -> None:
         """Add the box that `corners(shape)` gives, or else a fault that names the object."""
         label = class_name(name)
@@ -57,12 +85,45 @@ class AnnotationFile:
         except (LookupError, TypeError):
             cause = "its coordinates are missing or incomplete"
         else:
+            if role != "object":
+                image.roles[len(image.names)] = role
             image.names.append(label)
             image.corners += left, top, right, bottom
             return
+        image.incomplete = True
         subject = f"a '{excerpt(label)}'" if label else "an object"
         place = f" of {excerpt(image.file_name, 200)}" if image.file_name else ""
-        self.faults.append(DarknetError(f"{subject}{place}: {cause}.", self.path))
+        self.faults.append(DarknetError(f"{subject}{place}: {cause}.", self.path, line))
+
+    def skip(self, image: AnnotatedImage, noun: str) -> None:
+        """Count an object of a shape that has no area."""
+        self.skipped[noun] += 1
+        image.incomplete = True
+
+
+def objects_in(value: object, key: str, path: Path) -> list[JsonObject]:
+    """Return a JSON value that must be a list of objects, or nothing."""
+    entries = value or []
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise DarknetError(f"`{key}` must be a list of objects. Export it again.", path)
+    return entries
+
+
+def as_object(value: object) -> JsonObject:
+    """Return a JSON value if it is an object, and else an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def is_set(flag: object) -> bool:
+    return flag is not None and str(flag).strip().lower() in ("1", "1.0", "2", "true", "yes")
+
+
+def is_unsure(score: object) -> bool:
+    """Return whether a confidence is a model's. Tools give a person's boxes 1, 0 or none."""
+    try:
+        return 0 < number(score) < 1
+    except (TypeError, ValueError):
+        return False
 
 
 def class_name(written: object) -> str:

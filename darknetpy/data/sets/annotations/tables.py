@@ -1,0 +1,265 @@
+"""The one reader of tables of boxes, whether a file holds one image's rows or a whole set's."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from darknetpy.data.sets.annotations.columns import (
+    SET_DIALECTS,
+    SKIPPED,
+    Columns,
+    Dialect,
+    from_header,
+    kinds_of,
+)
+from darknetpy.data.sets.annotations.geometry import (
+    Corners,
+    around,
+    centred,
+    from_corner,
+    number,
+    turned,
+)
+from darknetpy.data.sets.annotations.records import (
+    ONLY_CLASS,
+    AnnotatedImage,
+    AnnotationFile,
+    Role,
+    is_set,
+    is_unsure,
+    stated_size,
+)
+from darknetpy.errors import DarknetError
+from darknetpy.formats.labels import Row
+from darknetpy.formats.numerals import normal_form
+from darknetpy.formats.printable import excerpt
+
+Cells = dict[str, str]  # By their meaning.
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_ROWS = 30  # A title may stand above the header.
+_XS, _YS = ("left", "right", "x1", "x2", "x3", "x4"), ("top", "bottom", "y1", "y2", "y3", "y4")
+_COORDINATES = {*_XS, *_YS, "x", "y", "cx", "cy", "w", "h", "box"}
+_NOTHING = ("", "nan", "none", "null", "na", "n/a", "[]")
+_NO_OBJECT = (*_NOTHING, "background", "negative", "no finding")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,](?!000)[0-9]{3}|[1-9][0-9]{0,2},000")
+_FROM_ROBOFLOW = re.compile(r".*\.rf\.[0-9a-zA-Z]{32}")
+
+
+def split_rows(lines: Iterable[str], separator: str | None, path: Path) -> Iterator[Row]:
+    """Yield the rows that are not empty. Without a separator, blanks or commas part the cells."""
+    if separator is None:
+        rows = ((n, line.replace(",", " ").split()) for n, line in enumerate(lines, 1))
+        yield from (row for row in rows if row[1])
+        return
+    reader = csv.reader((f"{x}\n" for x in lines), delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        message = f"this is not valid CSV: {error}. Is a quote left open?"
+        raise DarknetError(message, path, reader.line_num) from None
+
+
+def read_set_table(lines: Sequence[str], path: Path, columns: Columns) -> AnnotationFile | None:
+    """Return None unless the header, the rows or -columns show a table of boxes."""
+    for separator in (*_SEPARATORS, None):
+        sample = list(split_rows(lines[:_SAMPLE_ROWS], separator, path))
+        if found := _dialect_in(sample, columns):
+            dialect, headers = found
+            _check_meanings(dialect, sample[headers - 1] if headers else None, path)
+            rows = islice(split_rows(lines, separator, path), headers, None)
+            header = sample[headers - 1][1] if headers else None  # Joined files repeat it.
+            return read_table((row for row in rows if row[1] != header), dialect, path)
+    return None
+
+
+def _dialect_in(sample: list[Row], columns: Columns) -> tuple[Dialect, int] | None:
+    """Return a table's dialect, and the count of rows above its first box."""
+    if (row := columns.row) and "image" in row.meanings:
+        fitting = [fits(row, cells) for _, cells in sample]
+        if any(fitting):
+            return row, fitting.index(True)
+    for place, (_, cells) in enumerate(sample):
+        if dialect := from_header(cells, columns):
+            return dialect, place + 1
+    kinds = [kinds_of(cells) for _, cells in sample]
+    votes = Counter(dialect for dialect in SET_DIALECTS for row in kinds if dialect.shows_in(row))
+    with_numbers = sum(bool(row.strip("iwe")) for row in kinds)
+    for dialect, count in votes.most_common(1):
+        if count > with_numbers / 2 and not _ids_may_come_first(dialect, sample):
+            return dialect, next(i for i, row in enumerate(kinds) if "i" in row)
+    return None
+
+
+def _ids_may_come_first(dialect: Dialect, sample: list[Row]) -> bool:
+    """Of five bare numbers, the class is the one that varies least."""
+    first, last = ({cells[at] for _, cells in sample if len(cells) > 5} for at in (1, 5))
+    return dialect.repeats and len(first) < len(last)
+
+
+def _check_meanings(dialect: Dialect, header: Row | None, path: Path) -> None:
+    """Refuse a header that leaves open which column is the class, or has a meaning twice."""
+    if header is None or not dialect.from_header:
+        return
+    line, headings = header
+    unknown = [x for x, y in zip(headings, dialect.meanings, strict=True) if x and y == SKIPPED]
+    counts = Counter(x for x in dialect.meanings if x == "class" or x in _COORDINATES)
+    if twice := [meaning for meaning, count in counts.items() if count > 1]:
+        rivals = [x for x, y in zip(headings, dialect.meanings, strict=True) if y == twice[0]]
+        cause = f"{excerpt(' and '.join(rivals))} could each be the {twice[0]}"
+        example = f"{twice[0]}={excerpt(rivals[0])}"
+    elif unknown and not {"class", "class_id"} & set(dialect.meanings):
+        cause = f"none of the columns {excerpt(', '.join(unknown), 200)} is known as the class"
+        example = f"class={excerpt(unknown[0])}, or list all in order with _ for those to skip"
+    else:
+        return
+    raise DarknetError(f"{cause}. Say which, as in -columns {example}.", path, line)
+
+
+def fits(dialect: Dialect, cells: list[str]) -> bool:
+    """Return whether a row has a dialect's count of cells, and a box where that has it."""
+    try:
+        _corners(_by_meaning(dialect, cells))
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
+
+
+def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationFile:
+    of_one_image = "image" not in dialect.meanings
+    file = AnnotationFile(path, dialect.name, of_one_image, layouts=dialect.layouts)
+    file.class_ids = {name: place for place, name in enumerate(dialect.classes)}
+    images = {"": AnnotatedImage("")} if of_one_image else {}
+    has_class = not {"class", "class_id"}.isdisjoint(dialect.meanings)
+    numbers = _Numbers(path)
+    for line, cells in _with_one_box_each(rows, dialect):
+        written = dict(zip(dialect.meanings, cells, strict=False))
+        name = "" if of_one_image else written.get("image", "")
+        if not of_one_image and (not name or (not any(cells[1:]) and kinds_of(cells[:1]) != "i")):
+            if any(written.get(key) for key in _COORDINATES):
+                message = "this row has a box and no image. Write the image's name in every row."
+                raise DarknetError(message, path, line)
+            continue  # Such as a remark below the table.
+        if (image := images.get(name)) is None:
+            size = stated_size(written.get("image_width"), written.get("image_height"))
+            image = images[name] = AnnotatedImage(name, size, written.get("subset", ""))
+        label = written.get("class") or _class_of_id(written.get("class_id", ""), dialect)
+        has_box = any(written.get(key, "").lower() not in _NOTHING for key in _COORDINATES)
+        if not has_box and label.lower() in _NO_OBJECT:
+            continue
+        try:
+            written = _by_meaning(dialect, cells)
+            label = written.get("class") or label
+        except ValueError as fault:
+            file.faults.append(DarknetError(f"{fault}.", path, line))
+            image.incomplete = True
+            continue
+        numbers.add(written, line)
+        image.scored = is_unsure(written.get("score")) and (image.scored or not image.names)
+        file.add(image, label if has_class else ONLY_CLASS, _corners, written, _role(written), line)
+    numbers.refuse_thousands()
+    file.images = list(images.values())
+    if path.name.startswith("_annotations."):  # Roboflow's tables omit the images without objects.
+        file.is_background = lambda stem: _FROM_ROBOFLOW.fullmatch(stem) is not None
+    return file
+
+
+def _with_one_box_each(rows: Iterable[Row], dialect: Dialect) -> Iterator[Row]:
+    step = len(dialect.meanings) - 1
+    for line, cells in rows:
+        if dialect.repeats and len(cells) > step + 1:
+            yield from (
+                (line, [cells[0], *cells[i : i + step]]) for i in range(1, len(cells), step)
+            )
+        elif not cells[0].startswith(("imagesource:", "gsd:")):  # DOTA's files begin with these.
+            yield line, cells
+
+
+def _by_meaning(dialect: Dialect, cells: list[str]) -> Cells:
+    meanings, surplus = dialect.meanings, len(cells) - len(dialect.meanings)
+    if surplus > 0 and any(cells[len(meanings) :]):
+        first = meanings.index("class") if "class" in meanings else len(cells)
+        words = cells[first : first + surplus + 1]
+        # A name with blanks in it, unless its end is a score or a coordinate.
+        if (
+            not (dialect.is_open or dialect.from_header)
+            and "w" in kinds_of(words)
+            and "." not in words[-1]
+        ):
+            cells = [*cells[:first], " ".join(words), *cells[first + surplus + 1 :]]
+        elif not dialect.is_open:
+            raise ValueError(f"the row has {len(cells)} columns, not {len(meanings)}")
+    elif len(cells) < dialect.fewest and not dialect.from_header:
+        raise ValueError(f"the row has {len(cells)} columns, not {dialect.fewest}")
+    elif not dialect.from_header and meanings[0] == "class" and len(cells) > dialect.fewest:
+        # KITTI's, with a name of two words in place of the last column.
+        cells = [" ".join(cells[:2]), *cells[2:]] if kinds_of(cells[1:2]) == "w" else cells
+    return dict(zip(meanings, cells, strict=False))
+
+
+def _class_of_id(written: str, dialect: Dialect) -> str:
+    written = re.sub(r"[.,]0+$", "", written)
+    if not dialect.classes:
+        return written
+    return dict(enumerate(dialect.classes)).get(int(written), "") if written.isdecimal() else ""
+
+
+def _role(cells: Cells) -> Role:
+    if is_set(cells.get("crowd")) or cells.get("counted") == "0":
+        return "region"
+    return "difficult" if is_set(cells.get("difficult")) else "object"
+
+
+def _corners(cells: Cells) -> Corners:
+    """Numbers whose layout is still open are returned as if they were a corner and a size."""
+
+    def values(*keys: str) -> list[float]:
+        return [number(normal_form(cells[key])) for key in keys]
+
+    xs, ys = ([key for key in keys if key in cells] for keys in (_XS, _YS))
+    if len(xs) > 1 and len(ys) > 1:
+        box = around(zip(values(*xs), values(*ys), strict=False))
+    elif {"cx", "w"} <= cells.keys():
+        x, y, w, h = values("cx", "cy", "w", "h")
+        box = centred(x, y, abs(w) / 2, abs(h) / 2)
+    elif {"left", "w"} <= cells.keys():
+        box = from_corner(*values("left", "top", "w", "h"))
+    else:
+        if "box" in cells:
+            if len(four := re.findall(r"[^\s,;()\[\]]+", cells["box"])) != 4:
+                raise ValueError("its box is not four numbers")
+            cells = cells | dict(zip("xywh", four, strict=True))
+        x, y, w, h = values(*"xywh")
+        if values("angle")[0] if cells.get("angle") else False:
+            raise ValueError("it is turned about a point that only -columns can name, as cx,cy")
+        return x, y, x + w, y + h
+    return turned(box, *values("angle")) if cells.get("angle") else box
+
+
+class _Numbers:
+    """Notices a spreadsheet's 1,024 among whole numbers, which would be read as 1.024."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._first: tuple[str, int] | None = None
+        self._has_decimals = False
+
+    def add(self, cells: Cells, line: int) -> None:
+        for cell in () if self._has_decimals else (cells[x] for x in _COORDINATES & cells.keys()):
+            if _THOUSANDS.fullmatch(cell):
+                self._first = self._first or (cell, line)
+            elif "." in cell or "," in cell:
+                self._has_decimals = True
+
+    def refuse_thousands(self) -> None:
+        if self._first and not self._has_decimals:
+            cell, line = self._first
+            message = f"{cell} could be a decimal or in thousands. Save it without separators."
+            raise DarknetError(message, self._path, line)
