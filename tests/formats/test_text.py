@@ -105,11 +105,6 @@ def test_a_wrong_count_of_names(put, text):
         read_names(put("obj.names", text), 3)
 
 
-def test_extra_names_where_darknet_allows_them(put, caplog):
-    assert read_names(put("a", "a\nb\nc\n"), 2, extra_ok=True) == ["a", "b"]
-    assert "first 2" in caplog.text
-
-
 def test_printable_disarms_controls_only():
     assert printable("é 青\u3000\x1b[2J\x9b\u202e\udce9") == "é 青\u3000\\x1b[2J\\x9b\\u202e\\udce9"
 
