@@ -1,12 +1,12 @@
 """What the references of all detection heads share; see csrc/math/head.h.
 
-`raw` is a head's input as (images, height, width, anchors, values).
+`raw` is a head's input as (images, height, width, anchors, values). On a GPU nothing here reads a
+value on the host or copies one from there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from types import EllipsisType
 
 import torch
 from torch import Tensor
@@ -14,11 +14,33 @@ from torch import Tensor
 from darknetpy.ops.heads.boxes import BoxPair
 from darknetpy.ops.heads.records import STATISTICS
 
-_PAIRS_ON_CPU, _PAIRS_ON_GPU = 1 << 16, 1 << 22  # of a prediction and a truth, compared at once
+_PAIRS_ON_CPU, _PAIRS_ON_GPU = 1 << 16, 1 << 22  # that are compared at once
+
+# Some predictions of a head, as an index of its first four axes; `...` is all of them.
+At = tuple[Tensor, ...] | EllipsisType
 
 
 def grid_size(raw: Tensor) -> Tensor:
-    return raw.new_tensor([raw.shape[2], raw.shape[1]])
+    sides = (torch.full((), raw.shape[axis], dtype=raw.dtype, device=raw.device) for axis in (2, 1))
+    return torch.stack(list(sides))
+
+
+def image_chunks(like: Tensor, pairs: int) -> list[slice]:
+    """Divide the images of `like`, each of which has so many pairs to compare.
+
+    All pairs of a batch would fill the memory, and an image at a time would idle a GPU.
+    """
+    step = max((_PAIRS_ON_CPU if like.is_cpu else _PAIRS_ON_GPU) // pairs, 1)
+    return [slice(start, start + step) for start in range(0, len(like), step)]
+
+
+def one_hot(class_ids: Tensor, classes: int) -> Tensor:
+    return class_ids[..., None] == torch.arange(classes, device=class_ids.device)
+
+
+def of_class(scores: Tensor, class_ids: Tensor) -> Tensor:
+    """Pick from the last axis, which has the classes."""
+    return scores.gather(-1, class_ids[..., None])[..., 0]
 
 
 def cell_corners(raw: Tensor) -> Tensor:
@@ -44,21 +66,15 @@ def pack_statistics(*sums: Tensor) -> Tensor:
     return torch.nn.functional.pad(torch.stack(sums).float(), (0, STATISTICS - len(sums)))
 
 
-class Placed(NamedTuple):
-    """Truths that lie in different cells, with the (image, row, column) of each."""
-
-    cells: tuple[Tensor, Tensor, Tensor]
-    boxes: Tensor
-    class_ids: Tensor
-
-
 class UsableTruths:
     """The usable rows of padded (images, capacity, 5) truths."""
 
     def __init__(self, rows: Tensor, classes: int) -> None:
         listed = (rows[..., 0] != 0).cumprod(1).bool()
+        used = rows.shape[1]
+        if rows.is_cpu and rows.numel():  # where it costs no wait to leave the padding out
+            used = int(listed.sum(1).max())
         # One row at least, so that a maximum over truths exists.
-        used = int(listed.sum(1).max()) if rows.numel() else 0
         rows = torch.nn.functional.pad(rows[:, :used], (0, 0, 0, 1))
         listed = torch.nn.functional.pad(listed[:, :used], (0, 1))
         self.valid = listed & (rows[..., 4] >= 0) & (rows[..., 4] < classes)
@@ -68,11 +84,7 @@ class UsableTruths:
     def nearest(self, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each predicted box, its largest IoU with a truth, that truth and its class."""
         found = []
-        # All pairs of a batch would fill the memory, and an image at a time would idle a GPU.
-        pairs = predicted[0, ..., 0].numel() * self.valid.shape[1]
-        step = max((_PAIRS_ON_CPU if predicted.is_cpu else _PAIRS_ON_GPU) // pairs, 1)
-        for start in range(0, len(predicted), step):
-            own = slice(start, start + step)
+        for own in image_chunks(predicted, predicted[0, ..., 0].numel() * self.valid.shape[1]):
             boxes = self.boxes[own]
             overlaps = BoxPair(predicted[own].flatten(1, -2)[:, :, None], boxes[:, None]).iou
             best, index = torch.where(self.valid[own, None] & (overlaps > 0), overlaps, 0).max(-1)
@@ -83,26 +95,6 @@ class UsableTruths:
             for parts in zip(*found, strict=True)
         )
         return overlap, truth, class_id
-
-    def in_turns(self, raw: Tensor, corner: float = 0) -> Iterator[Placed]:
-        """Every cell's first truth, then every cell's second, and so on: order decides deltas.
-
-        A truth's cell is that of its centre, or of the point `corner` times its size from there.
-        """
-        centres = self.boxes[..., :2]
-        if corner:
-            centres = (centres + corner * self.boxes[..., 2:]).clamp(0, 1)
-        inside = self.valid & ((centres >= 0) & (centres <= 1)).all(-1)
-        size = grid_size(raw)
-        cell = torch.where(inside[..., None], (centres * size).floor().minimum(size - 1), -1).long()
-        turn = (cell[:, :, None] == cell[:, None]).all(-1).tril(-1).sum(-1)
-        turn = torch.where(inside, turn, -1)
-        for number in range(int(turn.max()) + 1):
-            images, slots = (turn == number).nonzero(as_tuple=True)
-            columns, rows = cell[images, slots].unbind(-1)
-            yield Placed(
-                (images, rows, columns), self.boxes[images, slots], self.class_ids[images, slots]
-            )
 
 
 def centred(sizes: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from darknetpy.ops.heads import reference
 from darknetpy.ops.heads.boxes import BoxPair
+from darknetpy.ops.heads.matches import Matches
 from darknetpy.ops.heads.records import RegionOptions
-from darknetpy.ops.heads.reference import UsableTruths, centred
+from darknetpy.ops.heads.reference import At, UsableTruths, centred, of_class, one_hot
 
 
 def region_output(raw: Tensor, softmax: bool) -> Tensor:
@@ -41,49 +42,52 @@ class RegionReference:
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
         options, objectness = self.options, self.objectness
         truths = UsableTruths(truth_rows, len(class_weights))
+        matches = Matches(self.raw, truths)
+        at, boxes, delta = matches.at, matches.boxes, matches.delta
         gate = objectness * (1 - objectness)
-        delta = torch.zeros_like(self.raw)
-        matches, iou, recalled, found, class_targets, class_score = self.raw.new_zeros(6)
-
-        def teach_class(at: tuple[Tensor, ...], class_ids: Tensor, scale: Tensor | float) -> None:
-            scores = self.scores[at]
-            true_scores = scores.gather(1, class_ids[:, None])
-            if options.focal_loss:
-                scale = scale * reference.focal_factor(true_scores)
-            delta[..., 5:][at] = scale * (F.one_hot(class_ids, scores.shape[1]) - scores)
-            class_targets.add_(len(class_ids))
-            class_score.add_(true_scores.sum())
 
         overlap, _, nearest_class = truths.nearest(self.boxes)
         spared = overlap > max(options.thresh, 0)
         target = overlap if options.classfix == -1 else torch.where(spared, objectness, 0)
         delta[..., 4] = options.noobject_scale * (target - objectness) * gate
+        class_targets, class_score = self.raw.new_zeros(2)
         if options.classfix > 0:
-            at = spared.nonzero(as_tuple=True)
-            strength = objectness[at][:, None] if options.classfix == 2 else 1.0
-            teach_class(at, nearest_class[at], options.class_scale * strength)
-        if options.warm_up:
-            delta[..., :4] = 0.01 * _box_delta(self.raw, self.raw.new_tensor([0.5, 0.5, 0, 0]))
+            strength = objectness[..., None] if options.classfix == 2 else 1.0
+            taught = strength * self._class_delta(..., nearest_class)
+            delta[..., 5:] = torch.where(spared[..., None], taught, 0)
+            class_targets = spared.sum()
+            class_score = torch.where(spared, of_class(self.scores, nearest_class), 0).sum()
+        if options.warm_up:  # towards the cell's centre and the anchor's size
+            delta[..., :4] = 0.01 * _box_delta(
+                self.raw, F.pad(self.raw.new_full((2,), 0.5), (0, 2))
+            )
 
-        for cells, boxes, class_ids in truths.in_turns(self.raw):
-            sizes = self.anchors[cells] if options.bias_match else self.boxes[cells][..., 2:]
-            shapes = BoxPair(centred(sizes), centred(boxes[:, None, 2:]))
-            at = (*cells, shapes.iou.nan_to_num(0).argmax(1))
-            offsets = boxes[:, :2] * reference.grid_size(self.raw) - self.corners[at]
-            wanted = torch.cat([offsets, (boxes[:, 2:] / self.anchors[at]).log()], 1)
-            delta[..., :4][at] = options.coord_scale * _box_delta(self.raw[at], wanted)
-            overlaps = BoxPair(self.boxes[at], boxes).iou
-            error = (overlaps if options.rescore else 1) - objectness[at]
-            delta[..., 4][at] = options.object_scale * error * gate[at]
-            teach_class(at, class_ids, options.class_scale)
-            matches += len(boxes)
-            iou += overlaps.sum()
-            recalled += (overlaps > 0.5).sum()
-            found += objectness[at].sum()
+        sizes = self.anchors[at] if options.bias_match else self.boxes[at][..., 2:]
+        shapes = BoxPair(centred(sizes), centred(boxes[..., 2:]))
+        matches.live = matches.live & (shapes.iou.nan_to_num(0).argmax(1, keepdim=True) == at[3])
+        offsets = boxes[..., :2] * reference.grid_size(self.raw) - self.corners[at]
+        wanted = torch.cat([offsets, (boxes[..., 2:] / self.anchors[at]).log()], -1)
+        iou = BoxPair(self.boxes[at], boxes).iou
+        error = (iou if options.rescore else 1) - objectness[at]
+        written = [
+            options.coord_scale * _box_delta(self.raw[..., :4][at], wanted),
+            (options.object_scale * error * gate[at])[..., None],
+            self._class_delta(at, matches.class_ids),
+        ]
+        matches.write(slice(None), torch.cat(written, -1), matches.last())
 
-        matched = matches, iou, recalled, found, class_targets, class_score
+        count, *sums = map(matches.total, (1.0, iou, iou > 0.5, objectness[at]))
+        class_score = class_score + matches.total(of_class(self.scores[at], matches.class_ids))
         overall = torch.ones_like(objectness).sum(), objectness.sum(), delta.square().sum()
-        return delta, reference.pack_statistics(*matched, *overall)
+        classes = class_targets + count, class_score
+        return delta, reference.pack_statistics(count, *sums, *classes, *overall)
+
+    def _class_delta(self, at: At, class_ids: Tensor) -> Tensor:
+        scores = self.scores[at]
+        delta = self.options.class_scale * (one_hot(class_ids, scores.shape[-1]).float() - scores)
+        if self.options.focal_loss:
+            return delta * reference.focal_factor(of_class(scores, class_ids))[..., None]
+        return delta
 
 
 def _box_delta(raw: Tensor, target: Tensor) -> Tensor:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from darknetpy.ops.heads import reference
 from darknetpy.ops.heads.boxes import GIOU, MSE, BoxPair, iou_delta
+from darknetpy.ops.heads.matches import Matches
 from darknetpy.ops.heads.records import YoloOptions
-from darknetpy.ops.heads.reference import Placed, UsableTruths, centred
+from darknetpy.ops.heads.reference import At, UsableTruths, centred, of_class, one_hot
 
 
 def yolo_output(raw: Tensor, scale_x_y: float, new_coords: bool) -> Tensor:
@@ -42,91 +42,84 @@ class YoloReference:
     def loss(self, truth_rows: Tensor, class_weights: Tensor) -> tuple[Tensor, Tensor]:
         options = self.options
         truths = UsableTruths(truth_rows, len(class_weights))
-        delta = self._background(truths, class_weights)
-        matches, iou, iou_loss = self.raw.new_zeros(3)
-        for placed in truths.in_turns(self.raw):
-            at, boxes, class_ids = self.assign(placed)
-            weights, own = class_weights[class_ids], delta[at]
-            own[:, :4] += self._box_delta(at, boxes, weights)
-            wanted = weights * options.obj_normalizer * (1 - self.output[at][:, 4])
-            held = (own[:, 4] != 0) & bool(options.objectness_smooth)
-            own[:, 4] = torch.where(held, own[:, 4], wanted)
-            own[:, 5:] = self._class_delta(at, class_ids, weights, own[:, 5:])
-            delta[at] = own
-            pair = BoxPair(self.boxes[at], boxes)
-            matches += len(boxes)
-            iou += pair.iou.sum()
-            iou_loss += (1 - (pair.giou() if options.iou_loss == GIOU else pair.iou)).sum()
+        matches = Matches(self.raw, truths)
+        matches.live = matches.live & self.suits(truths.boxes)
+        at, boxes, delta = matches.at, matches.boxes, matches.delta
+        self._background(delta, truths, class_weights)
+
+        weights = class_weights[matches.class_ids]
+        matches.add(slice(4), self._box_delta(at, boxes, weights))
+        wanted = weights * options.obj_normalizer * (1 - self.output[..., 4][at])
+        if options.objectness_smooth:  # whatever is there already stays
+            matches.write(4, wanted, matches.first((delta[..., 4][at] == 0) & (wanted != 0)))
+        else:
+            matches.write(4, wanted, matches.last())
+        whole, own = self._class_deltas(at, matches.class_ids, weights)
+        matches.teach_classes(5, whole, own, watched=matches.class_ids)
         if options.iou_thresh < 1:
             rising = (delta[..., 5:] > 0).sum(-1, keepdim=True).clamp(min=1)
             delta[..., :4] /= torch.where(delta[..., 4:5] != 0, rising, 1)
+
+        pair = BoxPair(self.boxes[at], boxes)
+        iou_loss = 1 - (pair.giou() if options.iou_loss == GIOU else pair.iou)
         squares = delta[..., :4].square().sum(), delta[..., 4:].square().sum()
-        return delta, reference.pack_statistics(matches, iou, iou_loss, *squares)
+        sums = map(matches.total, (1.0, pair.iou, iou_loss))
+        return delta, reference.pack_statistics(*sums, *squares)
 
-    def assign(self, placed: Placed) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
-        """The index of each matched prediction, with its truth's box and class."""
-        which, anchors = self._matches(placed.boxes).nonzero(as_tuple=True)
-        at = (*(index[which] for index in placed.cells), anchors)
-        return at, placed.boxes[which], placed.class_ids[which]
-
-    def _background(self, truths: UsableTruths, class_weights: Tensor) -> Tensor:
-        options, objectness = self.options, self.output[..., 4]
-        overlap, nearest, nearest_class = truths.nearest(self.boxes)
-        spared = (overlap > options.ignore_thresh) & (self.output[..., 5:].amax(-1) > 0.25)
-        target = torch.where(spared, overlap if options.objectness_smooth else objectness, 0)
-        delta = torch.zeros_like(self.raw)
-        delta[..., 4] = options.obj_normalizer * (target - objectness)
-
-        at = (overlap > max(options.truth_thresh, 0)).nonzero(as_tuple=True)
-        class_ids, own = nearest_class[at], delta[at]
-        weights = class_weights[class_ids]
-        aim = overlap[at].square() if options.objectness_smooth else torch.ones_like(weights)
-        own[:, :4] = self._box_delta(at, nearest[at], weights)
-        own[:, 4] = options.obj_normalizer * (aim - objectness[at])
-        own[:, 5:] = self._class_delta(at, class_ids, weights, own[:, 5:])
-        if options.objectness_smooth:
-            column = 5 + class_ids[:, None]
-            error = aim[:, None] - self.output[at].gather(1, column)
-            own.scatter_(1, column, weights[:, None] * error)
-        delta[at] = own
-        return delta
-
-    def _matches(self, truths: Tensor) -> Tensor:
-        """(truths, anchors): the best of all anchors by shape, and others above `iou_thresh`."""
-        pair = BoxPair(centred(self.anchors), centred(truths[:, None, 2:]))
-        matched = pair.iou.nan_to_num(0).argmax(1, keepdim=True) == self.mask
+    def suits(self, truths: Tensor) -> Tensor:
+        """(images, anchors, truths): the best anchor by shape, and others above `iou_thresh`."""
+        pair = BoxPair(centred(self.anchors), centred(truths[..., None, 2:]))
+        matched = pair.iou.nan_to_num(0).argmax(-1, keepdim=True) == self.mask
         if self.options.iou_thresh < 1:
             overlaps = pair.of_kind(self.options.iou_thresh_kind)
-            matched |= overlaps[:, self.mask] > self.options.iou_thresh
+            matched |= overlaps[..., self.mask] > self.options.iou_thresh
         repeated = (self.mask[:, None] == self.mask).tril(-1).any(1)
-        return matched & ~repeated
+        return (matched & ~repeated).transpose(1, 2)
 
-    def _box_delta(self, at: tuple[Tensor, ...], truths: Tensor, weights: Tensor) -> Tensor:
-        options, output = self.options, self.output[at][:, :4]
-        normalizer = options.iou_normalizer * weights[:, None]
+    def _background(self, delta: Tensor, truths: UsableTruths, class_weights: Tensor) -> None:
+        """Write the delta that each prediction has before any truth is matched."""
+        options, objectness = self.options, self.output[..., 4]
+        overlap, nearest, class_ids = truths.nearest(self.boxes)
+        spared = (overlap > options.ignore_thresh) & (self.output[..., 5:].amax(-1) > 0.25)
+        target = torch.where(spared, overlap if options.objectness_smooth else objectness, 0)
+        delta[..., 4] = options.obj_normalizer * (target - objectness)
+        if options.truth_thresh >= 1:  # which no overlap exceeds
+            return
+
+        weights, scores = class_weights[class_ids], self.output[..., 5:]
+        aim = overlap.square() if options.objectness_smooth else torch.ones_like(overlap)
+        classes, _ = self._class_deltas(..., class_ids, weights)
+        if options.objectness_smooth:
+            error = weights * (aim - of_class(scores, class_ids))
+            classes = classes.scatter(-1, class_ids[..., None], error[..., None])
+        presence = options.obj_normalizer * (aim - objectness)
+        taught = [self._box_delta(..., nearest, weights), presence[..., None], classes]
+        positive = overlap > max(options.truth_thresh, 0)
+        delta.copy_(torch.where(positive[..., None], torch.cat(taught, -1), delta))
+
+    def _box_delta(self, at: At, truths: Tensor, weights: Tensor) -> Tensor:
+        options, output = self.options, self.output[..., :4][at]
+        normalizer = options.iou_normalizer * weights[..., None]
         if options.iou_loss == MSE:
-            offsets = truths[:, :2] * reference.grid_size(self.raw) - self.corners[at]
-            ratios = truths[:, 2:] / self.own_anchors[at]
+            offsets = truths[..., :2] * reference.grid_size(self.raw) - self.corners[at]
+            ratios = truths[..., 2:] / self.own_anchors[at]
             sizes = (ratios / 4).sqrt() if options.new_coords else ratios.log()
-            scale = (2 - truths[:, 2:3] * truths[:, 3:]) * normalizer
-            return scale * (torch.cat([offsets, sizes], 1) - output)
-        boxes = self.boxes[at]
-        boxes[:, 2:] = torch.where(boxes[:, 2:] == 0, 1, boxes[:, 2:])
+            scale = (2 - truths[..., 2:3] * truths[..., 3:]) * normalizer
+            return scale * (torch.cat([offsets, sizes], -1) - output)
+        centres, sizes = self.boxes[at].split(2, -1)
+        boxes = torch.cat([centres, torch.where(sizes == 0, 1, sizes)], -1)
         step = iou_delta(options.iou_loss, boxes, truths)
         if not options.new_coords:
-            step[:, 2:] *= output[:, 2:].exp()
+            step[..., 2:] *= output[..., 2:].exp()
         return (step * normalizer).nan_to_num(0, 0, 0).clamp(-options.max_delta, options.max_delta)
 
-    def _class_delta(
-        self, at: tuple[Tensor, ...], class_ids: Tensor, weights: Tensor, before: Tensor
-    ) -> Tensor:
-        options, scores = self.options, self.output[at][:, 5:]
-        is_true = F.one_hot(class_ids, scores.shape[1]).bool()
+    def _class_deltas(self, at: At, class_ids: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what a first truth writes for every class, and a later one for its own."""
+        options, scores = self.options, self.output[..., 5:][at]
+        is_true, true_score = one_hot(class_ids, scores.shape[-1]), of_class(scores, class_ids)
         low = options.label_smooth_eps / 2
-        own = (1 - low - scores) * weights[:, None]
+        own = (1 - low - true_score) * weights
         if options.focal_loss:
-            first = (is_true.float() - scores) * reference.focal_factor(scores[is_true])[:, None]
-        else:
-            first = torch.where(is_true, own * options.true_class_normalizer, low - scores)
-        later = torch.where(is_true, own, before)
-        return torch.where(before[is_true][:, None] != 0, later, first)
+            return (is_true.float() - scores) * reference.focal_factor(true_score)[..., None], own
+        first_own = own[..., None] * options.true_class_normalizer
+        return torch.where(is_true, first_own, low - scores), own
