@@ -1,7 +1,7 @@
 """Everything that only a GPU can show. It runs from a checkout, with no network and no data.
 
-    python -m benchmarks.gpu --first     the most valuable parts first, in under 9 minutes
-    python -m benchmarks.gpu [PART ...]  these parts, or all; each is stopped after 8 minutes
+    python -m benchmarks gpu --first     the most valuable parts first, in under 9 minutes
+    python -m benchmarks gpu [PART ...]  these parts, or all; each is stopped after 8 minutes
 
 Each part runs in a process of its own, and each finding goes into the JSON file as it comes. The
 status is 1 if a part fails or misses a target. `--cpu` runs the same code at tiny sizes without a
@@ -12,8 +12,6 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
-import os
-import sys
 import tempfile
 import time
 import traceback
@@ -25,15 +23,11 @@ from pathlib import Path
 import psutil
 import torch
 
-if not __package__:  # run by its path
-    sys.path[0] = str(Path(__file__).resolve().parents[1])
-
 from benchmarks.gpu_parts import checks, detection, jobs, speed
 from benchmarks.gpu_parts.report import Report
 from benchmarks.gpu_parts.setting import Setting, Skipped
 from darknetpy.machine import compute_threads
 from darknetpy.ops.runtime.precision import PRECISIONS
-from darknetpy.paths import PACKAGE
 
 LIMIT_SECONDS = 8 * 60  # for a part
 FIRST_SECONDS = 510  # for all of --first, which leaves time to start and to end
@@ -128,9 +122,6 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     began, options = time.monotonic(), parse_options()
-    # The parts run darknetpy in other folders, where an uninstalled checkout would not be found.
-    paths = str(PACKAGE.parent), os.environ.get("PYTHONPATH")
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     device, report = "cpu" if options.cpu else "cuda:0", Report(options.json.absolute())
     card = "the CPU" if options.cpu else torch.cuda.get_device_name()
     report.begin(device=card, torch=torch.__version__, cores=compute_threads())
@@ -152,7 +143,3 @@ def main() -> int:
         print(f"{name:14s} {entry['outcome']:10s} {entry.get('seconds', 0):4.0f} s")
     print(f"The findings are in {options.json}")
     return int(any(entry["outcome"] not in ("ok", "tried", "SKIPPED") for entry in parts.values()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

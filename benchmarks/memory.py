@@ -1,6 +1,6 @@
 """Host memory of training and scoring on the CPU, from the system's count of resident pages.
 
-python -m benchmarks.memory [map] [flat] [validation] [ranking]
+python -m benchmarks memory [map] [flat] [validation] [ranking]
 """
 
 from __future__ import annotations
@@ -123,7 +123,3 @@ def main() -> int:
         print(f"{part}: {text}: {runs.verdict(met)}", flush=True)
         missed |= not met
     return int(missed)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

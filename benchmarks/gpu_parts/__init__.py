@@ -1,1 +1,1 @@
-"""The parts of `benchmarks.gpu`."""
+"""The parts of `benchmarks gpu`."""

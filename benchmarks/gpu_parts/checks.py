@@ -1,4 +1,4 @@
-"""The parts of `benchmarks.gpu` that ask whether the GPU's path is right."""
+"""The parts of `benchmarks gpu` that ask whether the GPU's path is right."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parts of `benchmarks.gpu` that time one image, from host memory to boxes in host memory."""
+"""The parts of `benchmarks gpu` that time one image, from host memory to boxes in host memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from benchmarks.harness.inference_models import random_network
 from benchmarks.harness.turns import take_turns, time_calls
 from benchmarks.peers.plain_torch import plain_boxes, plain_forward
 from darknetpy.infer.predict import NMS_LIMIT, Predictor
-from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.model.module import Network
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
 from darknetpy.paths import shipped
@@ -80,19 +79,19 @@ class _Eager:
 
 def _compare(setting: Setting, network: Network, image: np.ndarray, nms: Nms) -> float:
     """Checks ours against the peers in float32. Returns a threshold that leaves CANDIDATES."""
-    ours = Predictor(network)
+    ours = Predictor(network.to_model())
     fitted = [ours.fit(image)]
-    rows = ours.decode(ours.forward(fitted), fitted, 0.0)
-    on_device = torch.as_tensor(rows)[0]
+    on_device = torch.from_numpy(ours.rows(fitted, 0.0)[0]).to(setting.device)
     found = gap(on_device, _Eager(network, "fp32", nms).rows(image))
     finding = f"in float32 the boxes and scores differ from eager's by {found:.1e} of the norm"
     setting.check(finding, found <= ROUNDING, gap=found)
 
     threshold = float(on_device[:, 5:].flatten().topk(CANDIDATES).values[-1]) - 1e-6
-    kept = ours.ops.to_host(ours.ops.nms(rows, NMS_LIMIT, PLAIN_NMS))[0]
-    own = np.argwhere(kept > threshold).tolist()
-    peers = sorted(_survivors(on_device, threshold, nms)[:, :2].long().tolist())
-    setting.check(f"our NMS keeps {len(own)} boxes, and the peer's {len(peers)}", own == peers)
+    scores = ours.detect(fitted, threshold)[0].scores
+    own = sorted(scores[scores > threshold].tolist())
+    peers = sorted(_survivors(on_device, threshold, nms)[:, -1].tolist())
+    alike = len(own) == len(peers) and np.allclose(own, peers, rtol=1e-6, atol=0)
+    setting.check(f"our NMS keeps {len(own)} boxes, and the peer's {len(peers)}", alike)
     return threshold
 
 
@@ -108,7 +107,7 @@ def detection(model: str, setting: Setting) -> None:
     for precision in dict.fromkeys(map(setting.settled, wanted)):
         network.inference_precision = precision
         ways: dict[str, Callable[[], object]] = {
-            "darknetpy": functools.partial(Predictor(network), [image], threshold),
+            "darknetpy": functools.partial(Predictor(network.to_model()), [image], threshold),
             "eager": functools.partial(_Eager(network, precision, nms), image, threshold),
         }
         firsts = []

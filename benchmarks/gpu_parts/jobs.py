@@ -1,4 +1,4 @@
-"""The parts of `benchmarks.gpu` that train from the command line, as a user would."""
+"""The parts of `benchmarks gpu` that train from the command line, as a user would."""
 
 from __future__ import annotations
 

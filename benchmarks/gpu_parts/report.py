@@ -1,4 +1,4 @@
-"""The JSON file of `benchmarks.gpu`, which is whole and up to date after every finding."""
+"""The JSON file of `benchmarks gpu`, which is whole and up to date after every finding."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the parts of `benchmarks.gpu` share, and all that differs when it runs without a GPU."""
+"""What the parts of `benchmarks gpu` share, and all that differs when it runs without a GPU."""
 
 from __future__ import annotations
 

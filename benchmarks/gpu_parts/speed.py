@@ -1,4 +1,4 @@
-"""The parts of `benchmarks.gpu` that time training steps and kernels, beside torch's."""
+"""The parts of `benchmarks gpu` that time training steps and kernels, beside torch's."""
 
 from __future__ import annotations
 
@@ -129,7 +129,6 @@ def _time_step(way: str, model: str, images: int, name: str, setting: Setting) -
         step = steps.torch_step(network, precision, forward)
     else:
         ours, step = steps.our_step(network, precision, fast=way == FAST)
-        ours.learner.graph_runner.enabled &= way != REFERENCES
     with native.references_only() if way == REFERENCES else nullcontext():
         step(batch)  # cuDNN's search tries whatever memory is free
         setting.forget_peak()

@@ -1,6 +1,6 @@
 """Counts the bytes that a GPU's training step moves, and its peak of activations, with no GPU.
 
-    python -m benchmarks.gpu_parts.traffic [MODEL] [--batch 64] [--side 416]
+    python -m benchmarks gpu-traffic [MODEL] [--batch 64] [--side 416]
 
 The step runs in float32 on tensors that have no values, and every op is noted. An op is taken to
 read each input once and to write each result once. That flatters torch: its batch norm is one op
@@ -182,7 +182,3 @@ def main() -> int:
         print(f"{what} {way}: {share:.3f} of eager's, at most {most}: {verdict(share <= most)}")
         met &= share <= most
     return int(not met)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

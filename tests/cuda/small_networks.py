@@ -15,6 +15,10 @@ from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
 from darknetpy.training.step.step import Step
 
+REGION = (
+    HEAD[: HEAD.index("[yolo]")] + "[region]\nanchors=1,1,2,2,3,3\nnum=3\nclasses=3\nsoftmax=1\n"
+)
+GAUSSIAN = HEAD.replace("filters=24", "filters=36").replace("[yolo]", "[Gaussian_yolo]")
 SIMPLE = convolution(8, stride=2) + convolution(8, stride=2) + HEAD
 # Every kind of node that a plan has.
 VARIED = (

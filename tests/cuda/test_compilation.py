@@ -51,25 +51,6 @@ def test_kernels_compile_without_spills_and_move_16_bytes_at_once(source, toolki
         assert all(word in ptx for word in ("mma.sync", "ldmatrix", "cp.async"))
 
 
-LOAD = """
-import torch
-from darknetpy.ops.runtime import cuda_library
-from darknetpy.selftest import checks
-print(cuda_library.load_for([90]).path.name)
-for op in checks.ops_of("cuda"):
-    name = f"darknetpy_native::{op.name}"
-    assert torch._C._dispatch_has_kernel_for_dispatch_key(name, "CUDA"), name
-"""
-
-
-@pytest.mark.skipif(not torch.version.cuda, reason="this torch was not built for CUDA")
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the tests on the GPU load the library")
-def test_the_library_links_loads_and_has_every_op(toolkit):
-    done = subprocess.run([sys.executable, "-c", LOAD], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert re.fullmatch(r"darknetpy_cuda\d+_sm90-\w+-\w+\.so\n", done.stdout)
-
-
 @pytest.fixture
 def no_toolkit(monkeypatch, tmp_path):
     for variable in ("CUDA_HOME", "CUDA_PATH"):

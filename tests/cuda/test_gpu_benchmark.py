@@ -1,4 +1,4 @@
-"""How `benchmarks.gpu` records its parts."""
+"""How `benchmarks gpu` records its parts."""
 
 import pytest
 

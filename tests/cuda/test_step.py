@@ -6,7 +6,7 @@ import io
 import pytest
 import torch
 
-from benchmarks.shapes import HEAD, convolution
+from benchmarks.shapes import convolution
 from darknetpy.errors import DarknetError
 from darknetpy.ops.cuda import graph as cuda_graph
 from darknetpy.ops.runtime import native
@@ -16,12 +16,9 @@ from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import RankInfo
 from darknetpy.training.run import Run
 from project import tiny_project
-from small_networks import SIMPLE, VARIED, Trainer, gap, make_batch, make_network
+from small_networks import REGION, SIMPLE, VARIED, Trainer, gap, make_batch, make_network
 
 CPU = torch.device("cpu")
-REGION = (
-    HEAD[: HEAD.index("[yolo]")] + "[region]\nanchors=1,1,2,2,3,3\nnum=3\nclasses=3\nsoftmax=1\n"
-)
 BATCHES = [make_batch(seed) for seed in range(6)]
 
 

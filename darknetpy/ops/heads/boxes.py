@@ -38,7 +38,7 @@ class BoxPair:
         return (self.b[..., 2] / self.b[..., 3]).atan() - (self.a[..., 2] / self.a[..., 3]).atan()
 
     def giou(self) -> Tensor:
-        hull = self.hull.prod(-1)
+        hull = _area(self.hull)
         return torch.where(hull == 0, self.iou, self.iou - (hull - self.united) / hull)
 
     def diou(self, exponent: float) -> Tensor:
@@ -56,6 +56,10 @@ class BoxPair:
         return self.iou
 
 
+def _area(sides: Tensor) -> Tensor:
+    return sides[..., 0] * sides[..., 1]  # on a GPU, `prod` is compiled at first use
+
+
 def _aspect_weight(penalty: Tensor, overlap: Tensor) -> Tensor:
     return penalty / (1 - overlap + penalty + 1e-6)
 
@@ -63,10 +67,10 @@ def _aspect_weight(penalty: Tensor, overlap: Tensor) -> Tensor:
 def iou_delta(kind: float, box: Tensor, truth: Tensor) -> Tensor:
     """Darknet's hand-written delta of an IoU loss. The last axis of the terms is (x, y)."""
     pair = BoxPair(box, truth)
-    shared = pair.overlap.prod(-1, keepdim=True)
+    shared = _area(pair.overlap)[..., None]
     united = pair.areas[..., None] - shared
     spans = pair.hull
-    hull = spans.prod(-1, keepdim=True)
+    hull = _area(spans)[..., None]
     apart = (pair.overlap <= 0).any(-1, keepdim=True)
     follows_overlap = (united > 0) & (~apart | (kind == IOU))
     diagonal2 = spans.square().sum(-1, keepdim=True)

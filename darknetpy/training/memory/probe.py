@@ -39,7 +39,7 @@ class MemoryProbe:
         start = fewest or net.subdivisions
         for subdivisions in (n for n in range(start, net.batch + 1) if net.batch % n == 0):
             step = make_step(with_subdivisions(net, subdivisions))
-            if not all(self.fits(partial(self._train, step)) for _ in range(self._passes)):
+            if not self.step_fits(step):
                 continue
             if fewest or subdivisions == net.subdivisions:
                 return step
@@ -51,6 +51,9 @@ class MemoryProbe:
             f"even subdivisions={net.batch}",
             "lower the width and height, set random=0, or allow more memory",
         )
+
+    def step_fits(self, step: Step) -> bool:
+        return all(self.fits(partial(self._train, step)) for _ in range(self._passes))
 
     def fits(self, work: Callable[[], None]) -> bool:
         """Run the work under the memory cap, and return whether it fitted on every replica."""
@@ -72,7 +75,7 @@ class MemoryProbe:
         on_cpu = self.budget.device.type == "cpu"
         held = BATCHES_AHEAD + 2 if on_cpu else 1  # the loader's count against a CPU's memory
         batches = [blank_batch(self.samples, request, channels) for _ in range(held)]
-        batches[0].images.random_()
+        batches[0].images[: step.split.net.mini_batch].random_()
         batches[0].truths.zero_()
         step.probe_memory(self.uploader.reserve(batches[0]))
         step.beat()

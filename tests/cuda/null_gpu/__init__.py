@@ -124,3 +124,17 @@ def traces(folder):
     """The traces in a NULL_TRACE folder of the processes that used a card, oldest first."""
     paths = sorted(Path(folder).iterdir(), key=lambda path: int(path.name))
     return [trace for trace in map(Trace.read, paths) if trace.launches]
+
+
+def steady_round(trace):
+    """Count in a replica's last round but one, from average to average.
+
+    Returns the launches, the waits that leave the card idle, and the messages that the host sends
+    between the round's first step and its last.
+    """
+    averages = [index for index, event in enumerate(trace) if event.name == "all-reduce"]
+    events = Trace(trace[averages[-3] : averages[-2]])
+    assert events.counts["socket"], "the trace does not show Gloo's messages"
+    replays = [index for index, event in enumerate(events) if event.name == "replay"]
+    among_steps = Trace(events[replays[0] : replays[-1]])
+    return events.launches, events.counts["wait"], among_steps.counts["socket"]

@@ -139,6 +139,9 @@ CUDA_API cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned
 
 LIBRARY_API cuInit(unsigned) { return 0; }
 
+// NVRTC asks for the driver's private functions, and does without them.
+LIBRARY_API cuGetExportTable() { return cudaErrorNotSupported; }
+
 LIBRARY_API cuDevicePrimaryCtxGetState(int card, unsigned* flags, int* active) {
   *flags = 0;
   *active = has_context[card] || card == this_threads_card;
