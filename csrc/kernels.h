@@ -9,6 +9,9 @@
 
 namespace darknetpy {
 
+struct AlignedLoss;  // math/aligned.h
+struct CandidateRating;
+
 enum class Dtype { float32, float16, bfloat16 };
 
 // Channels-last activations: one row a pixel. `stride` exceeds `columns` in a slice of a route.
@@ -53,6 +56,14 @@ void normalise_backward_input(Queue&, Matrix gradient, Matrix x, Normalisation, 
 // truths: (images, capacity, kTruthValues). delta: like raw. statistics: (kHeadStatistics,).
 void head_loss(Queue&, const HeadSetup&, int64_t images, const float* raw, const float* truths,
                int capacity, float* delta, float* statistics);
+
+// The two passes of the fast recipe's loss. Ratings are (images, capacity); `earlier` may be null.
+void rate_candidates(Queue&, const AlignedLoss&, int64_t images, const float* raw,
+                     const float* truths, int capacity, const CandidateRating* earlier,
+                     CandidateRating* ratings);
+
+void aligned_loss(Queue&, const AlignedLoss&, int64_t images, const float* raw, const float* truths,
+                  int capacity, const CandidateRating* ratings, float* delta, float* statistics);
 
 // frames: (images, 4), see write_box. rows: (images, predictions, kRowHeader + classes).
 void head_decode(Queue&, const HeadSetup&, int64_t images, const float* raw, const float* frames,

@@ -32,7 +32,7 @@ class Head(Objective):
     jitter: float
     resize: float
     random: float
-    max_boxes: int
+    max_boxes: int | None  # of a training sample; None keeps every box
     nms_exponent: float = PLAIN_NMS
 
     @property
@@ -43,13 +43,14 @@ class Head(Objective):
     @staticmethod
     def parse_common(parsing: ParseContext, classes: int = 20) -> dict[str, Any]:
         section = parsing.section
+        most = section.integer("max", 1, low=1, high=limits.MAX_BOXES)
         return {
             **parsing.wiring(),
             "classes": section.integer("classes", classes, low=1, high=limits.MAX_CHANNELS),
             "jitter": section.number("jitter", 0.2, low=0, high=10),
             "resize": section.number("resize", 1.0, low=0.01, high=100),
             "random": section.number("random", 0.0, low=0, high=10),
-            "max_boxes": section.integer("max", 200, low=1, high=limits.MAX_BOXES),
+            "max_boxes": most if "max" in section else None,
         }
 
     def decode(
@@ -108,18 +109,31 @@ class AnchorHead(Head):
     def loss(
         self, block: Any, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
-        from darknetpy.ops.heads.dispatch import by_channel, by_prediction, head_loss
+        from darknetpy.ops.heads.dispatch import head_loss
 
-        delta, statistics = head_loss(
+        *tensors, options = self.loss_inputs(block, context, x, truths)
+        delta, statistics = head_loss(*tensors, block.class_weights.float(), self.kernel, options)
+        return self.input_delta(delta), statistics
+
+    def loss_inputs(
+        self, block: Any, context: Context, x: Tensor, truths: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, list[float]]:
+        """Return the predictions, truths, anchors, mask and options, as a loss's op takes them."""
+        from darknetpy.ops.heads.dispatch import by_prediction
+
+        return (
             by_prediction(x.detach(), len(self.mask)),
             self._mapped(block, truths.float()).contiguous(),
             self._anchor_fractions(block, context, x),
             block.mask,
-            block.class_weights.float(),
-            self.kernel,
             [float(option) for option in self.options(context)],
         )
-        return by_channel(delta if self.delta_scale == 1 else delta * self.delta_scale), statistics
+
+    def input_delta(self, delta: Tensor) -> Tensor:
+        """Return an op's delta in the layout of the head's input."""
+        from darknetpy.ops.heads.dispatch import by_channel
+
+        return by_channel(delta if self.delta_scale == 1 else delta * self.delta_scale)
 
     def decode(
         self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float

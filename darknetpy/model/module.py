@@ -15,11 +15,13 @@ from darknetpy.formats.weights import Weights, write_weights
 from darknetpy.layers.base import INPUT, Layer
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import Head
+from darknetpy.layers.yolo import Yolo
 from darknetpy.model.devices import Device
 from darknetpy.model.model import Arrays, Model
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.weights import split_weights
 from darknetpy.ops.deferred import Value, materialize
+from darknetpy.ops.heads.aligned import aligned_loss, rate_candidates
 
 _OUTSIDE_A_NETWORK = Context()
 
@@ -209,15 +211,39 @@ class Network(nn.Module):
         context = context._replace(input_size=(images.shape[3], images.shape[2]))
         inputs = self.run(images, [objective.sources[0] for objective in objectives], context)
         learns_from = self._first_learning_layer(context.iteration)
+        aligned = self.aligned_losses(inputs, truths, context) if self.aligned_loss else {}
         head_losses = []
         for objective, x in zip(objectives, inputs, strict=True):
-            delta, statistics = objective.loss(self.layers[objective.index], context, x, truths)
+            block = self.layers[objective.index]
+            loss = aligned.get(objective.index)
+            delta, statistics = loss or objective.loss(block, context, x, truths)
             if objective.training.onlyforward:
                 x, statistics = x.detach(), torch.zeros_like(statistics)
             head_losses.append(
                 HeadLoss(x.detach() if objective.index < learns_from else x, delta, statistics)
             )
         return head_losses
+
+    def aligned_losses(
+        self, inputs: Sequence[Tensor], truths: Tensor, context: Context
+    ) -> dict[int, tuple[Tensor, Tensor]]:
+        """Return the delta and the sums of each [yolo] head that learns, by its layer's index.
+
+        The heads compete for each truth, so all are rated before any has its loss.
+        """
+        blocks, ratings, losses = self.blocks, None, {}
+        heads = [
+            (head, head.loss_inputs(blocks[head.index], context, x, truths))
+            for head, x in zip(self.spec.objectives, inputs, strict=True)
+            if type(head) is Yolo and not head.training.onlyforward
+        ]
+        for _, arguments in heads:
+            ratings = rate_candidates(*arguments, ratings)
+        for head, arguments in heads:
+            weights = blocks[head.index].get_buffer("class_weights").float()
+            delta, statistics = aligned_loss(*arguments, ratings, weights)
+            losses[head.index] = head.input_delta(delta), statistics
+        return losses
 
     def _context(self) -> Context:
         return Context(iteration=self.seen // self.spec.net.batch, seen=self.seen)

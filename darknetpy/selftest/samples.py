@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from darknetpy.ops import batch_norm, nms, pool, resize, update
 from darknetpy.ops.cuda import convolution, pooled_norm
 from darknetpy.ops.cuda.convolution import TILES, SlidingWindow
-from darknetpy.ops.heads import dispatch
+from darknetpy.ops.heads import aligned, dispatch
 from darknetpy.ops.heads.boxes import MSE
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloReference
 from darknetpy.ops.heads.region import RegionOptions, RegionReference
@@ -202,6 +202,26 @@ def _losses(source: TensorMaker) -> Iterator[Sample]:
         yield Sample(name, (raw, truths, anchors, mask, weights, kind, options))
 
 
+def _yolo_heads(source: TensorMaker) -> Iterator[tuple[str, tuple[object, ...], Tensor]]:
+    """A name, the arguments that both aligned ops begin with, and another head's ratings."""
+    for name, raw, truths, anchors, mask, kind, options in _heads(source):
+        if dispatch.HEADS[kind] is YoloReference:
+            earlier = source.uniform(*truths.shape[:2], 3) ** torch.tensor([12, 1, 1])
+            yield name, (raw, truths, anchors, mask, options), earlier
+
+
+def _ratings(source: TensorMaker) -> Iterator[Sample]:
+    for index, (name, head, earlier) in enumerate(_yolo_heads(source)):
+        yield Sample(name, (*head, earlier if index % 2 else None))
+
+
+def _aligned_losses(source: TensorMaker) -> Iterator[Sample]:
+    for name, head, earlier in _yolo_heads(source):
+        ratings = aligned.rate_candidates.reference(*head, earlier)
+        weights = source.uniform(cast(Tensor, head[0]).shape[-1] - 5, low=1, high=2)
+        yield Sample(name, (*head, ratings, weights))
+
+
 def _decodings(source: TensorMaker) -> Iterator[Sample]:
     for name, raw, _, *head in _heads(source):
         yield Sample(name, (raw, source.uniform(len(raw), 4, low=0.3), *head, 0.2))
@@ -281,6 +301,8 @@ SAMPLES: dict[Op, Callable[[TensorMaker], Iterator[Sample]]] = {
     pool.pool_with_winners: _pools,
     pool.pool_gradient: _pool_gradients,
     dispatch.head_loss: _losses,
+    aligned.rate_candidates: _ratings,
+    aligned.aligned_loss: _aligned_losses,
     dispatch.head_decode: _decodings,
     nms.nms: _nms_samples,
     update.momentum_update: _updates,

@@ -1,6 +1,9 @@
 // Checks each op's tensors and hands their pointers to the kernels of this library's device.
 // darknetpy/ops defines the schemas and allocates the results, which come last here.
+#include <optional>
+
 #include "bind/ops/tensors.h"
+#include "math/aligned.h"
 
 namespace darknetpy::bind {
 namespace {
@@ -67,17 +70,49 @@ struct HeadInput {
   }
 };
 
+int64_t capacity_of(const Tensor& truths) {
+  STD_TORCH_CHECK(truths.dim() == 3 && truths.size(1) <= kMaxIndex / kTruthValues,
+                  "expected truths as (images, boxes, 5)");
+  return truths.size(1);
+}
+
 void head_loss(Tensor raw, Tensor truths, Tensor anchor_sizes, Tensor mask, Tensor class_weights,
                int64_t kind, std::vector<double> options, Tensor delta, Tensor statistics) {
   Call call(raw);
   HeadInput head(call, raw, anchor_sizes, mask, kind, options);
   head.setup.grid.class_weights = call.dense(class_weights, {head.classes});
-  STD_TORCH_CHECK(truths.dim() == 3 && truths.size(1) <= kMaxIndex / kTruthValues,
-                  "expected truths as (images, boxes, 5)");
-  const int64_t capacity = truths.size(1);
+  const int64_t capacity = capacity_of(truths);
   kernels::head_loss(call, head.setup, head.images, head.like_raw(call, raw),
                      call.dense(truths, {head.images, capacity, kTruthValues}), capacity,
                      head.like_raw(call, delta), call.dense(statistics, {kHeadStatistics}));
+}
+
+CandidateRating* ratings_of(const Call& call, const Tensor& ratings, int64_t images, int64_t capacity) {
+  return reinterpret_cast<CandidateRating*>(call.dense(ratings, {images, capacity, kRatingValues}));
+}
+
+void rate_candidates(Tensor raw, Tensor truths, Tensor anchor_sizes, Tensor mask,
+                     std::vector<double> options, std::optional<Tensor> earlier, Tensor ratings) {
+  Call call(raw);
+  const HeadInput head(call, raw, anchor_sizes, mask, int64_t(HeadKind::yolo), options);
+  const int64_t images = head.images, capacity = capacity_of(truths);
+  kernels::rate_candidates(call, {make_head<YoloHead>(head.setup)}, images, head.like_raw(call, raw),
+                           call.dense(truths, {images, capacity, kTruthValues}), capacity,
+                           earlier ? ratings_of(call, *earlier, images, capacity) : nullptr,
+                           ratings_of(call, ratings, images, capacity));
+}
+
+void aligned_loss(Tensor raw, Tensor truths, Tensor anchor_sizes, Tensor mask,
+                  std::vector<double> options, Tensor ratings, Tensor class_weights, Tensor delta,
+                  Tensor statistics) {
+  Call call(raw);
+  HeadInput head(call, raw, anchor_sizes, mask, int64_t(HeadKind::yolo), options);
+  head.setup.grid.class_weights = call.dense(class_weights, {head.classes});
+  const int64_t images = head.images, capacity = capacity_of(truths);
+  kernels::aligned_loss(call, {make_head<YoloHead>(head.setup)}, images, head.like_raw(call, raw),
+                        call.dense(truths, {images, capacity, kTruthValues}), capacity,
+                        ratings_of(call, ratings, images, capacity), head.like_raw(call, delta),
+                        call.dense(statistics, {kHeadStatistics}));
 }
 
 void head_decode(Tensor raw, Tensor frames, Tensor anchor_sizes, Tensor mask, int64_t kind,
@@ -134,6 +169,8 @@ DK_OPS(library) {
   library.impl("normalise_backward_sums", TORCH_BOX(&normalise_backward_sums));
   library.impl("normalise_backward_input", TORCH_BOX(&normalise_backward_input));
   library.impl("head_loss", TORCH_BOX(&head_loss));
+  library.impl("rate_candidates", TORCH_BOX(&rate_candidates));
+  library.impl("aligned_loss", TORCH_BOX(&aligned_loss));
   library.impl("head_decode", TORCH_BOX(&head_decode));
   library.impl("nms", TORCH_BOX(&nms));
   library.impl("momentum_update", TORCH_BOX(&momentum_update));
