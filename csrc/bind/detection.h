@@ -91,6 +91,32 @@ Array<float> head_decode(Array<float> raw, Array<float> frames, Array<float> anc
   return rows;
 }
 
+// `head_decode` for some cells of one image. `raw` is (1, 1, cells, anchors, values), and `cells`
+// has their numbers in a grid of `width` x `height`, counted row by row.
+Array<float> head_decode_cells(Array<float> raw, Array<int32_t> cells, int width, int height,
+                               std::array<float, 4> frame, Array<float> anchor_sizes,
+                               Array<int32_t> mask, int kind, std::vector<float> options,
+                               float threshold) {
+  HeadInput input(raw, anchor_sizes, mask, kind, std::move(options));
+  HeadGrid& grid = input.setup.grid;
+  require(input.images == 1 && grid.height == 1 && has_shape(cells, {grid.width}) && width > 0 &&
+              height > 0,
+          "expected one row of cells, and a number for each");
+  const py::ssize_t predictions = grid.predictions(), columns = kRowHeader + input.classes;
+  grid.width = width, grid.height = height;
+  Array<float> rows({predictions, columns});
+  float* target = rows.mutable_data();
+  const int32_t* numbers = cells.data();
+  with_head(input.setup, [&](const auto& head) {
+    for (py::ssize_t index = 0; index < predictions; ++index) {
+      const int64_t own = int64_t{numbers[index / grid.anchors]} * grid.anchors + index % grid.anchors;
+      head.decode(raw.data() + index * grid.values, cell_of(grid, own), frame.data(), threshold,
+                  target + index * columns);
+    }
+  });
+  return rows;
+}
+
 Array<float> head_statistics(Array<float> raw, Array<float> truths, Array<float> anchor_sizes,
                              Array<int32_t> mask, Array<float> class_weights, int kind,
                              std::vector<float> options, int threads) {
@@ -143,6 +169,7 @@ void bind_detection(py::module_& module) {
   module.def("match_truths", &match_truths);
   module.def("resize_image", &resize_image);
   module.def("head_decode", &head_decode);
+  module.def("head_decode_cells", &head_decode_cells);
   module.def("head_statistics", &head_statistics);
   module.def("nms", &nms);
 }

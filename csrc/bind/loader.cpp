@@ -33,11 +33,7 @@ py::list draw_views(uint64_t key, int64_t index, const std::vector<std::array<in
                     std::array<int, 2> size, ViewRanges ranges) {
   require(source_sizes.size() <= cpu::kMosaicViews, "too many sources");
   checked({0, 0, size[0], size[1]});
-  std::vector<cpu::Size> sizes;
-  for (const auto [width, height] : source_sizes) {
-    checked({0, 0, width, height});
-    sizes.push_back({width, height});
-  }
+  const std::vector<cpu::Size> sizes = sizes_of(source_sizes);
   const auto tuple = [](cpu::Rectangle r) { return py::make_tuple(r.left, r.top, r.width, r.height); };
   py::list views;
   for (const cpu::View& view : cpu::draw_views(key, index, sizes, {size[0], size[1]}, ranges_of(ranges))) {
@@ -84,10 +80,11 @@ void bind_loader(py::module_& module) {
   module.def("draw_views", &draw_views);
   using namespace py::literals;
   module.def("make_samples", &make_samples, "settings"_a, "cached"_a, "read"_a, "indices"_a,
-             "images"_a.noconvert(), "truths"_a.noconvert());
+             "images"_a.noconvert(), "truths"_a.noconvert(), "closing"_a);
   py::class_<SampleQueue>(module, "SampleQueue", py::module_local())
-      .def(py::init<const Settings&, py::list, py::function, Rereader::Parts>())
-      .def("submit", &SampleQueue::submit, "indices"_a, "images"_a.noconvert(), "truths"_a.noconvert(), "threads"_a)
+      .def(py::init<const Settings&, py::list, py::function>())
+      .def("submit", &SampleQueue::submit, "indices"_a, "images"_a.noconvert(), "truths"_a.noconvert(),
+           "closing"_a, "threads"_a)
       .def("wait", &SampleQueue::wait)
       .def("work", &SampleQueue::work)
       .def("close", &SampleQueue::close);

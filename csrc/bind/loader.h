@@ -12,7 +12,7 @@ namespace darknetpy::bind {
 
 using Fill = std::array<uint8_t, 4>;
 // The named tuples of these names in data/augment/views.py.
-using Mixing = std::tuple<int, int64_t, int64_t>;
+using Mixing = std::tuple<int, int64_t>;
 using ViewRanges = std::tuple<float, float, bool, bool, double, double, double>;
 
 inline cpu::Rectangle checked(cpu::Rectangle r) {
@@ -45,10 +45,19 @@ inline const cpu::Truth* truths_of(const Array<float>& rows) {
 }
 
 inline cpu::Mixing mixing_of(Mixing mixing, int64_t images) {
-  const auto [views, batch, end] = mixing;
+  const auto [views, batch] = mixing;
   require(images > 0 && images <= INT_MAX && batch > 0 && views > 0 && views <= cpu::kMosaicViews,
           "nothing to choose");
-  return {views, batch, end};
+  return {views, batch};
+}
+
+inline std::vector<cpu::Size> sizes_of(const std::vector<std::array<int, 2>>& sides) {
+  std::vector<cpu::Size> sizes;
+  for (const auto [width, height] : sides) {
+    checked({0, 0, width, height});
+    sizes.push_back({width, height});
+  }
+  return sizes;
 }
 
 inline cpu::ViewRanges ranges_of(ViewRanges ranges) {

@@ -9,12 +9,13 @@
 #include <unordered_map>
 #include <utility>
 
-#include "bind/rereader.h"
+#include "bind/loader.h"
 
 namespace darknetpy::bind {
 
 // Settings and Source in data/augment.
-using Settings = std::tuple<uint64_t, Mixing, ViewRanges, bool, Array<float>, Array<int64_t>>;
+using Settings = std::tuple<uint64_t, Mixing, ViewRanges, bool, Array<float>, Array<int64_t>,
+                            ViewRanges, std::vector<std::array<int, 2>>>;
 using SourceTuple = std::tuple<Array<uint8_t>, Fill, int64_t>;
 
 // The samples of one batch, and the arrays that they are written to.
@@ -22,13 +23,15 @@ struct Batch {
   std::vector<int64_t> indices;
   Target<uint8_t> images;
   Target<float> truths;
+  bool closing;
   cpu::Size size;
   int channels, max_truths;
   uint8_t* pixels;
   cpu::Truth* rows;
 
-  Batch(std::vector<int64_t> samples, Target<uint8_t> image_array, Target<float> truth_array)
-      : indices(std::move(samples)), images(image_array), truths(truth_array) {
+  Batch(std::vector<int64_t> samples, Target<uint8_t> image_array, Target<float> truth_array,
+        bool is_closing)
+      : indices(std::move(samples)), images(image_array), truths(truth_array), closing(is_closing) {
     require(images.ndim() == 4 && size_t(images.shape(0)) == indices.size() && truths.ndim() == 3 &&
                 truths.shape(0) == images.shape(0) && truths.shape(2) == 5,
             "expected a batch's images and truths");
@@ -42,17 +45,18 @@ struct Batch {
 // Any number of threads may call `make` at once.
 class SampleMaker {
  public:
-  SampleMaker(const Settings& settings, py::list cached, py::function read, Rereader rereader = {})
+  SampleMaker(const Settings& settings, py::list cached, py::function read)
       : key_(std::get<0>(settings)),
         mixing_(mixing_of(std::get<1>(settings), cached.size())),
         ranges_(ranges_of(std::get<2>(settings))),
+        closing_ranges_(ranges_of(std::get<6>(settings))),
+        tiles_(sizes_of(std::get<7>(settings))),
         mosaic_bound_(std::get<3>(settings)),
         boxes_(std::get<4>(settings)),
         offsets_(std::get<5>(settings)),
         images_(int(cached.size())),
         cached_(cached),
-        read_(read),
-        rereader_(rereader) {}
+        read_(read) {}
 
   // The pixels of uncached images, which a thread holds until it next has the lock.
   using Held = std::vector<py::object>;
@@ -62,7 +66,9 @@ class SampleMaker {
     bool first_fetch = true;
     std::vector<cpu::Source> sources;
     std::vector<cpu::Size> sizes;
-    for (const int image : cpu::choose_images(key_, index, images_, mixing_)) {
+    std::vector<cpu::Rectangle> parts;
+    const cpu::Mixing mixing{batch.closing ? 1 : mixing_.views, mixing_.batch};
+    for (const int image : cpu::choose_images(key_, index, images_, mixing)) {
       std::optional<cpu::Source> source = known(image);
       if (!source) {
         unlocked.with_lock([&] {
@@ -71,11 +77,18 @@ class SampleMaker {
         });
       }
       require(source->image.channels == batch.channels, "the channels differ");
+      const cpu::Size whole{source->image.width, source->image.height};
+      parts.push_back(tiles_.empty() ? cpu::Rectangle{0, 0, whole.width, whole.height}
+                                     : cpu::draw_tile(key_, index, int(sources.size()), whole,
+                                                      source->truths, source->truth_count, tiles_));
+      sizes.push_back({parts.back().width, parts.back().height});
       sources.push_back(*source);
-      sizes.push_back({source->image.width, source->image.height});
     }
-    const std::vector<cpu::View> views = cpu::draw_views(key_, index, sizes, batch.size, ranges_);
-    for (const cpu::View& view : views) {
+    std::vector<cpu::View> views =
+        cpu::draw_views(key_, index, sizes, batch.size, batch.closing ? closing_ranges_ : ranges_);
+    for (size_t i = 0; i < views.size(); ++i) {
+      cpu::View& view = views[i];
+      view.window.left += parts[i].left, view.window.top += parts[i].top;
       if (view.part.width && view.part.height) check_view(view, batch.size);
     }
     const int64_t values = int64_t{batch.size.width} * batch.size.height * batch.channels;
@@ -92,11 +105,6 @@ class SampleMaker {
 
   cpu::Source fetch(int image, int64_t index, Held& held) {
     const py::object kept = cached_[image];
-    if (const auto again = kept.is_none() ? rereader_.read(image) : std::nullopt) {
-      require(Target<uint8_t>::check_(again->first), "expected contiguous 8-bit pixels");
-      held.push_back(again->first);
-      return source_of(py::reinterpret_borrow<Array<uint8_t>>(again->first), again->second, image);
-    }
     const auto [pixels, fill, place] = (kept.is_none() ? read_(image, index) : kept).cast<SourceTuple>();
     const cpu::Source source = source_of(pixels, fill, place);
     held.push_back(pixels);
@@ -116,22 +124,23 @@ class SampleMaker {
 
   const uint64_t key_;
   const cpu::Mixing mixing_;
-  const cpu::ViewRanges ranges_;
+  const cpu::ViewRanges ranges_, closing_ranges_;
+  const std::vector<cpu::Size> tiles_;
   const bool mosaic_bound_;
   const Array<float> boxes_;
   const Array<int64_t> offsets_;
   const int images_;
   const py::list cached_;
   const py::function read_;
-  const Rereader rereader_;
   std::mutex mutex_;
   std::unordered_map<int, std::pair<cpu::Source, py::object>> known_;
 };
 
 inline void make_samples(const Settings& settings, py::list cached, py::function read,
-                         std::vector<int64_t> indices, Target<uint8_t> images, Target<float> truths) {
+                         std::vector<int64_t> indices, Target<uint8_t> images, Target<float> truths,
+                         bool closing) {
   SampleMaker maker(settings, cached, read);
-  const Batch batch(std::move(indices), images, truths);
+  const Batch batch(std::move(indices), images, truths, closing);
   SampleMaker::Held held;
   Unlocked unlocked;
   for (size_t place = 0; place < batch.indices.size(); ++place) maker.make(batch, place, unlocked, held);
@@ -141,13 +150,14 @@ inline void make_samples(const Settings& settings, py::list cached, py::function
 // may take the mutex while it has the interpreter lock, and never the other way round.
 class SampleQueue {
  public:
-  SampleQueue(const Settings& settings, py::list cached, py::function read, Rereader::Parts rereader)
-      : maker_(settings, cached, read, Rereader(rereader)) {}
+  SampleQueue(const Settings& settings, py::list cached, py::function read)
+      : maker_(settings, cached, read) {}
 
   // Returns how many more calls of `work` the caller must start to have `threads` of them.
-  int submit(std::vector<int64_t> indices, Target<uint8_t> images, Target<float> truths, int threads) {
+  int submit(std::vector<int64_t> indices, Target<uint8_t> images, Target<float> truths, bool closing,
+             int threads) {
     const std::lock_guard lock(mutex_);
-    pending_.push_back({Batch(std::move(indices), images, truths)});
+    pending_.push_back({Batch(std::move(indices), images, truths, closing)});
     submitted_.notify_all();
     return threads - std::exchange(workers_, threads);
   }

@@ -25,22 +25,27 @@ class Samples(Protocol):
     truth_shape: tuple[int, ...]
     sources: Sources
 
-    def size_at(self, iteration: int) -> tuple[int, int]: ...
+    def size_at(self, iteration: int, max_batches: int | None = None) -> tuple[int, int]:
+        """Return the size after so many iterations. `max_batches` replaces the cfg's."""
 
     def sizes(self) -> list[tuple[int, int]]: ...
 
     def sample(
-        self, index: int, size: tuple[int, int]
+        self, index: int, size: tuple[int, int], closing: bool = False
     ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
         """Pixels, and truths that may be shorter than `truth_shape` along the first axis."""
 
     def fill(
-        self, indices: Sequence[int], images: NDArray[np.uint8], truths: NDArray[np.float32]
+        self,
+        indices: Sequence[int],
+        images: NDArray[np.uint8],
+        truths: NDArray[np.float32],
+        closing: bool = False,
     ) -> None:
         """Write these samples into a batch's arrays, padding their truths with zeros."""
         _, height, width, _ = images.shape
         for index, image, padded in zip(indices, images, truths, strict=True):
-            image[:], own = self.sample(index, (width, height))
+            image[:], own = self.sample(index, (width, height), closing)
             padded[: len(own)], padded[len(own) :] = own, 0
 
     def open_queue(self, threads: int) -> SampleQueue | NativeSampleQueue:
@@ -53,6 +58,7 @@ class BatchRequest(NamedTuple):
 
     indices: Sequence[int]
     size: tuple[int, int]
+    closing: bool = False  # the fast recipe ends on a detector's samples with less augmentation
 
 
 class Batch(NamedTuple):
@@ -81,7 +87,7 @@ def stream_batches(
 
     def submit(request: BatchRequest) -> Batch:
         batch = blank_batch(samples, request, channels, pinned)
-        queue.submit(request.indices, batch.images.numpy(), batch.truths.numpy())
+        queue.submit(request.indices, batch.images.numpy(), batch.truths.numpy(), request.closing)
         return batch
 
     with closing(samples.open_queue(threads)) as queue:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section
@@ -52,6 +52,25 @@ class Schedule:
             learning_rate_min=section.number("learning_rate_min", 0.00001),
             sgdr_cycle=section.integer("sgdr_cycle", max(max_batches, 1), low=1),
             sgdr_mult=section.integer("sgdr_mult", 2, low=1),
+        )
+
+    def stretched(self, max_batches: int) -> Schedule:
+        """Return the same course of the rate over a run of another length."""
+        if max_batches == self.max_batches or not self.max_batches:
+            return replace(self, max_batches=max_batches)
+        factor = max_batches / self.max_batches
+        # A long cfg's burn-in would shrink to nothing, and the first steps would diverge.
+        burn_in = min(self.burn_in, max(round(self.burn_in * factor), max_batches // 10))
+        return replace(
+            self,
+            max_batches=max_batches,
+            burn_in=burn_in,
+            steps=tuple((round(step * factor), scale) for step, scale in self.steps),
+            step=max(round(self.step * factor), 1),
+            gamma=min(abs(self.gamma), 1) ** (1 / factor)
+            if self.policy == "exp"
+            else self.gamma / factor,
+            sgdr_cycle=math.ceil(self.sgdr_cycle * factor),
         )
 
     def rate(self, iteration: int, chance: float) -> float:

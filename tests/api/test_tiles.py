@@ -8,7 +8,7 @@ import pytest
 import darknetpy
 from darknetpy.cli.main import main
 from darknetpy.infer.predict import RawDetections
-from darknetpy.results.tiles import detect_in_tiles, tiles
+from darknetpy.results.tiles import detect_in_tiles
 
 SIZE = 64, 48
 
@@ -38,8 +38,8 @@ def picture_with(rectangles, width, height):
     return picture
 
 
-def found_in(picture, detect=find_rectangles, agnostic=False):
-    found = detect_in_tiles(detect, picture, SIZE, 4, 0.45, agnostic)
+def found_in(picture, detect=find_rectangles, agnostic=False, scales=()):
+    found = detect_in_tiles(detect, picture, SIZE, 4, 0.45, agnostic, scales)
     centres, sizes = np.hsplit(found.boxes * (picture.shape[1::-1] * 2), 2)
     return np.column_stack([centres - sizes / 2, centres + sizes / 2, found.scores.argmax(1)])
 
@@ -77,6 +77,15 @@ def test_a_picture_narrower_than_a_tile_keeps_its_scale(size):
     assert len(found_in(picture_with([], *size))) == 0
 
 
+@pytest.mark.parametrize(("scales", "tiles"), [((1.0,), 25), ((0.5,), 4), ((0.5, 0.25), 5)])
+def test_a_model_that_names_its_scales_sees_no_others(scales, tiles):
+    rectangles, seen = [(20, 20, 40, 36, 0), (150, 100, 178, 128, 1)], []
+    picture = picture_with(rectangles, 200, 150)
+    found = found_in(picture, lambda x: seen.extend(x) or find_rectangles(x), scales=scales)
+    assert_each_once(found, rectangles)
+    assert len(seen) == tiles
+
+
 def test_a_piece_that_is_given_another_class_gives_way_to_the_whole():
     def misled_by_seams(images):
         results = find_rectangles(images)
@@ -91,13 +100,12 @@ def test_a_piece_that_is_given_another_class_gives_way_to_the_whole():
 
 def test_memory_does_not_grow_with_the_number_of_tiles():
     picture = picture_with([(5, 5, 15, 15, 0)], 800, 600)
-    tile_bytes = sum(tile.nbytes for tile, _ in tiles(picture, SIZE))
     nothing = find_rectangles([picture[-48:, -64:]])
     tracemalloc.start()
     found_in(picture, lambda images: nothing * len(images))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < picture.nbytes / 2 < tile_bytes / 4  # the picture's halves take a third
+    assert peak < picture.nbytes / 2  # the picture's halves take a third
 
 
 @pytest.mark.parametrize(

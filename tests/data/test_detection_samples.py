@@ -5,6 +5,7 @@ import pytest
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.data.augment import effects
 from darknetpy.data.augment.detection_samples import DetectionSamples
+from darknetpy.data.augment.tiling import tile_scales
 from darknetpy.data.augment.views import View, ViewRanges, draw_views
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.data.stream import BatchRequest, stream_batches
@@ -16,7 +17,7 @@ SIZE = 96, 64
 STILL = {"hue": 0, "saturation": 1, "exposure": 1}
 
 
-def samples_of(folder, head="jitter=0.3\nresize=1.5\n", seed=0, **net):
+def samples_of(folder, head="jitter=0.3\nresize=1.5\n", seed=0, scales=(), **net):
     """Of one black picture, on which a white rectangle is labelled."""
     picture = np.zeros((120, 120, 3), np.uint8)
     picture[30:66, 24:72] = 255
@@ -26,7 +27,10 @@ def samples_of(folder, head="jitter=0.3\nresize=1.5\n", seed=0, **net):
     layers = convolution(8, stride=2) + HEAD.replace("jitter=.1\n", head)
     (folder / "net.cfg").write_text(tiny_cfg(layers, **{"width": 96, "height": 64, **STILL, **net}))
     return DetectionSamples(
-        load_training_set(folder / "train.txt", 3, 200), read_spec(folder / "net.cfg"), seed
+        load_training_set(folder / "train.txt", 3, 200),
+        read_spec(folder / "net.cfg"),
+        seed,
+        tile_scales=scales,
     )
 
 
@@ -42,7 +46,8 @@ def painted(truths):
 @pytest.mark.parametrize(
     "net",
     [{}, {"letter_box": 1}, {"mixup": 1}, {"mosaic": 1, "mosaic_bound": 1},
-     {"mosaic": 1, "mosaic_bound": 1, "letter_box": 1}],
+     {"mosaic": 1, "mosaic_bound": 1, "letter_box": 1}, {"scales": (1.0, 0.5)},
+     {"scales": (1.0,), "mosaic": 1, "mosaic_bound": 1}],
     ids=str,
 )  # fmt: skip
 def test_boxes_follow_their_objects(tmp_path, net, kernels):
@@ -115,7 +120,8 @@ def test_random_sizes(tmp_path):
     [{}, {"mixup": 1}, {"mosaic": 1, "flip": 0}, {"mosaic": 1, "mosaic_bound": 1, "letter_box": 1}],
     ids=str,
 )
-def test_native_samples_equal_their_references(tmp_path, net, channels):
+@pytest.mark.parametrize("scales", [(), (2.0, 1.0, 0.5)], ids=["whole", "tiles"])
+def test_native_samples_equal_their_references(tmp_path, net, channels, scales):
     rng = np.random.default_rng(0)
     for number, sides in enumerate([(50, 70), (300, 40), (1, 1), (97, 131)]):
         cv2.imwrite(str(tmp_path / f"{number}.png"), rng.integers(0, 256, (*sides, 3), np.uint8))
@@ -125,11 +131,11 @@ def test_native_samples_equal_their_references(tmp_path, net, channels):
     (tmp_path / "all.txt").write_text("".join(f"{tmp_path}/{n}.png\n" for n in range(4)))
     samples_of(tmp_path, "jitter=0.45\nresize=1.5\nmax=7\n", channels=channels, **net)
     dataset = load_training_set(tmp_path / "all.txt", 3, 200)
-    samples = DetectionSamples(dataset, read_spec(tmp_path / "net.cfg"), 2**70)
-    for index in [*range(60), 2**40]:
-        image, truths = samples.sample(index, SIZE)
+    samples = DetectionSamples(dataset, read_spec(tmp_path / "net.cfg"), 2**70, tile_scales=scales)
+    for index in [*range(40), 2**40]:
+        image, truths = samples.sample(index, SIZE, index % 4 == 3)
         with native.references_only():
-            reference_image, reference_truths = samples.sample(index, SIZE)
+            reference_image, reference_truths = samples.sample(index, SIZE, index % 4 == 3)
         # Mixup rounds halves to the even level, which parts 0.5 and 1.5 by two.
         assert np.abs(image.astype(int) - reference_image).max() <= 1 + ("mixup" in net)
         np.testing.assert_allclose(truths, reference_truths, atol=1e-6)
@@ -148,12 +154,48 @@ def test_native_views_equal_their_references():
     assert np.mean(exposures > 1) == pytest.approx(0.5, abs=0.06)
 
 
-def test_mixing_ends_at_an_index(tmp_path, kernels):
+def test_closing_samples_are_not_mixed(tmp_path, kernels):
     samples = samples_of(tmp_path, "jitter=0\n", mixup=1)
-    before = [len(samples.sample(index, SIZE)[1]) for index in range(80)]
-    samples = DetectionSamples(samples.dataset, read_spec(tmp_path / "net.cfg"), 0, mixing_ends=40)
-    assert [len(samples.sample(index, SIZE)[1]) for index in range(80)] == before[:40] + [1] * 40
-    assert set(before[:40]) == set(before[40:]) == {1, 2}
+    for closing, counts in (False, {1, 2}), (True, {1}):
+        assert {len(samples.sample(index, SIZE, closing)[1]) for index in range(40)} == counts
+
+
+def test_without_a_max_key_every_box_is_kept(tmp_path):
+    spec = samples_of(tmp_path, "jitter=0\n", mixup=1) and read_spec(tmp_path / "net.cfg")
+    (tmp_path / "a.txt").write_text("".join(f"1 {n / 400} 0.4 0.1 0.1\n" for n in range(50, 350)))
+    samples = DetectionSamples(load_training_set(tmp_path / "train.txt", 3, None), spec, 0)
+    assert {len(samples.sample(index, SIZE)[1]) for index in range(20)} == {300, 600}
+
+
+def test_tiles_show_objects_at_their_own_scale_and_some_background(tmp_path):
+    spec = samples_of(tmp_path, "jitter=0\nmax=1\n") and read_spec(tmp_path / "net.cfg")
+    picture = np.zeros((1000, 2000, 3), np.uint8)
+    picture[100:110, 300:320] = picture[800:810, 1500:1520] = 255
+    cv2.imwrite(str(tmp_path / "a.png"), picture)
+    (tmp_path / "a.txt").write_text("1 0.155 0.105 0.01 0.01\n1 0.755 0.805 0.01 0.01\n")
+    samples = DetectionSamples(load_training_set(tmp_path / "train.txt", 3, None), spec, 0, 0, [1])
+    images, truths = zip(*(samples.sample(index, SIZE) for index in range(200)), strict=True)
+    assert [image.any() for image in images] == [len(own) == 1 for own in truths]
+    boxes = np.concatenate(truths)
+    assert len(boxes) == pytest.approx(150, abs=20)
+    assert np.median(boxes[:, 2:4] * SIZE, axis=0) == pytest.approx((20, 10), abs=0.01)
+    assert (boxes[:, :2].std(0) > 0.25).all()  # anywhere in the tile, not in its middle
+
+
+@pytest.mark.parametrize(
+    ("sides", "picture", "scales"),
+    [
+        ([10, 30], (1920, 1080), (1,)),
+        ([50, 200], (4000, 3000), (0.25,)),
+        ([10, 700], (1920, 1080), (1, 0.5, 0.25)),
+        ([10, 1000], (1000, 1000), (1, 0.5, 0.25)),
+        ([80, 300], (1920, 1080), ()),
+        ([5, 8], (400, 300), ()),
+        ([], (1920, 1080), ()),
+    ],
+)
+def test_only_the_scales_that_the_boxes_need_are_chosen(sides, picture, scales):
+    assert tile_scales([(side, side) for side in sides * 10], [picture], (416, 416)) == scales
 
 
 def test_noise_only_brightens():

@@ -21,13 +21,15 @@ SOURCES = [
     Source(np.random.default_rng(n).integers(0, 256, (20 + n, 30, 3), np.uint8), (n,) * 4, n)
     for n in range(IMAGES)
 ]
+RANGES = ViewRanges(0.3, 1.5, False, True, 0.1, 1.5, 1.5)
 SETTINGS = Settings(
     7,
-    Mixing(4, 8, 10**9),
-    ViewRanges(0.3, 1.5, False, True, 0.1, 1.5, 1.5),
+    Mixing(4, 8),
+    RANGES,
     False,
     np.array([[0.5, 0.5, 0.4, 0.4, n] for n in range(IMAGES)], np.float32),
     np.arange(IMAGES + 1),
+    RANGES._replace(jitter=0.1),
 )
 
 
@@ -35,14 +37,14 @@ def queue_of(kind, read, threads=3):
     cached = [source if source.image % 2 else None for source in SOURCES]
     arguments, library = (SETTINGS, cached, read), native.library()
     if kind == "native":
-        return closing(NativeSampleQueue(library.SampleQueue(*arguments, ([], {}, print)), threads))
+        return closing(NativeSampleQueue(library.SampleQueue(*arguments), threads))
     return closing(SampleQueue(lambda *batch: library.make_samples(*arguments, *batch), threads))
 
 
-def submit(queue, indices, channels=3):
-    images = np.full((len(indices), 16, 24, channels), 99, np.uint8)
+def submit(queue, indices):
+    images = np.full((len(indices), 16, 24, 3), 99, np.uint8)
     truths = np.full((len(indices), 4, 5), 99, np.float32)
-    queue.submit(indices, images, truths)
+    queue.submit(indices, images, truths, len(indices) % 2 == 1)
     return images, truths
 
 
@@ -108,40 +110,6 @@ def test_threads_leave_an_idle_queue_and_come_back():
         again, _ = submit(queue, range(8))
         queue.wait()
     assert np.array_equal(first, again)
-
-
-@pytest.mark.parametrize("channels", [1, 3])
-def test_an_uncached_jpeg_goes_through_python_again_only_if_it_changes(tmp_path, channels):
-    paths, rng = [tmp_path / f"é{n}.jpg" for n in range(IMAGES)], np.random.default_rng(0)
-    for path, source in zip(paths, SOURCES, strict=True):
-        Image.fromarray(source.pixels).save(path)
-    Image.fromarray(rng.integers(0, 256, (900, 900, 3), np.uint8)).save(paths[0], quality=100)
-    sources, in_python = Sources(paths, channels, tmp_path, 1000), []
-    arguments = (
-        SETTINGS,
-        sources.cached,
-        lambda image, _: in_python.append(image) or sources.read(image),
-    )
-    inner = native.library().SampleQueue(*arguments, sources.rereader())
-
-    def reads_of_a_batch():
-        in_python.clear()
-        images, truths = submit(queue, range(20), channels)
-        queue.wait()
-        reads, (reference_images, reference_truths) = sorted(in_python), (images * 0, truths * 0)
-        native.library().make_samples(*arguments, range(20), reference_images, reference_truths)
-        assert np.array_equal(images, reference_images) and np.array_equal(truths, reference_truths)
-        return reads
-
-    with closing(NativeSampleQueue(inner, 1)) as queue:
-        assert reads_of_a_batch() == list(range(IMAGES))
-        assert reads_of_a_batch() == []
-        paths[1].write_bytes(paths[1].read_bytes() + b"\0")
-        paths[2].write_bytes(paths[2].read_bytes().replace(b"JFIF\0\1\1", b"JFIF\0\1\2"))
-        assert reads_of_a_batch() == [1, 2]
-        sources.cache_bytes = 10**8
-        assert reads_of_a_batch() == list(range(IMAGES)) and all(sources.cached)
-    assert not files_being_read()
 
 
 def test_a_file_is_listed_while_python_reads_it(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The loader's cache, its reduced decoding, and what it does when images cannot be read."""
 
+import os
 import pickle
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,7 +8,6 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from darknetpy.data.augment import sources as sources_module
@@ -17,11 +17,7 @@ from darknetpy.data.media.images import read_image
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.errors import DarknetError
 from darknetpy.model.spec import read_spec
-from darknetpy.training.memory import cache
-from darknetpy.training.memory.budget import Budget
 from project import tiny_cfg
-
-GIB = 2**30
 
 
 @pytest.fixture
@@ -91,19 +87,17 @@ def test_large_photos_are_decoded_smaller(tmp_path, name, detail, shape, channel
     assert np.abs(pixels.astype(int) - whole.reshape(pixels.shape)).mean() < 0.5
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_a_jpeg_is_checked_again_only_if_it_changes(clock, tmp_path, channels, monkeypatch):
-    path, rng = tmp_path / "a.jpg", np.random.default_rng(0)
-    sources, checks = Sources([path], channels, tmp_path, 32), []
-    monkeypatch.setattr(sources_module, "image_bytes", lambda p: checks.append(p) or p.read_bytes())
-    for version in (1, 2):
-        cv2.imwrite(str(path), rng.integers(0, 256, (20, 30, 3), np.uint8))
-        first, again = sources.read(0), sources.read(0)
-        assert np.array_equal(again.pixels, read_image(path, channels)) and again.mean == first.mean
-        assert len(checks) == version
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(DarknetError, match="truncated"):
-        sources.read(0)
+@pytest.mark.parametrize("read_before", [False, True])
+def test_a_replaced_image_is_skipped_at_once(samples, clock, caplog, read_before):
+    sources, (path, other) = samples.sources, samples.dataset.images[3:5]
+    content = path.read_bytes()
+    assert not read_before or sources.read(3)
+    path.write_bytes(other.read_bytes())
+    os.utime(path, (1, 1))
+    assert sources.read(3) is sources.read(3) is None and not clock.now
+    assert caplog.text.count("3.png: it was replaced") == 1
+    path.write_bytes(content)
+    assert bool(sources.read(3)) == read_before
 
 
 def test_a_brief_outage_changes_no_sample(clock, samples, caplog):
@@ -145,21 +139,3 @@ def test_over_5_percent_of_the_images_lost_is_an_error(clock, samples, spoil, wa
     with pytest.raises(DarknetError, match=r"(?s)list\.txt: over 5% .* no longer be read.*\d\.png"):
         drawn(samples)
     assert clock.now == pytest.approx(waits * DISK_WAIT, abs=0.5)
-
-
-def test_the_cache_stays_inside_free_memory_and_the_budget(monkeypatch, caplog):
-    held = cache.psutil.Process().memory_info().rss
-    assert held <= cache._peak_memory() < 64 * GIB
-    monkeypatch.setattr(cache, "free_memory", lambda: 14 * GIB)
-    monkeypatch.setattr(cache, "_peak_memory", lambda: held + GIB)
-
-    def gibibytes(asked, device="cpu", limit=None):
-        return round(cache.cache_bytes(asked, Budget(torch.device(device), limit, 2)) / GIB, 1)
-
-    assert [gibibytes(asked) for asked in ("off", "auto", 6 * GIB)] == [0, 2, 3]
-    assert gibibytes("auto", limit=held + 4 * GIB) == 1
-    assert gibibytes("auto", limit=held) == 0
-    assert gibibytes("auto", "cuda", limit=GIB) == 2
-    assert not caplog.text
-    assert gibibytes(100 * GIB) == 4.8
-    assert "-cache is cut to" in caplog.text

@@ -9,8 +9,12 @@ from training.in_process import prepared, train
 
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.errors import DarknetError
+from darknetpy.formats.training_state import Record
 from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.layers.context import Context
+from darknetpy.model.spec import read_spec
 from darknetpy.training.step.muon import orthogonalisers
+from darknetpy.training.step.recipes import RECIPES, DarknetRecipe
 from project import tiny_cfg, tiny_project
 
 BODY = convolution(8, stride=2) * 2
@@ -89,10 +93,50 @@ def test_fast_learns_with_no_rate_from_the_cfg_and_says_what_it_replaces():
     assert np.mean([one["loss"] for one in steps[-20:]]) < 0.8 * np.mean(
         [one["loss"] for one in steps[:20]]
     )
-    assert run.samples._settings.mixing.end == 48 * 4
+    assert [run.recipe.is_closing(iteration) for iteration in (47, 48)] == [False, True]
     rates = [one["rate"] for one in steps]
     assert rates[0] < max(rates) / 4 and 0 < rates[-1] < max(rates) / 20
     assert "in place of the cfg's learning_rate" in str(run.events("Planned")[0]["plan"])
+
+
+@pytest.mark.parametrize("head", ["yolo", "new_coords", "gaussian", "region"])
+def test_only_yolo_heads_get_the_aligned_loss(head):
+    use(BODY + HEADS[head][0])
+    with prepared(recipe="fast") as run:
+        images, truths = torch.rand(2, 3, 32, 32), torch.tensor([[[0.4, 0.6, 0.3, 0.3, 1]]] * 2)
+        (ours,) = run.network.head_losses(images, truths, Context())
+        run.network.aligned_loss = False
+        (darknets,) = run.network.head_losses(images, truths, Context())
+        changed = not torch.equal(ours.delta, darknets.delta)
+        assert (
+            changed == (head in ("yolo", "new_coords")) == ("aligned" in str(run.recipe.describe()))
+        )
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"policy": "steps", "steps": "600,900", "scales": ".1,.1"}, {"policy": "poly"},
+     {"policy": "step", "step": 250, "scale": 0.5}, {"policy": "exp", "gamma": 0.99},
+     {"policy": "sigmoid", "step": 500, "gamma": 0.01}, {"policy": "sgdr", "sgdr_cycle": 300}],
+    ids=lambda keys: keys["policy"],
+)  # fmt: skip
+def test_darknets_schedule_is_stretched_to_a_new_end(keys):
+    use(BODY + HEAD, max_batches=1000, burn_in=100, **keys)
+    recipe = DarknetRecipe(read_spec("net.cfg"), Record(0), 1, None)
+    rates = [recipe.rate(iteration) for iteration in range(10, 1001, 10)]
+    recipe.revise(100)
+    assert [recipe.rate(iteration) for iteration in range(1, 101)] == pytest.approx(rates)
+
+
+def test_a_much_shorter_run_keeps_a_burn_in_and_fast_equals_a_cfg_of_that_length():
+    use(BODY + HEAD, max_batches=500000, burn_in=1000)
+    slow, fast = (kind(read_spec("net.cfg"), Record(0), 2, None) for kind in RECIPES.values())
+    slow.revise(600), fast.revise(600)
+    assert slow.warm_up == 60
+    planned = RECIPES["fast"](read_spec("net.cfg", {"max_batches": "600"}), Record(0), 2, None)
+    for iteration in range(2, 601, 2):
+        assert fast.rate(iteration) == planned.rate(iteration)
+        assert fast.is_closing(iteration) == (iteration >= 480)
 
 
 def test_fast_resumes_exactly_without_being_named_again(caplog):

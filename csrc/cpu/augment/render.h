@@ -14,8 +14,6 @@ struct Pixels {
   int height, width, channels;
 };
 
-using Truth = std::array<float, 5>;  // x, y, w, h, class
-
 struct Source {
   Pixels image;
   std::array<uint8_t, 4> fill;  // the colour around the image

@@ -5,9 +5,10 @@
 namespace darknetpy::cpu {
 namespace {
 
-enum Stream { kMixing, kImages, kViews };  // added to the key
+enum Stream { kMixing, kImages, kViews, kTiles };  // added to the key
 constexpr int kChunks = 6;
 constexpr double kMostInset = 1 << 26;
+constexpr double kAimedShare = 0.75;
 
 int truncated(double pixels) { return int(std::clamp(pixels, -kMostInset, kMostInset)); }
 
@@ -55,16 +56,37 @@ MosaicExtent mosaic_span(int cut, int length, bool after_cut, Insets insets, int
   return {0, cut, int(std::max<int64_t>(length - cut - padding, 0))};
 }
 
+int tile_start(double aim, double within, int length, int side) {
+  const int spare = length - side;
+  if (spare <= 0) return int(within * spare);
+  return std::clamp(truncated(aim * length - within * side), 0, spare);
+}
+
 }  // namespace
 
 std::vector<int> choose_images(uint64_t key, int64_t index, int images, Mixing mixing) {
   const int64_t batch = mixing.batch;
   const int64_t chunk = index / batch * kChunks + ((index % batch + 1) * kChunks - 1) / batch;
-  const bool mixed = index < mixing.end && Draws(key + kMixing, chunk).coin();
+  const bool mixed = Draws(key + kMixing, chunk).coin();
   std::vector<int> chosen(mixed ? mixing.views : 1);
   Draws draws(key + kImages, index);
   for (int& image : chosen) image = draws.below(images);
   return chosen;
+}
+
+Rectangle draw_tile(uint64_t key, int64_t index, int place, Size source, const Truth* truths,
+                    int truth_count, const std::vector<Size>& tiles) {
+  Draws draws(key + kTiles + place, index);
+  size_t level = 0;
+  while (level + 1 < tiles.size() && draws.coin()) ++level;
+  double x = draws.fraction(), y = draws.fraction();
+  if (draws.fraction() < kAimedShare && truth_count) {
+    const Truth& truth = truths[draws.below(truth_count)];
+    x = truth[0], y = truth[1];
+  }
+  const auto [width, height] = tiles[level];
+  return {tile_start(x, draws.fraction(), source.width, width),
+          tile_start(y, draws.fraction(), source.height, height), width, height};
 }
 
 std::vector<View> draw_views(uint64_t key, int64_t index, const std::vector<Size>& sources, Size size,

@@ -2,6 +2,7 @@
 // step, are in darknetpy/data/augment/views.py.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -37,6 +38,8 @@ struct Size {
   int width, height;
 };
 
+using Truth = std::array<float, 5>;  // x, y, w, h, class
+
 struct ColourChange {
   float hue, saturation, exposure;
 };
@@ -53,7 +56,7 @@ struct View {
 
 struct Mixing {
   int views;  // of a mixed sample
-  int64_t batch, end;
+  int64_t batch;
 };
 
 struct ViewRanges {
@@ -64,6 +67,11 @@ struct ViewRanges {
 
 // The images, out of `images`, from which a sample is made.
 std::vector<int> choose_images(uint64_t key, int64_t index, int images, Mixing mixing);
+
+// The part of a source that stands for the whole of it under `-tile`. `place` is the source's in
+// its sample, and `tiles` has a tile's size at each scale, the finest first.
+Rectangle draw_tile(uint64_t key, int64_t index, int place, Size source, const Truth* truths,
+                    int truth_count, const std::vector<Size>& tiles);
 
 // A view of each of a sample's sources.
 std::vector<View> draw_views(uint64_t key, int64_t index, const std::vector<Size>& sources, Size size,

@@ -40,13 +40,13 @@ class ClassSamples(Samples):
         detail = math.ceil(max(options.min_crop, options.max_crop) * stretch)
         self.sources = Sources(dataset.images, channels, dataset.list_path, detail)
 
-    def size_at(self, iteration: int) -> Size:
+    def size_at(self, iteration: int, max_batches: int | None = None) -> Size:
         return self.size
 
     def sizes(self) -> list[Size]:
         return [self.size]
 
-    def sample(self, index: int, size: Size) -> Sample:
+    def sample(self, index: int, size: Size, closing: bool = False) -> Sample:
         rng, options = generator(self.seed, Purpose.SAMPLE, index), self.options
         ways = [
             (options.mixup, self._mixup),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +19,7 @@ from darknetpy.ops.runtime import native
 
 _SIZE_PERIOD = 10  # iterations between changes of size under `random=`
 _FINAL_ITERATIONS = 100  # those at the end, which use the largest size
+_LEAST_CAPACITY = 200  # rows of truths without a `max` key, which is Darknet's default
 
 
 class DetectionSamples:
@@ -31,39 +31,45 @@ class DetectionSamples:
         spec: NetworkSpec,
         seed: int,
         rotate: float = 0,
-        mixing_ends: int | None = None,
+        tile_scales: Sequence[float] = (),
     ) -> None:
         """`rotate` is the largest angle by which a source is turned, in degrees.
 
-        From the sample of index `mixing_ends` on, there is no mosaic and no mixup.
+        With `tile_scales`, a sample shows a tile of each source at one of those scales.
         """
         self.dataset, self.seed = dataset, seed
         self.net, self.head, self.options = spec.net, spec.last_head, spec.net.augmentation
         self._sizes = training_sizes(spec)
-        self.truth_shape: tuple[int, ...] = (self.head.max_boxes, 5)
         net, head, options = self.net, self.head, self.options
-        detail = max(self.sizes()[-1])
-        self.sources = Sources(dataset.images, net.shape.channels, dataset.list_path, detail)
         views = MOSAIC_VIEWS if options.mosaic else MIXUP_VIEWS if options.mixup else 1
+        every_box = max(views * int(np.diff(dataset.offsets).max(initial=0)), _LEAST_CAPACITY)
+        # `max` cuts a source's boxes before it is cropped, which would leave a tile's unlabelled.
+        capacity = every_box if tile_scales or head.max_boxes is None else head.max_boxes
+        self.truth_shape: tuple[int, ...] = (capacity, 5)
+        detail = None if tile_scales else max(self.sizes()[-1])
+        self.sources = Sources(dataset.images, net.shape.channels, dataset.list_path, detail)
         colours = options.hue, options.saturation, options.exposure
+        ranges = ViewRanges(head.jitter, head.resize, net.letter_box, options.flip, *colours)
         self._settings = Settings(
             torch_seed(seed, Purpose.SAMPLE),
-            Mixing(views, net.batch, sys.maxsize if mixing_ends is None else mixing_ends),
-            ViewRanges(head.jitter, head.resize, net.letter_box, options.flip, *colours),
+            Mixing(views, net.batch),
+            ranges,
             options.mosaic_bound,
             dataset.boxes,
             dataset.offsets,
+            ranges,
+            [(round(net.shape.width / s), round(net.shape.height / s)) for s in tile_scales],
         )
         self._effects = Effects(rotate, options.blur, options.gaussian_noise)
 
-    def size_at(self, iteration: int) -> Size:
-        """The input size for the step after `iteration` iterations."""
+    def size_at(self, iteration: int, max_batches: int | None = None) -> Size:
+        """Return the size after so many iterations. `max_batches` replaces the cfg's."""
         _, height, width = self.net.shape
         if not self.head.random:
             return width, height
         start = iteration - iteration % _SIZE_PERIOD
         scale = self.head.size_factor
-        if 0 < start <= self.net.schedule.max_batches - _FINAL_ITERATIONS:
+        if 0 < start <= (max_batches or self.net.schedule.max_batches) - _FINAL_ITERATIONS:
             scale = random_scale(generator(self.seed, Purpose.SIZE, start), scale)
         across, down = self.net.scaled_size(scale)
         return (
@@ -74,16 +80,26 @@ class DetectionSamples:
         """Return the sizes that `size_at` can give, the largest last."""
         return self._sizes
 
-    def sample(self, index: int, size: Size) -> tuple[Pixels, Truths]:
-        """Return a sample's pixels and its truths, of which there are at most `max`."""
+    def sample(self, index: int, size: Size, closing: bool = False) -> tuple[Pixels, Truths]:
+        """Return a sample's pixels and its truths, without padding."""
         images = np.empty((1, *size[::-1], self.net.shape.channels), np.uint8)
         truths = np.empty((1, *self.truth_shape), np.float32)
-        self.fill([index], images, truths)
+        self.fill([index], images, truths, closing)
         return images[0], truths[0, : np.count_nonzero(truths[0, :, 2])]
 
-    def fill(self, indices: Sequence[int], images: Pixels, truths: Truths) -> None:
+    def fill(
+        self, indices: Sequence[int], images: Pixels, truths: Truths, closing: bool = False
+    ) -> None:
         """Write these samples into a batch's arrays, padding their truths with zeros."""
-        arguments = self._settings, self.sources.cached, self._read, indices, images, truths
+        arguments = (
+            self._settings,
+            self.sources.cached,
+            self._read,
+            indices,
+            images,
+            truths,
+            closing,
+        )
         if self._effects == NO_EFFECTS:
             make_samples(*arguments)
         else:
@@ -93,8 +109,7 @@ class DetectionSamples:
         """Return a queue in which so many threads do the work of `fill`."""
         if self._effects != NO_EFFECTS or not (library := native.library()):
             return SampleQueue(self.fill, threads)
-        sources = self.sources
-        queue = library.SampleQueue(self._settings, sources.cached, self._read, sources.rereader())
+        queue = library.SampleQueue(self._settings, self.sources.cached, self._read)
         return NativeSampleQueue(queue, threads)
 
     def _read(self, image: int, index: int) -> Source:

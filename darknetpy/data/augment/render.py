@@ -20,6 +20,7 @@ from darknetpy.data.augment.views import (
     View,
     ViewRanges,
     choose_images,
+    draw_tile,
     draw_views,
 )
 from darknetpy.data.randomness import Draws
@@ -44,6 +45,8 @@ class Settings(NamedTuple):
     mosaic_bound: bool
     boxes: Truths  # a `DetectionSet`'s, with its offsets
     offsets: NDArray[np.int64]
+    closing_ranges: ViewRanges  # for the end of a run, when no sample is mixed either
+    tiles: Sequence[Size] = ()  # a tile's size in the source's pixels, at each scale
 
 
 NO_EFFECTS = Effects()
@@ -57,6 +60,7 @@ def make_samples(
     indices: Sequence[int],
     images: Pixels,
     truths: Truths,
+    closing: bool,
     effects: Effects = NO_EFFECTS,
 ) -> None:
     """Write samples into a batch's arrays, padding their truths with zeros.
@@ -64,12 +68,30 @@ def make_samples(
     `read(image, index)` gives an image that is not cached. Only this reference takes `effects`.
     """
     key, size = settings.key, images.shape[2:0:-1]
+    mixing = settings.mixing._replace(views=1) if closing else settings.mixing
+    ranges = settings.closing_ranges if closing else settings.ranges
     for index, image, padded in zip(indices, images, truths, strict=True):
-        chosen = choose_images(key, index, len(cached), settings.mixing)
+        chosen = choose_images(key, index, len(cached), mixing)
         sources = [cached[place] or read(place, index) for place in chosen]
-        sizes = [source.pixels.shape[1::-1] for source in sources]
-        views = list(map(View._make, draw_views(key, index, sizes, size, settings.ranges)))
+        parts = [_shown_part(settings, index, *placed) for placed in enumerate(sources)]
+        drawn = draw_views(key, index, [part[2:] for part in parts], size, ranges)
+        views = list(map(_view_of_part, map(View._make, drawn), parts))
         _render_sample(settings, sources, views, effects, image, padded)
+
+
+def _shown_part(settings: Settings, index: int, place: int, source: Source) -> Rectangle:
+    """Return the whole source, or under `-tile` a tile of it."""
+    height, width, _ = source.pixels.shape
+    if not settings.tiles:
+        return 0, 0, width, height
+    first, end = settings.offsets[source.image : source.image + 2]
+    truths = settings.boxes[first:end]
+    return draw_tile(settings.key, index, place, (width, height), truths, settings.tiles)
+
+
+def _view_of_part(view: View, part: Rectangle) -> View:
+    left, top, width, height = view.window
+    return view._replace(window=(left + part[0], top + part[1], width, height))
 
 
 def _render_sample(
@@ -81,13 +103,13 @@ def _render_sample(
     truths: Truths,
 ) -> None:
     height, width, _ = image.shape
-    count, truths[:] = 0, 0
+    count, truths[:], tiled = 0, 0, bool(settings.tiles)
     for place, (source, view) in enumerate(zip(sources, views, strict=True)):
         tile = view.left, view.top, *view.part[2:]
         if not all(tile[2:]):
             continue
         boxes = _shuffled_truths(settings, source.image, view.seed, len(truths))
-        pixels, boxes = _render_view(source, boxes, view, (width, height), effects)
+        pixels, boxes = _render_view(source, boxes, view, (width, height), effects, tiled)
         if place and len(sources) == MIXUP_VIEWS:
             cv2.addWeighted(image, 0.5, pixels, 0.5, 0, dst=pixels)
         image[_slices(tile)] = pixels
@@ -110,7 +132,7 @@ def _shuffled_truths(settings: Settings, image: int, seed: int, most: int) -> Tr
 
 
 def _render_view(
-    source: Source, truths: Truths, view: View, size: Size, effects: Effects
+    source: Source, truths: Truths, view: View, size: Size, effects: Effects, tiled: bool
 ) -> tuple[Pixels, Truths]:
     """Return the pixels of the view's part, and the truths of its whole picture."""
     draws, mirror = Draws(view.seed, 1), bool(view.mirror)
@@ -118,7 +140,7 @@ def _render_view(
     part = (0, 0, *size) if mode else view.part
     if effects.rotate:
         degrees = effects.rotate * (2 * draws.random() - 1)
-        turned = TurnedWindow(source.pixels, degrees, view.window, mirror, size)
+        turned = TurnedWindow(source.pixels, degrees, view.window, mirror, size, tiled)
         image, truths = turned.pixels(source.mean, part), turned.truths(truths)
         whole = 0, 0, *part[2:]
         image = paint_view(image, whole, source.mean, part[2:], False, whole, view.colour)

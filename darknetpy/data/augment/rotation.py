@@ -17,13 +17,21 @@ class TurnedWindow:
     """Turning, cutting and scaling are one map, so the pixels are resampled only once."""
 
     def __init__(
-        self, image: Pixels, degrees: float, window: Rectangle, mirror: bool, size: tuple[int, int]
+        self,
+        image: Pixels,
+        degrees: float,
+        window: Rectangle,
+        mirror: bool,
+        size: tuple[int, int],
+        about_window: bool = False,
     ) -> None:
+        """`about_window` turns about the window's centre, so that a tile keeps its objects."""
         self.image, self.size = image, np.array(size)
         height, width = image.shape[:2]
         left, top, across, down = window
+        centre = (left + across / 2, top + down / 2) if about_window else (width / 2, height / 2)
         # From the source's pixels to fractions of the picture, with pixel edges at whole numbers.
-        matrix = np.array(cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1), float)
+        matrix = np.array(cv2.getRotationMatrix2D(centre, degrees, 1), float)
         matrix[:, 2] -= left, top
         matrix /= [[across], [down]]
         if mirror:

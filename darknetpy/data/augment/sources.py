@@ -10,13 +10,13 @@ import time
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from darknetpy.data.media.images import Pixels, decode_noting_flags, image_bytes
-from darknetpy.data.prefetch import being_read, reading
+from darknetpy.data.media.images import Pixels, decode_image, image_bytes
+from darknetpy.data.prefetch import reading
 from darknetpy.errors import DarknetError
 from darknetpy.formats.limits import MAX_BAD_SHARE
 
@@ -37,14 +37,13 @@ class Source(NamedTuple):
     image: int  # its place in the list
 
 
-class CheckedFile(NamedTuple):
-    """What was learnt of a sound JPEG file, and holds while its content stays the same."""
-
-    path: bytes
-    length: int
-    checksum: int
-    flags: int  # for `cv2.imdecode`
-    mean: tuple[int, ...]
+def file_stamp(path: Path) -> tuple[int, int]:
+    """Return a file's length and time of modification, which change when it is replaced."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return -1, -1
+    return status.st_size, status.st_mtime_ns
 
 
 class Sources:
@@ -53,40 +52,30 @@ class Sources:
     Images are drawn uniformly, so no choice of which to keep beats keeping the first that come.
     """
 
-    def __init__(self, images: Sequence[Path], channels: int, list_path: Path, detail: int) -> None:
-        """`detail` is the number of pixels across which a sample shows a whole image."""
+    def __init__(
+        self, images: Sequence[Path], channels: int, list_path: Path, detail: int | None
+    ) -> None:
+        """A sample shows a whole image across `detail` pixels. None keeps images at full size."""
         self.images, self.channels, self.list_path = images, channels, list_path
-        self._cache_bytes, self.cached_bytes = 0, 0
+        self.cache_bytes, self.cached_bytes = 0, 0
         self.cached: list[Source | None] = [None] * len(images)
         self._by_path: dict[Path, Source] = {}  # a list may name an image many times, to weight it
-        self._checked: list[CheckedFile | None] = [None] * len(images)
-        self._least_side = max(math.ceil(_DETAIL_MARGIN * detail), _LEAST_SIDE)
+        self._stamps = list(
+            map(file_stamp, images)
+        )  # as the files were when their labels were read
+        self._checksums: dict[int, int] = {}
+        self._least_side = max(math.ceil(_DETAIL_MARGIN * detail), _LEAST_SIDE) if detail else 0
         self._lost: set[int] = set()
         self._named: set[Path] = set()
         self._began = time.time()
-
-    @property
-    def cache_bytes(self) -> int:
-        return self._cache_bytes
-
-    @cache_bytes.setter
-    def cache_bytes(self, limit: int) -> None:
-        self._cache_bytes = limit
-        self._checked[:] = [None] * len(self.images)  # so that each is offered to the cache again
 
     def read(self, image: int) -> Source | None:
         """Return an image, or None if it is lost. Raise if too many of the list's are."""
         if source := self.cached[image]:
             return source
         with reading(path := self.images[image]):
-            if (file := self._checked[image]) and (source := _read_again(file, image)):
-                return source
             source = self._by_path.get(path) or self._read_patiently(image)
         return source and self._keep(source._replace(image=image))
-
-    def rereader(self) -> tuple[Any, ...]:
-        """Return what the native loader needs to do the work of `_read_again` by itself."""
-        return self._checked, being_read, cv2.imdecode
 
     def draw(self, rng: np.random.Generator) -> Source:
         """Return an image that is not lost, chosen uniformly."""
@@ -112,7 +101,7 @@ class Sources:
             content = None
             try:
                 content = image_bytes(path)
-                pixels, flags = decode_noting_flags(content, path, self.channels, self._least_side)
+                pixels = decode_image(content, path, self.channels, self._least_side)
             except DarknetError as error:
                 may_recover = image not in self._lost and (content is None or self._changed(path))
                 if not may_recover or time.monotonic() >= deadline:
@@ -120,12 +109,21 @@ class Sources:
                     return None
                 time.sleep(_RETRY_PERIOD)
             else:
-                self._lost.discard(image)
-                mean = tuple(map(round, cv2.mean(pixels)))
-                if flags is not None:
-                    file = os.fsencode(path), len(content), zlib.adler32(content)
-                    self._checked[image] = CheckedFile(*file, flags, mean)
-                return Source(pixels, mean, image)
+                break
+        if not self._is_as_labelled(image, content):
+            cause = "it was replaced after its labels were read: -resume reads both again"
+            self._give_up(image, DarknetError(cause, path), survey=False)
+            return None
+        self._lost.discard(image)
+        return Source(pixels, tuple(map(round, cv2.mean(pixels))), image)
+
+    def _is_as_labelled(self, image: int, content: bytes) -> bool:
+        """Tell whether a file is untouched since the start, or has the same content again."""
+        if file_stamp(self.images[image]) != self._stamps[image]:
+            return zlib.crc32(content) == self._checksums.get(image)
+        if image not in self._checksums:
+            self._checksums[image] = zlib.crc32(content)
+        return True
 
     def _changed(self, path: Path) -> bool:
         """Tell whether a file was touched during the run, and so may be in the midst of a copy."""
@@ -134,41 +132,22 @@ class Sources:
         except OSError:
             return True
 
-    def _lose(self, image: int) -> None:
-        self._lost.add(image)
-        self._checked[image] = None  # so that its return is noticed
-
     def _give_up(self, image: int, error: DarknetError, survey: bool) -> None:
         """Count an image as lost, and with `survey` all that are missing, to wait only once."""
         allowed = MAX_BAD_SHARE * len(self.images)
-        self._lose(image)
+        self._lost.add(image)
         for other, path in enumerate(self.images if survey else ()):
             if len(self._lost) > allowed:
                 break
             if path not in self._by_path and not os.access(path, os.R_OK):
-                self._lose(other)
+                self._lost.add(other)
         if len(self._lost) > allowed:
             raise DarknetError(
-                f"over {MAX_BAD_SHARE:.0%} of the images of this list can no longer be read: check "
-                f"that their disk is still there.\n  {error}",
+                f"over {MAX_BAD_SHARE:.0%} of the images of this list can no longer be read, or "
+                f"were replaced: check that their disk is still there.\n  {error}",
                 self.list_path,
             )
         with _BOOKKEEPING:
             if self.images[image] not in self._named:
                 self._named.add(self.images[image])
                 logger.warning("%s. The image is skipped.", str(error).rstrip("."))
-
-
-def _read_again(file: CheckedFile, image: int) -> Source | None:
-    """Decode a file without its checks, unless it has changed, as csrc/bind/rereader.h does."""
-    try:
-        with open(file.path, "rb") as opened:
-            content = opened.read(file.length + 1)
-        if (len(content), zlib.adler32(content)) != (file.length, file.checksum):
-            return None
-        pixels: Any = cv2.imdecode(np.frombuffer(content, np.uint8), file.flags)
-    except (OSError, cv2.error):
-        return None
-    if pixels is None:
-        return None
-    return Source(pixels if pixels.ndim == 3 else pixels[:, :, None], file.mean, image)

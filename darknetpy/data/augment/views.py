@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from darknetpy.data.randomness import Draws, random_scale
-from darknetpy.ops.augment import ColourChange, Rectangle
+from darknetpy.ops.augment import ColourChange, Rectangle, Truths
 from darknetpy.ops.runtime.native import HostKernel
 
 Size = tuple[int, int]  # width, height
 
 MIXUP_VIEWS, MOSAIC_VIEWS = 2, 4
-_MIXING, _IMAGES, _VIEWS = range(3)  # streams of draws, added to the key
+_MIXING, _IMAGES, _VIEWS, _TILES = range(4)  # streams of draws, added to the key
+_AIMED_SHARE = 0.75  # of tiles, which hold an object; the rest fall anywhere, for background
 _CHUNKS = 6  # Darknet loads a batch in as many, and tosses the coin for mixing once for each
 
 
@@ -33,7 +34,6 @@ class View(NamedTuple):
 class Mixing(NamedTuple):
     views: int  # of a mixed sample
     batch: int
-    end: int  # the index from which no sample is mixed
 
 
 class ViewRanges(NamedTuple):
@@ -67,16 +67,44 @@ def choose_images(key: int, index: int, images: int, mixing: Mixing) -> list[int
     """Return a sample's images: uniformly and with replacement, as there are no epochs."""
     batches, position = divmod(index, mixing.batch)
     chunk = batches * _CHUNKS + ((position + 1) * _CHUNKS - 1) // mixing.batch
-    mixed = index < mixing.end and Draws(key + _MIXING, chunk).coin()
+    mixed = Draws(key + _MIXING, chunk).coin()
     draws = Draws(key + _IMAGES, index)
     return [draws.below(images) for _ in range(mixing.views if mixed else 1)]
+
+
+def draw_tile(
+    key: int, index: int, place: int, source: Size, truths: Truths, tiles: Sequence[Size]
+) -> Rectangle:
+    """Return the part of a source that stands for the whole of it under `-tile`.
+
+    `place` is the source's in its sample. `tiles` has a tile's size at each scale, the finest
+    first; half of the draws go on to the next scale.
+    """
+    draws, level = Draws(key + _TILES + place, index), 0
+    while level + 1 < len(tiles) and draws.coin():
+        level += 1
+    aim = [draws.random(), draws.random()]
+    if draws.random() < _AIMED_SHARE and len(truths):
+        aim = truths[draws.below(len(truths)), :2].tolist()
+    left, top = (
+        _tile_start(point, draws.random(), length, side)
+        for point, length, side in zip(aim, source, tiles[level], strict=True)
+    )
+    return left, top, *tiles[level]
+
+
+def _tile_start(aim: float, within: float, length: int, side: int) -> int:
+    """Put the point `aim` of the source at `within` of the tile, as far as the edges allow."""
+    if (spare := length - side) <= 0:
+        return int(within * spare)
+    return min(max(int(aim * length - within * side), 0), spare)
 
 
 @HostKernel
 def draw_views(
     key: int, index: int, sources: list[Size], size: Size, ranges: ViewRanges
-) -> list[tuple[Any, ...]]:
-    """Return the fields of a `View` for each of a sample's sources, given their sizes."""
+) -> Sequence[View]:
+    """Return a view of each source, given their sizes. Native code gives plain tuples."""
     return list(_sample_views(Draws(key + _VIEWS, index), sources, size, ranges))
 
 

@@ -21,14 +21,16 @@ class ShownSamples(Samples):
         self._samples, self._saved = samples, itertools.count()
         self._prefix = f"aug_{int(time.time())}"  # so that no run replaces another's pictures
 
-    def size_at(self, iteration: int) -> tuple[int, int]:
-        return self._samples.size_at(iteration)
+    def size_at(self, iteration: int, max_batches: int | None = None) -> tuple[int, int]:
+        return self._samples.size_at(iteration, max_batches)
 
     def sizes(self) -> list[tuple[int, int]]:
         return self._samples.sizes()
 
-    def sample(self, index: int, size: tuple[int, int]) -> tuple[Pixels, NDArray[np.float32]]:
-        image, truths = self._samples.sample(index, size)
+    def sample(
+        self, index: int, size: tuple[int, int], closing: bool = False
+    ) -> tuple[Pixels, NDArray[np.float32]]:
+        image, truths = self._samples.sample(index, size, closing)
         if next(self._saved) < MOST_PICTURES:
             write_image(f"{self._prefix}_{index:08d}.jpg", _drawn(image, truths))
         return image, truths

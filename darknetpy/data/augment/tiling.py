@@ -1,0 +1,46 @@
+"""Chooses the scales at which `train -tile` cuts pictures, from the sizes of their boxes."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from darknetpy.data.media.images import image_size
+from darknetpy.data.sets.dataset import DetectionSet
+
+_SMALL, _LARGE = 10, 98  # the percentiles of the boxes that the scales must serve
+_LEAST_SIDE = 12  # network pixels, below which a box is hard to find
+_MOST_OF_A_TILE = 0.5  # the share of a tile's side above which seams cut most boxes
+_IMAGES_MEASURED = 1000
+
+
+def tile_scales(
+    box_sizes: ArrayLike, image_sizes: ArrayLike, network_size: tuple[int, int]
+) -> tuple[float, ...]:
+    """Return network pixels per picture pixel, as powers of two from 1 down, the finest first.
+
+    Sizes are rows of width and height, in the pictures' own pixels. The result is empty if the
+    small boxes are large enough when a usual picture is fitted to the network whole.
+    """
+    boxes = np.asarray(box_sizes, float).reshape(-1, 2)
+    if not len(boxes):
+        return ()
+    whole = (network_size / np.median(np.reshape(image_sizes, (-1, 2)), axis=0)).min()
+    small = np.percentile(np.sqrt(boxes.prod(1)), _SMALL)
+    large = np.percentile((boxes / network_size).max(1), _LARGE)
+    if whole >= 1 or small * whole >= _LEAST_SIDE:
+        return ()
+    scales = [1.0]
+    while small * scales[0] / 2 >= _LEAST_SIDE:
+        scales[0] /= 2
+    while large * scales[-1] > _MOST_OF_A_TILE and scales[-1] > whole:
+        scales.append(scales[-1] / 2)
+    return tuple(scales)
+
+
+def scales_of_set(dataset: DetectionSet, network_size: tuple[int, int]) -> tuple[float, ...]:
+    """Return the `tile_scales` of a training set, from images spread evenly over it."""
+    chosen = range(0, len(dataset), -(-len(dataset) // _IMAGES_MEASURED))
+    sizes = {index: image_size(dataset.images[index]) for index in chosen}
+    boxes = [dataset.truths(index)[:, 2:4] * size for index, size in sizes.items()]
+    return tile_scales(np.concatenate(boxes), list(sizes.values()), network_size)
