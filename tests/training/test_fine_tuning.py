@@ -10,7 +10,9 @@ from training.in_process import prepared
 import darknetpy
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.errors import DarknetError
+from darknetpy.formats.model_record import write_record
 from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.model.records import make_record
 from darknetpy.model.spec import read_spec
 from darknetpy.model.transfer import stored_classes
 from project import save_lively_weights, tiny_cfg, tiny_project
@@ -35,19 +37,23 @@ def source(classes):
 
 
 @pytest.mark.parametrize(
-    ("classes", "names", "matches"),
+    ("classes", "names", "matches", "recorded"),
     [
-        (80, None, {0: 16, 2: 4}),
-        (20, None, {0: 11, 2: 0}),
-        (1, None, {}),
-        (2, "widget\ncat\n", {1: 0}),
-        (3, "airplane\ndog\ncat\n", {0: 1, 2: 0}),
+        (80, None, {0: 16, 2: 4}, False),
+        (20, None, {0: 11, 2: 0}, False),
+        (1, None, {}, False),
+        (2, "widget cat", {1: 0}, False),
+        (2, "widget cat", {1: 0}, True),
+        (3, "airplane dog cat", {0: 1, 2: 0}, False),
+        (3, "airplane dog cat", {0: 1, 2: 0}, True),
     ],
 )
-def test_every_layer_and_the_rows_that_still_apply_are_taken(classes, names, matches):
+def test_every_layer_and_the_rows_that_still_apply_are_taken(classes, names, matches, recorded):
     old, options = source(classes), {"clear": classes == 3}
-    if names:
-        Path(options.setdefault("source_names", "old.names")).write_text(names)
+    if recorded:
+        write_record(Path("old.weights"), make_record(old.spec, names.split()))
+    elif names:
+        Path(options.setdefault("source_names", "old.names")).write_text(names.replace(" ", "\n"))
     with prepared("old.weights", **options) as run:
         new, plan_lines = run.network.eval(), run.start.plan_lines
     assert new.seen == 0 and f"these weights have {classes} class" in plan_lines[1]
