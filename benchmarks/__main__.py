@@ -33,7 +33,8 @@ BENCHMARKS = {
     "init": ("conversion", "the time and memory of `init` on large sets"),
     "check": ("data_check", "the time and memory of checking large lists"),
     "gpu": ("gpu", "all that only a GPU can show"),
-    "gpu-traffic": ("gpu_parts.traffic", "a GPU step's launches and bytes, counted on a CPU"),
+    "gpu-null": ("gpu_null", "the main job's launches and memory on a stand-in card"),
+    "gpu-traffic": ("gpu_parts.traffic", "the bytes that a GPU step moves, counted on a CPU"),
 }
 
 

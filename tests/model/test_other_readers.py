@@ -5,6 +5,7 @@ DARKNET_BINARY=path/to/darknet OPENCV4_PYTHON=venv/bin/python pytest -m slow -k 
 
 import json
 import os
+import re
 import subprocess
 
 import cv2
@@ -16,8 +17,8 @@ from benchmarks import shapes
 from darknetpy.infer.predict import Predictor
 from darknetpy.layers.head import PLAIN_NMS
 from darknetpy.layers.region import Region
-from darknetpy.model.architectures import MODELS, cfg_text
 from darknetpy.ops import host
+from darknetpy.paths import shipped_cfgs
 from project import TRAIN, run
 
 pytestmark = pytest.mark.slow
@@ -43,11 +44,18 @@ def needs(variable):
 @pytest.fixture(scope="module", params=["yolov2-tiny", "yolov4-tiny"])
 def trained(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
-    anchors = [(side, side) for side in np.linspace(9, 26, len(MODELS[request.param].anchors))]
-    cfg = cfg_text(
-        request.param, classes=3, anchors=anchors, size=(SIDE, SIDE), max_batches=400,
-        net={"batch": 8, "subdivisions": 1, "burn_in": 20},
-    )  # fmt: skip
+    cfg = shipped_cfgs()[request.param].read_text()
+    count = int(re.search(r"(?m)^num=(\d+)", cfg)[1])
+    is_region = "[region]" in cfg  # whose anchors are in cells, and all in one head
+    sides = np.linspace(9, 26, count) / (32 if is_region else 1)
+    keys = {
+        "classes": 3, "anchors": ",".join(f"{side:.2f},{side:.2f}" for side in sides),
+        "width": SIDE, "height": SIDE, "batch": 8, "subdivisions": 1, "burn_in": 20,
+        "max_batches": 400, "steps": "320,360",
+    }  # fmt: skip
+    for key, value in keys.items():
+        cfg = re.sub(rf"(?m)^{key}=.*", f"{key}={value}", cfg)
+    cfg = re.sub(r"filters=(255|425)", f"filters={8 * (count if is_region else 3)}", cfg)
     shapes.make_project(folder, 100, 20, cfg.replace("random=1", "random=0"))
     run(folder, *TRAIN, "-gpus", "cpu", "-seed", 1, timeout=3600)
     return folder

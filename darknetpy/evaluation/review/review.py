@@ -58,7 +58,8 @@ class Review:
         errors = sort_errors(matches, truths, self._tally.iou_thresh)
         self._costs.add(matches, errors, truths)
         self._counts[index] = errors.counts(matches.above(self._tally.thresh))
-        self._by_class.add(matches.scores, matches.counted, matches.class_ids)
+        kept = ~matches.ignored
+        self._by_class.add(matches.scores[kept], matches.counted[kept], matches.class_ids[kept])
         if index not in self._dataset.unreadable:
             self._suspects.add(index, matches)
 

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode  # the path that torch's manual gives
 
-from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
-from darknetpy.export.onnx_rules import RULES
+from darknetpy.exporters.onnx_graph import GraphBuilder, Unexportable, Value
+from darknetpy.exporters.onnx_rules import RULES
 from darknetpy.ops.runtime.registry import OPS
 
 
@@ -30,7 +30,7 @@ def trace(graph: GraphBuilder, function: Callable[..., Tensor], inputs: Sequence
     """Add `function(*inputs)` to the graph."""
     recorder = _Recorder(graph, inputs)
     with torch.no_grad(), recorder:
-        result = function(*(one.sample for one in inputs))
+        result = function(*(x.sample for x in inputs))
     graph.check_range(result.numpy())
     if not isinstance(value := recorder.operand(result), Value):
         # A constant, which each image of a batch needs a copy of.
@@ -43,7 +43,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, graph: GraphBuilder, inputs: Sequence[Traced]) -> None:
         super().__init__()
         self._graph = graph
-        self._known = {id(one.sample): one for one in inputs}  # holds them, so no id is reused
+        self._known = {id(x.sample): x for x in inputs}  # holds them, so no id is reused
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -52,14 +52,14 @@ class _Recorder(TorchDispatchMode):
 
     def operand(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):
-            return [self.operand(one) for one in argument]
+            return [self.operand(item) for item in argument]
         known = self._known.get(id(argument))
         return known.value if known else argument
 
     def _has_alias(self, tensor: Tensor) -> bool:
         """Say whether writing to this tensor would also change another value of the graph."""
         memory = tensor.untyped_storage().data_ptr()
-        others = (one.sample for one in self._known.values() if one.sample is not tensor)
+        others = (x.sample for x in self._known.values() if x.sample is not tensor)
         return any(other.untyped_storage().data_ptr() == memory for other in others)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -70,8 +70,8 @@ class _Recorder(TorchDispatchMode):
                 if (result := own(*args, **kwargs)) is not NotImplemented:
                     return result
         operands, result = self.operand(args), op(*args, **kwargs)
-        flat = [one for own in operands for one in (own if isinstance(own, list) else [own])]
-        if not any(isinstance(one, Value) for one in flat):
+        flat = [x for item in operands for x in (item if isinstance(item, list) else [item])]
+        if not any(isinstance(x, Value) for x in flat):
             return result
         if name.endswith("_") and self._has_alias(args[0]):
             raise Unexportable("an assignment to part of a tensor")

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.export.ncnn_net import Blob, NcnnBuilder, Shape, around_axis
+from darknetpy.exporters.ncnn_net import Blob, NcnnBuilder, Shape, around_axis
 
 Array = NDArray[Any]
 Made = tuple[str, Shape]

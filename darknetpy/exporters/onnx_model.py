@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -14,15 +13,17 @@ import torch
 from torch import Tensor
 
 from darknetpy.errors import DarknetError
-from darknetpy.export.check import YOLOV8_OUTPUT
-from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
-from darknetpy.export.onnx_trace import Traced, trace
+from darknetpy.exporters.check import YOLOV8_OUTPUT
+from darknetpy.exporters.onnx_graph import GraphBuilder, Unexportable, Value
+from darknetpy.exporters.onnx_trace import Traced, trace
+from darknetpy.exporters.options import Axes, NmsOptions
 from darknetpy.infer.backends.plain_torch import in_torch
 from darknetpy.infer.graph import lower
 from darknetpy.infer.passes import optimise
 from darknetpy.layers.base import INPUT, Layer
 from darknetpy.layers.context import Context
-from darknetpy.model.module import Network
+from darknetpy.model.model import Model
+from darknetpy.model.module import Block
 from darknetpy.ops.runtime import native
 
 VERSION = 1
@@ -31,34 +32,25 @@ THRESHOLD = "thresh"  # the name of the constant that NMS reads
 _LARGEST_FILE = 2**31 - 2**24  # Protocol Buffers' limit, less room for the nodes
 
 
-class NmsOptions(NamedTuple):
-    thresh: float
-    iou_limit: float
-
-
 @native.references_only()
-def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.ModelProto:
+def onnx_model(model: Model, sample: Tensor, half: bool = False) -> onnx.ModelProto:
     """Return a model whose outputs are `boxes` and `scores`, or a classifier's `scores`.
 
     `sample` is a batch of one image.
     With `half` the layers are in float16, but not the input, the heads or the outputs.
     """
-    spec, graph = network.spec, GraphBuilder()
+    spec, graph = model.spec, GraphBuilder()
     if (size := sum(spec.stored_values()) * (2 if half else 4)) > _LARGEST_FILE:
         raise DarknetError(f"{size / 1e9:.1f} GB of weights exceed an ONNX file's 2 GB", spec.path)
     context = Context(input_size=(sample.shape[3], sample.shape[2]))
 
-    def in_type(one: Traced, float_type: Any) -> Traced:
+    def in_type(x: Traced, float_type: type[np.floating]) -> Traced:
         graph.float_type = float_type
-        return (
-            Traced(one.sample, graph.cast(one.value)._replace(shape=one.value.shape))
-            if half
-            else one
-        )
+        return Traced(x.sample, graph.cast(x.value)._replace(shape=x.value.shape)) if half else x
 
     images = Traced(sample, Value("images", tuple(sample.shape)))
     values = {INPUT: in_type(images, np.float16 if half else np.float32)}
-    plan = optimise(lower(network.to_model()))
+    plan = optimise(lower(model))
     for node in plan.nodes:
         inputs = [values[source] for source in node.sources]
         values[node.result] = _add_layer(
@@ -70,13 +62,13 @@ def onnx_model(network: Network, sample: Tensor, half: bool = False) -> onnx.Mod
         whole = torch.tensor([[0.0, 0.0, 1.0, 1.0]])
         rows = []
         for head, x in zip(spec.heads, outputs, strict=True):
-            block = network.layers[head.index]
+            block = Block(head).eval()
             decode = partial(head.decode, block, context, frames=whole, threshold=-math.inf)
             rows.append(_add_layer(graph, head, decode, [x]))
         graph.scope = "outputs"
         results = {
             key: trace(
-                graph, lambda *own, part=part: torch.cat([x[..., part] for x in own], 1), rows
+                graph, lambda *heads, part=part: torch.cat([x[..., part] for x in heads], 1), rows
             )
             for key, part in (("boxes", slice(4)), ("scores", slice(5, None)))
         }
@@ -110,12 +102,13 @@ def refusal(layer: Layer, need: Unexportable, remedy: str) -> DarknetError:
 def use_yolov8_layout(model: onnx.ModelProto) -> None:
     """Replace `boxes` and `scores` by one output of (batch, 4 + classes, M), in pixels."""
     (_, _, height, width), (_, rows, classes) = (
-        [axis.dim_value for axis in one.type.tensor_type.shape.dim]
-        for one in (model.graph.input[0], model.graph.output[1])
+        [axis.dim_value for axis in tensor.type.tensor_type.shape.dim]
+        for tensor in (model.graph.input[0], model.graph.output[1])
     )
     graph = GraphBuilder()
     graph.scope = "layout"
-    pixels = graph.add("Mul", Value("boxes"), np.array([width, height] * 2, np.float32))
+    sides = np.tile(np.float32([width, height]), (1, rows, 2))  # OpenCV 4.6 would not broadcast it
+    pixels = graph.add("Mul", Value("boxes"), sides)
     joined = graph.add("Concat", pixels, Value("scores"), axis=2)
     output = graph.add("Transpose", joined, perm=[0, 2, 1]), ("batch", 4 + classes, rows)
     del model.graph.output[:]
@@ -123,7 +116,7 @@ def use_yolov8_layout(model: onnx.ModelProto) -> None:
 
 
 def add_nms(model: onnx.ModelProto, nms: NmsOptions) -> None:
-    """Adds the output `detections`, with rows of image, x, y, w, h, score and class."""
+    """Add the output `detections`, with rows of image, x, y, w, h, score and class."""
     graph = GraphBuilder()
     graph.scope = "nms"
     boxes, scores = Value("boxes"), graph.add("Transpose", Value("scores"), perm=[0, 2, 1])
@@ -149,15 +142,31 @@ def add_nms(model: onnx.ModelProto, nms: NmsOptions) -> None:
     )
 
 
-def describe(model: onnx.ModelProto, network: Network, names: Sequence[str] | None) -> None:
-    """Set the model's metadata, each value of which is JSON."""
-    spec = network.spec
-    facts: dict[str, Any] = {
+def fix_batch(model: onnx.ModelProto, batch: int) -> None:
+    """Give the batch axis a length, for converters and runtimes that take no free axis."""
+    for tensor in (*model.graph.input, *model.graph.output):
+        if (axis := tensor.type.tensor_type.shape.dim[0]).dim_param == "batch":
+            axis.dim_value = batch
+
+
+def declared_shapes(tensors: Iterable[onnx.ValueInfoProto]) -> dict[str, Axes]:
+    return {
+        tensor.name: tuple(
+            axis.dim_param or axis.dim_value for axis in tensor.type.tensor_type.shape.dim
+        )
+        for tensor in tensors
+    }
+
+
+def describe(proto: onnx.ModelProto, model: Model) -> None:
+    """Set the file's metadata, each value of which is JSON."""
+    spec, names = model.spec, model.names
+    facts: dict[str, object] = {
         "darknetpy_format": VERSION,
         "task": "detector" if spec.heads else "classifier",
         "letter_box": bool(spec.heads and spec.net.letter_box),
         **({"names": list(names)} if names else {}),
     }
-    if model.graph.output[0].name == YOLOV8_OUTPUT:
+    if proto.graph.output[0].name == YOLOV8_OUTPUT:
         facts["layout"] = "yolov8"
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
+    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})

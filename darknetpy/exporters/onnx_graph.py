@@ -37,7 +37,7 @@ class GraphBuilder:
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
         """Add a node. Inputs are values, or constants: tensors, arrays, floats, integer lists."""
         name = f"{self.scope}/{kind}_{len(self._nodes)}"
-        names = [self._name_of(one) for one in inputs]
+        names = [self._name_of(operand) for operand in inputs]
         self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return Value(name)
 
@@ -45,19 +45,23 @@ class GraphBuilder:
         """Add a cast of the value to `float_type`."""
         return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(self.float_type)))
 
-    def _name_of(self, one: Any) -> str:
-        if isinstance(one, Value):
-            return one.name
-        if one is None:
+    def _name_of(self, operand: Any) -> str:
+        if isinstance(operand, Value):
+            return operand.name
+        if operand is None:
             return ""
-        if isinstance(one, list | tuple):
-            array = np.array(one, np.int64)
-        elif isinstance(one, np.ndarray):
-            array = one
-        elif isinstance(one, Tensor) and not one.is_floating_point():
-            array = one.numpy()
+        if isinstance(operand, list | tuple):
+            array = np.array(operand, np.int64)
+        elif isinstance(operand, np.ndarray):
+            array = operand
+        elif isinstance(operand, Tensor) and not operand.is_floating_point():
+            array = operand.numpy()
         else:
-            floats = one.detach().numpy() if isinstance(one, Tensor) else np.array(one, float)
+            floats = (
+                operand.detach().numpy()
+                if isinstance(operand, Tensor)
+                else np.array(operand, float)
+            )
             self.check_range(floats)
             array = floats.astype(self.float_type)
         name = f"{self.scope}/constant_{len(self._constants)}"

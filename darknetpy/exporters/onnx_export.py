@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
 
 import numpy as np
 import onnx
@@ -10,55 +10,63 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknetpy.export.check import FailedCheck, Probe, Results
-from darknetpy.export.onnx_int8 import use_int8
-from darknetpy.export.onnx_model import (
+from darknetpy.exporters.check import FailedCheck, Probe, Results
+from darknetpy.exporters.frigate import frigate_settings
+from darknetpy.exporters.onnx_int8 import use_int8
+from darknetpy.exporters.onnx_model import (
     THRESHOLD,
-    NmsOptions,
     add_nms,
+    declared_shapes,
     describe,
+    fix_batch,
     onnx_model,
     use_yolov8_layout,
 )
+from darknetpy.exporters.options import ExportOptions, ExportResult
 from darknetpy.formats.atomic import atomic_write
-from darknetpy.formats.files import StrPath
+from darknetpy.formats.outputs import refuse_overwriting
 from darknetpy.layers.head import PLAIN_NMS
+from darknetpy.model.calibrated import with_calibration
 from darknetpy.model.model import Model
-from darknetpy.model.module import Network
 from darknetpy.ops.nms import nms
+
+logger = logging.getLogger(__name__)
 
 _CANDIDATES = 300  # scores that enter the check of NMS
 
 
-def export(
-    network: Network,
-    path: StrPath,
-    names: Sequence[str] | None = None,
-    half: bool = False,
-    nms_options: NmsOptions | None = None,
-    yolov8: bool = False,
-    calibrated: Model | None = None,
-) -> tuple[onnx.ModelProto, float]:
-    """Return the model, and the relative difference that its check found.
-
-    With `calibrated`, the same network with its ranges, the model is in int8.
-    """
-    with atomic_write(path) as file:  # first, so that a wrong path costs no work
-        probe = Probe(network)
-        model = onnx_model(network, probe.images[:1], half)
-        if yolov8:
-            use_yolov8_layout(model)
-        difference = probe.compare(run_model(model, probe.images), half)
+def export_onnx(model: Model, options: ExportOptions) -> ExportResult:
+    refuse_overwriting(options.path, model.weights_path, kind="onnx")
+    calibrated = with_calibration(model) if options.precision == "int8" else None
+    if options.nms and model.spec.last_head.nms_exponent != PLAIN_NMS:
+        logger.warning(
+            "ONNX's NMS uses plain IoU, unlike nms_kind in the cfg: it keeps fewer boxes."
+        )
+    with atomic_write(options.path) as file:  # first, so that a wrong path costs no work
+        probe = Probe(model)
+        proto = onnx_model(model, probe.images[:1], options.half)
+        if options.yolov8:
+            use_yolov8_layout(proto)
+        difference = probe.compare(run_model(proto, probe.images), options.half)
         if calibrated:
-            use_int8(model, calibrated)
-            difference = probe.compare_int8(run_model(model, probe.images), calibrated)
-        if nms_options:
-            add_nms(model, nms_options)
-            _check_nms(model, probe.images, probe.expected["scores"], nms_options.iou_limit)
-            del model.graph.output[:2]
-        describe(model, network, names)
-        file.write(model.SerializeToString())
-    return model, difference
+            use_int8(proto, calibrated)
+            difference = probe.compare_int8(run_model(proto, probe.images), calibrated)
+        if options.nms:
+            add_nms(proto, options.nms)
+            _check_nms(proto, probe.images, probe.expected["scores"], options.nms.iou_limit)
+            del proto.graph.output[:2]
+        if options.batch:
+            fix_batch(proto, options.batch)
+        describe(proto, model)
+        file.write(proto.SerializeToString())
+    return ExportResult(
+        (options.path,),
+        model.names,
+        inputs=declared_shapes(proto.graph.input),
+        outputs=declared_shapes(proto.graph.output),
+        difference=difference,
+        frigate=frigate_settings(model, options.path) if options.yolov8 else None,
+    )
 
 
 def run_model(model: onnx.ModelProto, images: Tensor) -> Results:
@@ -74,7 +82,7 @@ def run_model(model: onnx.ModelProto, images: Tensor) -> Results:
         results = session.run(None, {"images": images.contiguous().numpy()})
     except Exception as error:  # its exceptions have no common base of their own
         raise FailedCheck(f"ONNX Runtime cannot run it ({error})") from error
-    return {output.name: one for output, one in zip(model.graph.output, results, strict=True)}
+    return dict(zip(declared_shapes(model.graph.output), results, strict=True))
 
 
 def _check_nms(
@@ -84,7 +92,7 @@ def _check_nms(
     trial = onnx.ModelProto()
     trial.CopyFrom(model)
     threshold = np.sort(scores, None)[-_CANDIDATES:][:1]
-    constant = next(one for one in trial.graph.initializer if one.name == THRESHOLD)
+    constant = next(tensor for tensor in trial.graph.initializer if tensor.name == THRESHOLD)
     constant.CopyFrom(onnx.numpy_helper.from_array(threshold, THRESHOLD))
     boxes, scores, theirs = run_model(trial, images).values()
     rows = np.dstack([boxes, np.ones_like(boxes[..., :1]), scores * (scores > threshold)])

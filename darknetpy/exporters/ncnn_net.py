@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknetpy.export.onnx_graph import Unexportable
+from darknetpy.exporters.onnx_graph import Unexportable
 
 Shape = tuple[int, ...]
 

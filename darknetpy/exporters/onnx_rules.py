@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknetpy.export.onnx_graph import GraphBuilder, Unexportable, Value
+from darknetpy.exporters.onnx_graph import GraphBuilder, Unexportable, Value
 
 Shape = Sequence[int]
 Rule = Callable[..., Any]
@@ -43,6 +43,8 @@ def _arithmetic(kind: str, neutral: float) -> Rule:
     def rule(graph: GraphBuilder, shape: Shape, a: Any, b: Any) -> Value:
         if isinstance(a, Value) and a.shape == shape and _is_all(b, neutral):
             return a
+        if isinstance(b, Tensor) and b.numel() > 1 and b.ndim < len(shape):
+            b = b.expand(shape)  # OpenCV before 4.7 cannot broadcast along the last axis
         return graph.add(kind, a, b)
 
     return rule

@@ -13,7 +13,6 @@ from darknetpy.infer.backends.stages import to_host
 from darknetpy.infer.graph import ROWS
 from darknetpy.infer.plan import compile
 from darknetpy.model.model import Model
-from darknetpy.model.module import Network
 
 Results = dict[str, NDArray[np.float32]]
 
@@ -30,11 +29,11 @@ class FailedCheck(DarknetError):
 
 
 class Probe:
-    """Two synthetic pictures, and the results that an export of the network must give for them."""
+    """Two synthetic pictures, and the results that an export of the model must give for them."""
 
-    def __init__(self, network: Network) -> None:
-        self.images = _detailed_pictures(*network.spec.net.shape)
-        self.expected = own_results(network.to_model(), self.images)
+    def __init__(self, model: Model) -> None:
+        self.images = _detailed_pictures(*model.spec.net.shape)
+        self.expected = own_results(model, self.images)
         if not all(np.isfinite(values).all() for values in self.expected.values()):
             raise DarknetError(
                 "these weights give infinite or NaN results, so no export can be checked: "
