@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from darknetpy.errors import DarknetError
 from darknetpy.infer.backends.cpu import CpuBackend
 from darknetpy.infer.backends.cpu_heads import CpuHeadBackend
+from darknetpy.infer.backends.cpu_objectness import ObjectnessBackend, objectness_first
 from darknetpy.infer.backends.stages import Backend, Plan, Stage
 from darknetpy.infer.graph import FLOAT32, Graph, Node, ValueType, lower
 from darknetpy.infer.passes import optimise
@@ -41,7 +42,9 @@ def compile(
     graph = optimise(graph._replace(inputs=tuple(inputs), outputs=tuple(outputs) or graph.outputs))
     backends = sharing.backends if sharing else ()
     if model.device.type == "cpu" and dtype == FLOAT32.dtype:
-        return Plan(graph, backends or _cpu_backends(), precision)
+        backends = backends or _cpu_backends()
+        assert isinstance(backends[0], CpuBackend)
+        return Plan(objectness_first(graph, backends[0]), backends, precision)
     import torch
 
     from darknetpy.infer.backends.cuda import CudaPlan
@@ -54,7 +57,8 @@ def compile(
 
 
 def _cpu_backends() -> list[Backend]:
-    return [CpuBackend(), CpuHeadBackend(), _TorchWhenNeeded()]
+    layers = CpuBackend()
+    return [layers, ObjectnessBackend(layers), CpuHeadBackend(), _TorchWhenNeeded()]
 
 
 def _in_int8(graph: Graph, model: Model, warn: bool) -> Graph:

@@ -19,6 +19,9 @@ from darknetpy.ops.host import Floats
 from darknetpy.ops.support import FUSED_ACTIVATIONS, Geometry, has_native_kernel, tuned_library
 
 _SIZES_KEPT = 4  # each input size has its own program and arena
+_ALL = slice(None)
+
+Pointwise = Callable[[Floats], Floats]
 
 
 class CpuBackend:
@@ -30,7 +33,7 @@ class CpuBackend:
     def __init__(self) -> None:
         self.library = tuned_library()
         self.has_int8 = bool(self.library and self.library.int8_kernels())
-        self._packed: dict[tuple[int, type], object] = {}
+        self._packed: dict[tuple[int, type, range], object] = {}
 
     def supports(self, node: Node) -> bool:
         if not self.library or node.type != FLOAT32:
@@ -51,14 +54,35 @@ class CpuBackend:
         run = NativeStage(self.library, store_as_bytes(graph), filters)
         return [Stage(run.sources, run.results, run)]
 
-    def _pack(self, node: Convolution) -> object:
+    def pointwise(self, node: Convolution, filters: slice = _ALL) -> Pointwise:
+        """Some filters of a 1x1 convolution, as a function of (pixels, channels)."""
+        library, packed = self.library, self._pack(node, filters)
+        assert library
+        count = len(range(node.layer.filters)[filters])
+
+        def convolve(x: Floats) -> Floats:
+            arrays = [np.ascontiguousarray(x)[None], np.empty((1, len(x), count), np.float32)]
+            source, result = (
+                BufferView(number, 0, array.shape[2], 1, len(x), array.shape[2])
+                for number, array in enumerate(arrays)
+            )
+            program = library.Program(0, [array.size for array in arrays])
+            _add_convolution(program, node, packed, [source], result, reads_floats=True)
+            program.run(arrays, compute_threads(), False)
+            return arrays[1][0]
+
+        return convolve
+
+    def _pack(self, node: Convolution, filters: slice = _ALL) -> object:
         """The weights as csrc/cpu/plan reads them."""
         assert self.library
-        if (key := (node.layer.index, type(node))) not in self._packed:
+        if (
+            key := (node.layer.index, type(node), range(node.layer.filters)[filters])
+        ) not in self._packed:
             if isinstance(node, Int8Convolution):
-                self._packed[key] = self.library.Int8Filters(*node.integers)
+                self._packed[key] = self.library.Int8Filters(*(a[filters] for a in node.integers))
             else:
-                arrays = (np.asarray(array, np.float32) for array in node.folded())
+                arrays = (np.asarray(array[filters], np.float32) for array in node.folded())
                 self._packed[key] = self.library.Filters(*arrays, compute_threads())
         return self._packed[key]
 
@@ -157,18 +181,9 @@ class _Compiler:
         x, *others = (views[source] for source in node.sources)
         out, in_bytes = views[node.result], node.type != FLOAT32
         if isinstance(node, Convolution):
-            layer = node.layer
-            axes = [(layer.size, stride, layer.padding, layer.dilation) for stride in layer.stride]
-            activations = map(FUSED_ACTIVATIONS.index, (layer.activation, node.after))
-            residual = others[0] if others else None
-            operands = x, out, *axes, self.filters[node.result], residual, *activations
-            if isinstance(node, Int8Convolution):
-                reads_floats = self.types.get(node.sources[0], FLOAT32) == FLOAT32
-                levels = node.levels.scale, node.levels.zero_point
-                out_levels = (node.type.scale, node.type.zero_point) if in_bytes else None
-                program.convolve_int8(*operands, levels, reads_floats, out_levels)
-            else:
-                program.convolve(*operands)
+            reads_floats = self.types.get(node.sources[0], FLOAT32) == FLOAT32
+            filters = self.filters[node.result]
+            _add_convolution(program, node, filters, [x, *others], out, reads_floats)
         elif isinstance(node, MaxPool):
             axes = [(node.size, stride, node.padding // 2, 1) for stride in node.stride]
             program.pool(x, out, *axes, in_bytes)
@@ -181,3 +196,23 @@ class _Compiler:
                 piece = views[source].narrow(part.start, len(part))
                 if piece != (target := out.narrow(first, len(part))):
                     program.repeat(piece, target, 1, in_bytes)
+
+
+def _add_convolution(
+    program: Program,
+    node: Convolution,
+    filters: object,
+    sources: Sequence[BufferView],
+    result: BufferView,
+    reads_floats: bool,
+) -> None:
+    layer = node.layer
+    axes = [(layer.size, stride, layer.padding, layer.dilation) for stride in layer.stride]
+    activations = map(FUSED_ACTIVATIONS.index, (layer.activation, node.after))
+    residual = sources[1] if len(sources) > 1 else None
+    operands = sources[0], result, *axes, filters, residual, *activations
+    if isinstance(node, Int8Convolution):
+        result_levels = None if node.type == FLOAT32 else node.type[1:]
+        program.convolve_int8(*operands, node.levels[1:], reads_floats, result_levels)
+    else:
+        program.convolve(*operands)
