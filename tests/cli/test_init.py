@@ -30,7 +30,7 @@ def labelled(cli, scene):
 
 @pytest.fixture
 def init(cli):
-    """Gives what the suggested command names. No earlier file may have changed."""
+    """Gives what the suggested command names. No file of the user's may have changed."""
 
     def call(*words):
         before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
@@ -52,18 +52,18 @@ def test_a_plain_folder(init, labelled, scene):
     Path("my set/classes.txt").write_text(NAMES)
     command, names, train, valid, err = init("my set")
     assert command[:4] == ["detector", "train", "my set/obj.data", "my set/yolov4-tiny.cfg"]
-    assert command[4:] == ["-map", "-recipe", "fast"]
+    assert command[4:] == ["yolov4-tiny", "-map", "-recipe", "fast"]
     assert (names, len(train), len(valid)) == (["cat", "no"], 8, 2)
     assert "1 image without a label file left out" in err
     spec = read_spec(command[3])
-    assert (spec.last_head.classes, spec.net.schedule.max_batches) == (2, 6000)
-    assert [step for step, _ in spec.net.schedule.steps] == [4800, 5400]
-    assert {height for _, height in spec.last_head.anchors} == {104}
+    assert (spec.last_head.classes, spec.net.schedule.max_batches) == (2, 1000)
+    assert [step for step, _ in spec.net.schedule.steps] == [800, 900]
+    assert spec.net.shape[1:] == (288, 576)
 
 
 def test_the_project_trains_from_any_folder(init, labelled):
     labelled("set")
-    settings = "-width 64 -height 32 -set batch=2 -set max_batches=2"
+    settings = "-weights none -width 64 -height 32 -set batch=2 -set max_batches=2"
     command, names, *_ = init("set", Path("new").absolute(), *settings.split())
     assert names == ["class0", "class1"]
     Path("elsewhere").mkdir()
@@ -71,16 +71,14 @@ def test_the_project_trains_from_any_folder(init, labelled):
     assert Path("new/backup/yolov4-tiny_final.weights").is_file()
 
 
-def test_a_second_run_reuses_equal_files_and_spares_edited_ones(init, labelled):
+def test_a_users_files_of_our_names_are_spared(init, labelled):
     labelled("set")
-    first, *_ = init("set")
-    files = sorted(Path("set").iterdir())
-    assert init("set")[0] == first
-    assert sorted(Path("set").iterdir()) == files
-    Path(first[3]).write_text("edited")
-    command, _, _, valid, _ = init("set", "-valid_share", ".5")
+    Path("set/yolov4-tiny.cfg").write_text("mine")
+    Path("set/obj.data").write_text("classes = 2\n")
+    command, *_ = init("set")
     assert command[2:4] == ["set/obj-2.data", "set/yolov4-tiny-2.cfg"]
-    assert len(valid) == 5
+    files = sorted(Path("set").iterdir())
+    assert init("set")[0] == command and sorted(Path("set").iterdir()) == files
 
 
 def test_cvat(init, labelled):
@@ -96,10 +94,10 @@ def test_roboflow_keeps_its_split(init, labelled):
     for part, count in (("train", 5), ("valid", 3), ("test", 2)):
         labelled(f"set/{part}", count)
         Path(f"set/{part}/_darknet.labels").write_text(NAMES)
-    _, names, train, valid, err = init("set", "-model", "yolov2-tiny")
+    _, names, train, valid, _ = init("set", "-model", "yolov2-tiny")
     assert names == ["cat", "no"]
     assert [path.parent.name for path in train + valid] == ["train"] * 5 + ["valid"] * 3
-    assert "2 images of the test folder" in err
+    assert len(read_list("set/test.txt")) == 2
 
 
 @pytest.mark.parametrize("listed", ["['cat', no]", "\n  1: no\n  0: cat  # first"])
@@ -128,7 +126,7 @@ def test_a_classifier(cli, init, scene):
         "set", "-model", "darknet19", "-width", 32, "-height", 32
     )
     assert (command[0], names, len(train), len(valid)) == ("classifier", ["cat", "owl"], 8, 2)
-    assert "1: top 1: " in cli("classifier valid", *command[2:4]).out
+    assert "2 images of 2 classes" in cli("check", *command[2:4]).out
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from darknetpy.formats.weights import write_weights
-from darknetpy.model.architectures import MODELS
 from darknetpy.model.spec import read_spec
+from darknetpy.paths import shipped_cfgs
 from project import run
 from support import SHARED, needs_shared
 
@@ -62,8 +62,8 @@ def test_a_users_cfg_is_refitted(init, put, head):
     put("mine.cfg", OWN_CFG.format(255, head).replace("\n", "\r\n"))
     made = init("set -model mine.cfg")
     net, last = made.spec.net, made.spec.last_head
-    assert (last.classes, net.batch, net.schedule.max_batches) == (2, 64, 6000)
-    assert [step for step, _ in net.schedule.steps] == [4800, 5400]
+    assert (last.classes, net.batch, net.schedule.max_batches) == (2, 64, 2000)
+    assert [step for step, _ in net.schedule.steps] == [1600, 1800]
     assert {height for _, height in last.anchors} == {26 / 16 if "region" in head else 26}
     assert sorted(index for one in made.spec.heads for index in one.mask) == [0, 1]
     assert Path("set/mine.cfg").read_text().startswith("[net] # mine\n")
@@ -75,7 +75,7 @@ def test_a_users_own_short_schedule_stays(init, put):
     assert (schedule.max_batches, schedule.steps[0][0]) == (1200, 960)
 
 
-@pytest.mark.parametrize("model", [name for name in MODELS if MODELS[name].anchors])
+@pytest.mark.parametrize("model", [name for name in shipped_cfgs() if name.startswith("yolo")])
 def test_every_shipped_detector_passes_check(init, model):
     assert init(f"set -model {model}").spec.last_head.classes == 2
 
@@ -91,7 +91,10 @@ def test_crowds_raise_max_and_mirrored_classes_end_flipping(init, photo, put):
     for stem in "ab":
         photo(f"set/{stem}.jpg", "".join(f"2 {x} {y} .05 .05\n" for x, y in grid))
     put("set/classes.txt", "turn_left\nturn_right\ndot\n")
-    spec = init().spec
+    spec = init("set -set max=300").spec
+    assert spec.last_head.max_boxes == 300
+    put("mine.cfg", OWN_CFG.format(20, f"{YOLO}\nmax=90"))
+    spec = init("set other -model mine.cfg -fresh").spec
     assert spec.last_head.max_boxes == 225 and not spec.net.augmentation.flip
 
 

@@ -193,7 +193,9 @@ def test_altered_copies_in_both_lists(darknetpy, edit):
     ):
         cv2.imwrite(f"images/{name}.jpg", pixels)
         Path(f"images/{name}.txt").write_text(f"0 {x} .5 .2 .2\n")
+    other = cv2.resize(np.random.default_rng(1).integers(0, 256, (9, 9, 3), np.uint8), (99, 99))
     for key, name in (("train", "a_jpg.rf.0f3c9a11"), ("valid", "a_jpg.rf.77b0e2d4")):
+        cv2.imwrite(f"images/{key}3.jpg", other if key == "train" else np.rot90(other) // 2)
         for suffix in (".jpg", ".txt"):
             os.rename(f"images/{key}3{suffix}", f"images/{name}{suffix}")
         edit(f"{key}.txt", f"{key}3.", f"{name}.")

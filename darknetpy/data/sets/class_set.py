@@ -70,7 +70,7 @@ class LabelMatcher:
 def read_class_labels(data: DataFile, classes: int) -> list[str]:
     """The words that stand for the classes in paths; `names` may be others, for display."""
     key = "names" if "names" in data and "labels" not in data else "labels"
-    return read_names(data.file(key, "data/labels.list"), classes, extra_ok=True)
+    return read_names(data.file(key, "data/labels.list"), classes)
 
 
 def load_class_set(

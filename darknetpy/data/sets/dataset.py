@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.media.images import probe_image
+from darknetpy.data.sets.annotations.guesses import GUESSES_FILE
 from darknetpy.data.sets.box_faults import wrong_convention
+from darknetpy.data.sets.guessed_labels import GuessedLabels
 from darknetpy.data.sets.scan import Scan, scan_entries, scan_list
 from darknetpy.errors import DarknetError, located
 from darknetpy.formats.atomic import atomic_write
@@ -136,6 +138,7 @@ def validation_set(scan: Scan, report: bool) -> DetectionSet:
     _refuse_malformed(scan)
     _refuse_unusable(scan)
     _refuse_unlabelled(scan)
+    _refuse_guesses(scan)
     if report:
         _warn_of(scan, scan.bad_images, "image", "unreadable; their boxes count as missed")
         _warn_of(scan, scan.empty_boxes, "zero-size box", "counted as missed, as in Darknet")
@@ -201,6 +204,18 @@ def _refuse_unusable(scan: Scan) -> None:
 def _refuse_unlabelled(scan: Scan) -> None:
     if len(scan.missing_labels) > (len(scan.images) - len(scan.unusable)) / 2:
         raise _missing_labels(scan)
+
+
+def _refuse_guesses(scan: Scan) -> None:
+    guessed = GuessedLabels()
+    labelled = zip(scan.images, scan.label_files, strict=True)
+    if unedited := [path for image, path in labelled if path and guessed.holds(image, path)]:
+        summary = (
+            f"the labels of {counted(len(unedited), 'image')} are a model's unedited "
+            "guesses, which cannot judge a model. Correct them; or, if a "
+            f"person has checked them all, delete {GUESSES_FILE} from the images' folder."
+        )
+        raise DarknetError("\n  ".join([summary, *map(printable, unedited[:5])]), scan.list_path)
 
 
 def _missing_labels(scan: Scan) -> DarknetError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy.data.augment.tiling import tile_scales
 from darknetpy.data.sets.anchors import Sizes, best_overlaps, find_anchors
 from darknetpy.data.sets.box_faults import DoubledBoxes, doubled_boxes
 from darknetpy.data.sets.copies import photo_numbers
 from darknetpy.data.sets.dataset import DetectionSet, as_set
+from darknetpy.data.sets.sizing import filled_part
 from darknetpy.data.sets.survey import ImageFacts, Survey
+from darknetpy.data.sets.videos import find_videos, straddles
+from darknetpy.formats.printable import excerpt
 from darknetpy.layers.head import AnchorHead
 from darknetpy.layers.region import Region
 from darknetpy.layers.yolo import Yolo
@@ -21,6 +26,15 @@ from darknetpy.model.spec import NetworkSpec
 
 POOR_FIT = 0.3  # The IoU of sizes under which no anchor is a fair start for a box.
 _ANCHOR_SAMPLE = 10_000
+# A letter or digit, perhaps after a word that says so; a playing card; or a speed limit.
+_GLYPH = re.compile(
+    r"(?:(?:char(?:acter)?|digit|letter|num(?:ber)?|capital|upper|lower|small)[-_ ]*)?"
+    r"(?:[0-9A-Za-z\u0370-\u0fff\u3040-\u30ff\uac00-\ud7af]|[0-9]{2}"
+    r"|zero|one|two|three|four|five|six|seven|eight|nine)"
+    r"|(?:10|[2-9AJQK])[CDHS]|.*(?:limit|speed)\D*[0-9]+\D*",
+    re.IGNORECASE,
+)
+_MANY_GLYPHS = 6  # So many classes count, however many others there are.
 LOST_CONTRAST = (
     "with 16-bit values in a narrow range. Reading keeps only the upper 8 bits, as in Darknet, so "
     "the network sees an almost flat picture. Rescale them to 0-255, for detection too."
@@ -66,6 +80,16 @@ def mirrored_classes(names: Sequence[str]) -> tuple[str, str] | None:
     return None
 
 
+def harm_of_mirroring(names: Sequence[str]) -> str | None:
+    """Return what a mirror does to these classes, if they cannot be learnt from mirrored images."""
+    if pair := mirrored_classes(names):
+        return f"turns {excerpt(pair[0])} into {excerpt(pair[1])}"
+    glyphs = [name for name in names if _GLYPH.fullmatch(name)]
+    if len(glyphs) >= min(max(len(names) / 2, 2), _MANY_GLYPHS):
+        return f"spoils letters and digits, such as {excerpt(glyphs[-1])}"
+    return None
+
+
 def duplicates(survey: Survey) -> list[tuple[Path, Path]]:
     """Return each image whose file has the same content as an earlier one's, with that one."""
     first: dict[bytes, Path] = {}
@@ -84,34 +108,46 @@ def in_both(validation: Survey, training: Survey) -> list[tuple[Path, Path]]:
     return [(image, trained[x]) for x, image in _fingerprints(validation) if x in trained]
 
 
-def copies_in_both(validation: Survey, training: Survey) -> list[tuple[Path, Path]]:
-    """Return each validation image that has an altered copy in training, with that copy."""
+class Leaks(NamedTuple):
+    """Pairs of an image that is scored on, and one that is trained on."""
+
+    copies: list[tuple[Path, Path]]  # Altered ones, beside those of `in_both`.
+    frames: list[tuple[Path, Path]]  # Of one video.
+
+
+def find_leaks(validation: Survey, training: Survey) -> Leaks:
     sets = [as_set(survey.scan) for survey in (training, validation)]
     images, facts = sets[0].images + sets[1].images, training.facts + validation.facts
-    photos = photo_numbers(images, facts, [one.truths(i) for one in sets for i in range(len(one))])
+    photos = photo_numbers(images, facts, [x.truths(i) for x in sets for i in range(len(x))])
+    held_out = [index >= len(sets[0]) for index in range(len(images))]
     trained = dict(zip(photos, sets[0].images, strict=False))
     identical = {image for image, _ in in_both(validation, training)}
     scored = zip(photos[len(sets[0]) :], sets[1].images, strict=True)
-    return [(image, trained[x]) for x, image in scored if x in trained and image not in identical]
+    leaks = Leaks([(x, trained[n]) for n, x in scored if n in trained and x not in identical], [])
+    videos = find_videos(images, facts, photos)
+    for video in videos:
+        if straddles(video, held_out, len(videos)):
+            other = next(images[frame] for frame in video if not held_out[frame])
+            leaks.frames.extend((images[frame], other) for frame in video if held_out[frame])
+    return leaks
 
 
-def sizes_in_network(
-    dataset: DetectionSet, facts: Sequence[ImageFacts | None], spec: NetworkSpec
-) -> tuple[Sizes, NDArray[np.int64]]:
-    """Return the width and height in network pixels of each box that has an area, and its image."""
+def measured_boxes(
+    dataset: DetectionSet, facts: Sequence[ImageFacts | None]
+) -> tuple[Sizes, Sizes, NDArray[np.int64]]:
+    """For each box that has an area, return its size, its image's size and that image's index."""
     images = _image_of_box(dataset)
-    sizes = dataset.boxes[:, 2:4] * image_sizes_in_network(facts, spec)[images]
-    has_area = (sizes > 0).all(axis=1)
-    return sizes[has_area], images[has_area]
+    pixels = np.array([(x.width, x.height) if x else (0, 0) for x in facts], np.float32)[images]
+    kept = (dataset.boxes[:, 2:4] * pixels > 0).all(axis=1)
+    return dataset.boxes[kept, 2:4], pixels[kept], images[kept]
 
 
-def image_sizes_in_network(facts: Sequence[ImageFacts | None], spec: NetworkSpec) -> Sizes:
-    """Return the part of the network's input that each image fills, in pixels."""
-    frame = np.array([spec.net.shape.width, spec.net.shape.height], np.float32)
-    if not spec.net.letter_box:
-        return np.tile(frame, (len(facts), 1))
-    pixels = np.array([(x.width, x.height) if x else frame for x in facts], np.float32)
-    return pixels / (pixels / frame).max(axis=1, keepdims=True)
+def sizes_at_input(boxes: Sizes, images: Sizes, spec: NetworkSpec, tiles: bool) -> Sizes:
+    """Return the boxes' sizes in network pixels. `images` has the size of each box's image."""
+    size = spec.net.shape.width, spec.net.shape.height
+    if tiles and (scales := tile_scales(boxes * images, images, size)):
+        return boxes * images * np.float32(scales[0])
+    return boxes * filled_part(images, size, spec.net.letter_box)
 
 
 def anchor_unit(head: AnchorHead, spec: NetworkSpec) -> tuple[float, float]:

@@ -48,7 +48,7 @@ class CfgDraft:
 
     def _numbered(self) -> Iterator[tuple[int, str]]:
         for number, line in self._lines.items():
-            yield from ((number, one) for one in (line, *self._added.get(number, {}).values()))
+            yield from ((number, text) for text in (line, *self._added.get(number, {}).values()))
 
     def _read(self, reader: Callable[[Path], Result]) -> Result:
         """Read a scratch copy, and point its errors at the user's file."""

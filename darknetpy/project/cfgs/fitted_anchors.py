@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -10,38 +11,42 @@ from darknetpy.data.sets.anchors import Sizes, find_anchors
 from darknetpy.data.sets.findings import (
     anchor_fit,
     anchor_unit,
-    image_sizes_in_network,
     much_better_fit,
+    sizes_at_input,
 )
 from darknetpy.layers.head import AnchorHead
 from darknetpy.layers.region import Region
-from darknetpy.model.architectures.builder import listed
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.project import notes
 from darknetpy.project.cfgs.cfg_draft import CfgDraft
 from darknetpy.project.labelled_images import LabelledImage
 
+# Trained heads have learnt which cells and sizes are each anchor's, so theirs stay if they can.
+AnchorPolicy = Literal["keep", "keep if good", "new"]
+
+
+def box_sizes(images: Sequence[LabelledImage]) -> tuple[Sizes, Sizes]:
+    """Return each box's size in fractions, and the size of its image in pixels."""
+    pixels = np.array([(image.facts.width, image.facts.height) for image in images], np.float32)
+    counts = [len(image.boxes) for image in images]
+    return np.concatenate([image.boxes[:, 2:4] for image in images]), np.repeat(pixels, counts, 0)
+
 
 def fit_anchors(
-    draft: CfgDraft, train: Sequence[LabelledImage], seed: int, keep: bool, trained: bool
+    draft: CfgDraft, train: Sequence[LabelledImage], policy: AnchorPolicy, tiles: bool, seed: int
 ) -> float | None:
-    """Return the anchors' mean IoU with the boxes, or None if the heads have no anchors.
-
-    `trained` heads have learnt which cells and sizes are each anchor's, so theirs stay if they can.
-    """
+    """Return the anchors' mean IoU with the boxes, or None if the heads have no anchors."""
     spec = draft.spec()
-    frames = image_sizes_in_network([image.facts for image in train], spec)
-    sizes = np.concatenate([image.boxes[:, 2:4] for image in train])
-    sizes *= np.repeat(frames, [len(image.boxes) for image in train], axis=0)
+    sizes = sizes_at_input(*box_sizes(train), spec, tiles)
     if not (fit := anchor_fit(sizes, spec)):
         return None
-    if keep:
+    if policy == "keep":
         return fit.mean_iou
-    if trained and not fit.wastes_boxes and not much_better_fit(sizes, fit):
-        notes.tell("The cfg's anchors stay, since the weights have trained heads.")
-        return fit.mean_iou
-    if trained:
-        notes.tell("The weights have trained heads, but the cfg's anchors fit too badly to stay.")
+    if policy == "keep if good":
+        if not fit.wastes_boxes and not much_better_fit(sizes, fit):
+            notes.tell("The cfg's anchors stay, since they fit the boxes well enough.")
+            return fit.mean_iou
+        notes.tell("The cfg's anchors fit the boxes too badly to stay.")
     _set_anchors(draft, spec, sizes, seed)
     fit = anchor_fit(sizes, draft.spec())
     return fit and fit.mean_iou
@@ -60,9 +65,13 @@ def _set_anchors(draft: CfgDraft, spec: NetworkSpec, sizes: Sizes, seed: int) ->
             own = anchors[list(mask)] / anchor_unit(head, spec)
         else:
             own = anchors
-            draft.set(section, "mask", listed(mask))
-        draft.set(section, "anchors", ", ".join(map(listed, own.tolist())))
+            draft.set(section, "mask", _listed(mask))
+        draft.set(section, "anchors", ", ".join(map(_listed, own.tolist())))
         draft.set(section, "num", len(own))
+
+
+def _listed(numbers: Iterable[float]) -> str:
+    return ",".join(f"{number:g}" for number in numbers)
 
 
 def _mean_area(head: AnchorHead, spec: NetworkSpec) -> float:

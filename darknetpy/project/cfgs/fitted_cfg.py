@@ -3,28 +3,48 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.sets.findings import mirrored_classes
+from darknetpy.data.sets.findings import harm_of_mirroring
 from darknetpy.errors import DarknetError
 from darknetpy.formats.cfg import HEAD_SECTIONS, Section, overridden_sections, read_cfg
 from darknetpy.formats.printable import excerpt, suggestion
 from darknetpy.formats.section import without_warnings
 from darknetpy.formats.text import read_lines
 from darknetpy.layers.table import ALIASES
-from darknetpy.model.architectures import MODELS, cfg_text
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.training_sizes import check_training_inputs
+from darknetpy.paths import shipped_cfgs
 from darknetpy.project import notes
 from darknetpy.project.cfgs.cfg_draft import CfgDraft
-from darknetpy.project.cfgs.fitted_anchors import fit_anchors
+from darknetpy.project.cfgs.fitted_anchors import AnchorPolicy, fit_anchors
+from darknetpy.project.cfgs.run_length import (
+    SMALL_BATCH,
+    SMALL_SET,
+    classifier_length,
+    darknets_length,
+    detector_length,
+)
 from darknetpy.project.labelled_images import LabelledImage
 
-_USUAL_MODEL = "yolov4-tiny"
 _WIDTH_KEYS = {"convolutional": "filters", "connected": "output"}
+
+
+class BaseCfg(NamedTuple):
+    name: str
+    lines: list[str]
+    path: Path | None = None
+    shipped: bool = False
+
+
+class FitOptions(NamedTuple):
+    anchors: AnchorPolicy
+    length_is_ours: bool  # Else the cfg's max_batches is the user's, and stays if it is sensible.
+    fine_tunes: bool
+    tiles: bool
+    seed: int
 
 
 class FittedCfg(NamedTuple):
@@ -32,38 +52,33 @@ class FittedCfg(NamedTuple):
     text: str
     spec: NetworkSpec
     anchor_fit: float | None  # The mean IoU of the boxes and their best anchors.
+    chosen_length: int | None  # None if max_batches is the user's.
 
 
-def model_for(weights: str | None) -> str:
-    """Return the cfg beside the weights, or the shipped model that their name begins with."""
-    if weights:
-        path = Path(weights)
-        stem = re.sub(r"(?:_(?:best|last|final|[0-9]+))?\.weights$|\.conv\.[0-9]+$", "", path.name)
-        if os.path.isfile(beside := path.parent / f"{stem}.cfg"):
-            return str(beside)
-        if stem in MODELS:
-            return stem
-    return _USUAL_MODEL
+def named_cfg(model: str) -> BaseCfg:
+    """Return a shipped model, or the cfg in a file."""
+    shipped = shipped_cfgs()
+    if model not in shipped and os.path.lexists(model):
+        with without_warnings():
+            read_cfg(model)
+        return BaseCfg(Path(model).stem, read_lines(model, "cfg file"), Path(model))
+    name = model.removesuffix(".cfg")
+    if name in shipped:
+        return BaseCfg(name, read_lines(shipped[name], "cfg file"), shipped=True)
+    if name != model:
+        raise DarknetError("the cfg file does not exist. Check the path.", model)
+    raise DarknetError(f"there is no model `{excerpt(name)}`: choose one of {', '.join(shipped)}")
 
 
 class CfgFitter:
     """It is made before the images are read, so that a fault in the settings shows at once."""
 
-    def __init__(self, model: str, settings: Mapping[str, str]) -> None:
+    def __init__(self, cfg: BaseCfg, settings: Mapping[str, str]) -> None:
         self._settings = {key.strip().lower(): value for key, value in settings.items()}
-        self._shipped = model in MODELS or not os.path.lexists(model)
-        if not self._shipped:
-            with without_warnings():
-                read_cfg(model)
-            self.name = Path(model).stem
-            self._draft = CfgDraft(read_lines(model, "cfg file"), model, Path(model))
-        elif model.removesuffix(".cfg") in MODELS or not model.endswith(".cfg"):
-            self.name = model.removesuffix(".cfg")
-            self._draft = CfgDraft(cfg_text(self.name).splitlines(), self.name)
-        else:
-            raise DarknetError("the cfg file does not exist. Check the path.", model)
+        self._shipped, self.name = cfg.shipped, cfg.name
+        self._draft = CfgDraft(cfg.lines, str(cfg.path or cfg.name), cfg.path)
         self._net, *self._layers = self._draft.sections
-        self._heads = [one for one in self._layers if one.name in HEAD_SECTIONS]
+        self._heads = [layer for layer in self._layers if layer.name in HEAD_SECTIONS]
         for key, value in self._settings.items():
             for section in overridden_sections(self._draft.sections, key):
                 self._draft.set(section, key, value)
@@ -74,36 +89,63 @@ class CfgFitter:
             self._set_batch()
             self._scale_crops()
 
+    def resize(self, width: int, height: int) -> None:
+        if (width, height) != (self.spec.net.shape.width, self.spec.net.shape.height):
+            self._set_default("width", width)
+            self._set_default("height", height)
+
     def fit(
-        self, names: Sequence[str], train: Sequence[LabelledImage], trained_heads: bool, seed: int
+        self, names: Sequence[str], train: Sequence[LabelledImage], options: FitOptions
     ) -> FittedCfg:
-        """With `trained_heads`, the anchors stay unless they suit the boxes badly."""
         anchor_fit = None
         with without_warnings():
             self._set_classes(len(names))
-            if self._heads:  # The advice of Darknet's README.
-                self._set_schedule(max(2000 * len(names), 6000, len(train)))
-            else:
-                self._set_schedule(max(100 * len(train) // self._draft.spec().net.batch, 1000))
+            if self._heads and self._shipped and len(train) < SMALL_SET:
+                self._use_small_batch()
+            chosen_length = self._set_length(len(names), len(train), options)
         if self._heads:
-            given = "anchors" in self._settings
-            anchor_fit = fit_anchors(self._draft, train, seed, keep=given, trained=trained_heads)
+            policy = "keep" if "anchors" in self._settings else options.anchors
+            anchor_fit = fit_anchors(self._draft, train, policy, options.tiles, options.seed)
             most = max(len(image.boxes) for image in train)
             if most > (self.spec.last_head.max_boxes or most) and "max" not in self._settings:
                 for head in self._heads:
                     self._draft.set(head, "max", most)
-        pair = self.spec.net.augmentation.flip and mirrored_classes(names)
-        if pair and self._set_default("flip", 0):
-            notes.tell(f"flip=0, since a mirror turns {excerpt(pair[0])} into {excerpt(pair[1])}.")
-        return FittedCfg(self.name, self._draft.text(), self._draft.spec(), anchor_fit)
+        harm = self.spec.net.augmentation.flip and harm_of_mirroring(names)
+        if harm and self._set_default("flip", 0):
+            notes.tell(f"flip=0, since a mirror {harm}.")
+        text, spec = self._draft.text(), self._draft.spec()
+        return FittedCfg(self.name, text, spec, anchor_fit, chosen_length)
+
+    def _use_small_batch(self) -> None:
+        """Keep the images of a mini-batch, and so the memory, at most as they were."""
+        if not {"batch", "subdivisions"} & set(self._settings):
+            mini_batch = self._net.integer("batch", 1) // self._net.integer("subdivisions", 1)
+            self._draft.set(self._net, "batch", SMALL_BATCH)
+            self._draft.set(self._net, "subdivisions", max(SMALL_BATCH // mini_batch, 1))
+
+    def _set_length(self, classes: int, images: int, options: FitOptions) -> int | None:
+        """Set max_batches and the rate's steps. Return the length, unless it is the user's."""
+        batch, end = self._draft.spec().net.batch, self.spec.net.schedule.max_batches
+        if self._heads:
+            advised = detector_length(images, batch, options.fine_tunes)
+            longest = max(advised, darknets_length(classes, images))
+        else:
+            advised = longest = classifier_length(images, batch)
+        ours = options.length_is_ours or not 0 < end <= longest
+        ours = ours and self._set_default("max_batches", advised)
+        self._set_steps(advised if ours else end)
+        return advised if ours else None
 
     def _check_settings(self, spec: NetworkSpec) -> None:
         spec.refuse_untrainable()
         check_training_inputs(spec)
         sections = [spec.net_section, *(head.section for head in spec.heads)]
         for key in self._settings:
-            if not any(key in one.known_keys() for one in overridden_sections(sections, key)):
-                hint = suggestion(key, set().union(*(one.known_keys() for one in sections)) - {key})
+            if not any(
+                key in section.known_keys() for section in overridden_sections(sections, key)
+            ):
+                known = set().union(*(section.known_keys() for section in sections))
+                hint = suggestion(key, known - {key})
                 raise DarknetError(f"-set cannot change '{excerpt(key)}' in this network.{hint}")
 
     def _set_default(self, key: str, value: object) -> bool:
@@ -152,12 +194,8 @@ class CfgFitter:
                         self._draft.set(other, "filters", width)
                 return
 
-    def _set_schedule(self, advised: int) -> None:
-        """A user's own schedule stays, if it is no longer than the advised one."""
+    def _set_steps(self, end: int) -> None:
         schedule = self.spec.net.schedule
-        end = schedule.max_batches
-        if "max_batches" not in self._settings and (self._shipped or not 0 < end <= advised):
-            self._draft.set(self._net, "max_batches", end := advised)
         changed = end != self._net.integer("max_batches", 0)
         stale = schedule.steps and (changed or schedule.steps[-1][0] >= end)
         if stale and self._set_default("steps", f"{end * 8 // 10},{end * 9 // 10}"):

@@ -1,0 +1,85 @@
+"""Gives the classes of each source the project's numbers, which never change."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from darknetpy.project.labelled_images import LabelledImage
+from darknetpy.project.record import KnownImage
+
+_UNNAMED = re.compile(r"class([0-9]{1,6})")  # What a class is called if no file names it.
+_SAME_CLASS = 0.8  # The overlap of two classes' images above which one is the other, renamed.
+
+
+@dataclass
+class ClassNumbers:
+    names: list[str] = field(default_factory=list)
+    ids: dict[str, int] = field(default_factory=dict)  # By the sources' names, which may differ.
+
+    def renumber(
+        self,
+        names: Sequence[str],
+        images: Sequence[LabelledImage],
+        known: Mapping[Path, KnownImage],
+    ) -> None:
+        """Change the images' classes from their places in `names` to the project's numbers."""
+        numbers = self._numbers(names, images, known)
+        table = np.array([*numbers, -1], np.float32)  # An ignored region of any class has -1.
+        for image in images:
+            before = image.boxes[:, 4].copy()
+            for rows in (image.boxes, image.ignored):
+                if len(rows):
+                    rows[:, 4] = table[rows[:, 4].astype(int)]
+            if (image.boxes[:, 4] != before).any():
+                image.label_file = None
+
+    def _numbers(
+        self,
+        names: Sequence[str],
+        images: Sequence[LabelledImage],
+        known: Mapping[Path, KnownImage],
+    ) -> list[int]:
+        by_name = {name: class_id for class_id, name in enumerate(self.names)} | self.ids
+        folded = {name.casefold(): class_id for name, class_id in by_name.items()}
+        numbers = {own: by_name[name] for own, name in enumerate(names) if name in by_name}
+        renamed = _renamed(images, known)
+        for own, name in enumerate(names):
+            unnamed = _UNNAMED.fullmatch(name)
+            guesses = folded.get(name.casefold()), renamed.get(own), unnamed and int(unnamed[1])
+            for guess in () if own in numbers else guesses:
+                if guess in range(len(self.names)) and guess not in numbers.values():
+                    numbers[own] = guess
+                    if not unnamed:
+                        self.names[guess] = name
+                    break
+        for own, name in enumerate(names):
+            if own not in numbers:
+                numbers[own] = len(self.names)
+                self.names.append(name)
+            self.ids[name] = numbers[own]
+        return [numbers[own] for own in range(len(names))]
+
+
+def _renamed(images: Sequence[LabelledImage], known: Mapping[Path, KnownImage]) -> dict[int, int]:
+    """Return, for a source's class, the earlier class that was in nearly the same images."""
+    now, before = Counter[int](), Counter[int]()
+    both: dict[int, Counter[int]] = defaultdict(Counter)
+    for image in images:
+        if earlier := known.get(image.path):
+            before.update(earlier.classes)
+            for own in set(image.boxes[:, 4].astype(int).tolist()):
+                now[own] += 1
+                both[own].update(earlier.classes)
+    renamed = {}
+    for own, shared in both.items():
+        overlaps = {old: count / (now[own] + before[old] - count) for old, count in shared.items()}
+        # Where several classes are in every image, the place in the list decides.
+        if likely := [old for old, overlap in overlaps.items() if overlap > _SAME_CLASS]:
+            renamed[own] = own if own in likely else max(likely, key=overlaps.__getitem__)
+    return renamed
