@@ -1,13 +1,17 @@
-"""After `-save_labels`: the images whose new labels most need a look."""
+"""`-save_labels`: saves each image's guesses, and ends with those that most need a look."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from darknetpy.cli.output import messages
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.printable import counted, printable
+from darknetpy.results.prelabels import certainty, guesses_of
+from darknetpy.results.saved_labels import LabelWriter
 
 if TYPE_CHECKING:
     from darknetpy.infer.predict import RawDetections
@@ -18,28 +22,39 @@ _MARGIN = 0.1  # above a higher threshold, within which a score is unsure too
 _MOST_NAMED = 20
 
 
-class LabelSummary:
-    def __init__(self, thresh: float) -> None:
+class LabelSaver:
+    def __init__(self, thresh: float, names: Sequence[str], model: str) -> None:
+        self._writer = LabelWriter(names, model)
         self._sure = max(_SURE, min(thresh + _MARGIN, (thresh + 1) / 2))
-        self._images = 0
+        self._saved = self._spared = 0
         self._empty: list[str] = []
         self._unsure: list[tuple[float, str]] = []
 
-    def add(self, image: str, found: RawDetections) -> None:
-        self._images += 1
-        scores = found.scores[found.scores.any(1)]
-        if not len(scores):
+    def save(self, image: str, found: RawDetections, size: tuple[int, int]) -> None:
+        """`size` is the image's width and height."""
+        guesses = guesses_of(found.boxes, found.scores, size)
+        if not self._writer.write(Path(image), guesses):
+            self._spared += 1
+            return
+        self._saved += 1
+        if not guesses:
             self._empty.append(image)
-        elif (lowest := scores.max(1).min()) < self._sure or ((scores > 0).sum(1) > 1).any():
-            self._unsure.append((lowest, image))
+        elif any(guess.score < self._sure or guess.margin < guess.score for guess in guesses):
+            self._unsure.append((certainty(guesses), image))
 
     def close(self) -> None:
         """Name the first few, and write them all as an image list."""
-        if not self._images:
+        self._writer.close()
+        if self._spared:
+            messages.say(
+                f"The labels that a person made for {counted(self._spared, 'image')} are kept. "
+                "To replace one, delete its label file."
+            )
+        if not self._saved:
             return
         unsure = [image for _, image in sorted(self._unsure)]
         messages.say(
-            f"Labels are saved for {counted(self._images, 'image')}: {len(self._empty):,} empty, "
+            f"Labels are saved for {counted(self._saved, 'image')}: {len(self._empty):,} empty, "
             f"and {len(unsure):,} unsure (a score under {self._sure:g}, or two classes for a box)."
         )
         for kind, images in (("empty", self._empty), ("unsure", unsure)):
@@ -49,3 +64,13 @@ class LabelSummary:
             with atomic_write(LIST_NAME) as file:
                 file.writelines(os.fsencode(image) + b"\n" for image in listed)
             messages.say(f"{LIST_NAME} lists all of these.")
+
+
+class LabelSummary:
+    """For `detector test`, until it uses LabelSaver."""
+
+    def __init__(self, thresh: float) -> None: ...
+
+    def add(self, image: str, found: RawDetections) -> None: ...
+
+    def close(self) -> None: ...
