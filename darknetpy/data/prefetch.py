@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -20,7 +19,7 @@ from darknetpy.data.media.images import read_image
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-being_read: dict[int, Path | bytes] = {}  # by thread; csrc/bind/rereader.h writes to it too
+_being_read: dict[int, Path] = {}  # by thread
 
 
 def prefetch(
@@ -42,11 +41,11 @@ def prefetch(
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """List a file in `files_being_read` while this thread reads it."""
-    being_read[threading.get_ident()] = path
+    _being_read[threading.get_ident()] = path
     try:
         yield
     finally:
-        del being_read[threading.get_ident()]
+        del _being_read[threading.get_ident()]
 
 
 def read_watched(path: Path, channels: int) -> NDArray[np.uint8]:
@@ -57,4 +56,4 @@ def read_watched(path: Path, channels: int) -> NDArray[np.uint8]:
 
 def files_being_read() -> list[str]:
     """Return the files that threads are reading now, for the report on a stalled run."""
-    return sorted({os.fsdecode(path) for path in list(being_read.values())})
+    return sorted({str(path) for path in list(_being_read.values())})

@@ -126,7 +126,7 @@ class Tracker:
             if track.number and track not in fast and self._frame - track.path[-1].frame <= 2
         }
         free = {box: seen for box, seen in sightings.items() if box not in settled}
-        matched = _pair(fast, free, lambda track, seen: _deviation(*track.path[-2:], seen))
+        matched = _pair(fast, free, lambda t, seen: _deviation(t.path[-2], t.path[-1], seen))
         claimed = set(matched.values())
         matched |= {b: t for b, t in known.items() if b not in matched and t not in claimed}
         astray = [track for track in fast if track not in matched.values()]

@@ -53,8 +53,8 @@ def test_installed_fonts_supply_the_letters_that_the_first_lacks(fonts, tmp_path
 
 
 @pytest.mark.parametrize("caption", ["a long caption", "длинная подпись" * 4])
-def test_a_caption_larger_than_the_picture_is_cut_and_hides_nothing(caption):
-    assert np.array_equal(drawn(caption, side=9), drawn("", side=9))
+def test_a_caption_larger_than_the_picture_is_cut(caption):
+    assert not np.array_equal(drawn(caption, side=9), drawn("", side=9))
     assert drawn(caption * 4, side=80)[:18].any(2).sum(1).max() > 70
 
 

@@ -40,27 +40,41 @@ def draw_boxes(
     corners = (corners.clip(0, 1) * ([width - 1, height - 1] * 2)).round().astype(int).tolist()
     for (left, top, right, bottom), class_id in zip(corners, class_ids, strict=True):
         cv2.rectangle(picture, (left, top), (right, bottom), class_colour(class_id), line)
+    masks = {
+        box: text_mask(drawable(printable(caption), class_ids[box]), scale, max(line // 2, 1))
+        for box, caption in reversed(list(enumerate(captions)))
+        if caption
+    }
+    shapes = {box: mask[:height, :width].shape for box, mask in masks.items()}
+    for box, (left, top, right, bottom) in _places(corners, shapes, (height, width)).items():
+        picture[top:bottom, left:right] = class_colour(class_ids[box])
+        paint(picture, masks[box], left, top, (0, 0, 0))
+    return picture
+
+
+def _places(
+    corners: list[list[int]], shapes: dict[int, tuple[int, ...]], limits: tuple[int, int]
+) -> dict[int, list[int]]:
+    """Return the corners of the boxes' captions, for those that find room, in the order given."""
     # The boxes, and then the captions as they are placed, which count as having no area.
     obstacles = np.zeros((2 * len(corners), 4), int)
     obstacles[: len(corners)] = np.reshape(corners, (-1, 4)) + np.array([0, 0, 1, 1])
     areas = np.prod(obstacles[:, 2:] - obstacles[:, :2], 1)
-    for box in reversed(range(len(corners))):
-        if not captions[box]:
-            continue
-        text = drawable(printable(captions[box]), class_ids[box])
-        mask = text_mask(text, scale, max(line // 2, 1))[:height, :width]
-        in_the_way = obstacles[areas < _SMALL * mask.size]
-        if place := _free_place(obstacles[box].tolist(), mask.shape, in_the_way, (height, width)):
-            obstacles[len(corners) + box] = left, top, right, bottom = place
-            picture[top:bottom, left:right] = class_colour(class_ids[box])
-            paint(picture, mask, left, top, (0, 0, 0))
-    return picture
+    places = {}
+    for box, shape in shapes.items():
+        in_the_way = obstacles[areas < _SMALL * shape[0] * shape[1]]
+        if place := _free_place(obstacles[box].tolist(), shape, in_the_way, limits):
+            obstacles[len(corners) + box] = places[box] = place
+    if shapes and not places:  # A picture that is all boxes still says what its best one is.
+        box, shape = next(iter(shapes.items()))
+        places[box] = _free_place(corners[box], shape, obstacles[:0], limits)
+    return places
 
 
 def _free_place(
     box: list[int], shape: tuple[int, ...], obstacles: NDArray[np.int_], limits: tuple[int, int]
-) -> list[int] | None:
-    """Return the corners of a caption that touches the box and no obstacle, above it if it can."""
+) -> list[int]:
+    """Return the corners of a caption that touches the box and no obstacle, or else none."""
     (left, top, right, bottom), (down, across) = box, shape
     starts = np.array([
         (left, top - down), (left, bottom), (left, top), (right, top), (left - across, top),
@@ -69,7 +83,7 @@ def _free_place(
     ends = starts + np.array([across, down])
     meets = (starts[:, None] < obstacles[:, 2:]) & (obstacles[:, :2] < ends[:, None])
     free = np.hstack([starts, ends])[~meets.all(2).any(1)]
-    return free[0].tolist() if len(free) else None
+    return free[0].tolist() if len(free) else []
 
 
 def draw_anchors(sizes: NDArray[np.float32], anchors: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -52,7 +52,7 @@ def _listen(paths: Sequence[Path], advance: Callable[[int], object]) -> dict[Pat
             if path:
                 child.stdin.write(os.fsencode(path).hex().encode() + b"\n")
                 child.stdin.flush()
-            lines = []
+            lines: list[str] = []
             while (line := child.stdout.readline()) != b"\0\n":
                 if not line:
                     last = lines[-1] if lines else f"status {child.wait()}"

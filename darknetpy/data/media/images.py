@@ -42,13 +42,6 @@ def image_bytes(path: StrPath) -> bytes:
 
 def decode_image(content: bytes, path: StrPath, channels: int, least_side: int = 0) -> Pixels:
     """Given `least_side`, shrink it by 2, 4 or 8 as long as its shorter side keeps that length."""
-    return decode_noting_flags(content, path, channels, least_side)[0]
-
-
-def decode_noting_flags(
-    content: bytes, path: StrPath, channels: int, least_side: int
-) -> tuple[Pixels, int | None]:
-    """Also return the flags, if any, with which `cv2.imdecode` alone gives these pixels quietly."""
     if channels not in (1, 3):
         raise DarknetError(f"images have 1 or 3 channels, but the cfg has channels={channels}.")
     header = _checked_header(io.BytesIO(content), path)
@@ -57,16 +50,14 @@ def decode_noting_flags(
     flags = mode = colour if channels == 3 else cv2.IMREAD_GRAYSCALE
     if is_jpeg and header and header.size:
         flags |= _JPEG_REDUCTIONS[_reduction(min(header.size), least_side)]
-    if ended := not is_jpeg or content.rfind(_JPEG_END, header.end if header else 0) > 0:
+    if not is_jpeg or content.rfind(_JPEG_END, header.end if header else 0) > 0:
         pixels = _decode(content, flags, path)
     else:
         pixels = _decode_unended_jpeg(content, flags, path)
     if not is_jpeg and (factor := _reduction(min(pixels.shape[:2]), least_side)) > 1:
         height, width = (-(-side // factor) for side in pixels.shape[:2])
         pixels = np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
-    direct = ended and is_jpeg and mode != cv2.IMREAD_COLOR
-    direct = direct and (pixels.ndim == 2) == (channels == 1)
-    return _in_channels(pixels, channels, mode), flags if direct else None
+    return _in_channels(pixels, channels, mode)
 
 
 def _checked_header(file: BinaryIO, path: StrPath) -> Header | None:
