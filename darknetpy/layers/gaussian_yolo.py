@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from darknetpy.layers.base import ParseContext
+from darknetpy.layers.base import LayerState, ParseContext
 from darknetpy.layers.head import named_sums
 from darknetpy.layers.yolo import Yolo
 from darknetpy.ops.heads.records import GaussianStatistics
@@ -51,7 +51,7 @@ class GaussianYolo(Yolo):
     def options(self, context: Context) -> tuple[float, ...]:
         return (*super().options(context), self.uc_normalizer, self.corner)
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.heads.dispatch import by_channel, by_prediction
         from darknetpy.ops.heads.gaussian_yolo import gaussian_output
 

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from darknetpy.formats import limits
 from darknetpy.formats.cfg import Section
-from darknetpy.layers.base import INPUT, Objective, ParseContext
+from darknetpy.layers.base import INPUT, LayerState, Objective, ParseContext
 from darknetpy.layers.class_tree import read_class_map
 from darknetpy.layers.hierarchy import named_file
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
     from torch import Tensor
 
     from darknetpy.layers.context import Context
@@ -54,7 +56,7 @@ class Head(Objective):
         }
 
     def decode(
-        self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
+        self, block: LayerState, context: Context, x: Tensor, frames: Tensor, threshold: float
     ) -> Tensor:
         """Return the rows of `ops.heads.dispatch.head_decode`, from the layer's input."""
         raise NotImplementedError
@@ -76,7 +78,7 @@ class AnchorHead(Head):
     def options(self, context: Context) -> tuple[float, ...]:
         raise NotImplementedError
 
-    def anchor_unit(self, context: Context, x: Tensor) -> tuple[int, int]:
+    def anchor_unit(self, context: Context, x: Tensor | NDArray[np.float32]) -> tuple[int, int]:
         """How many of the anchors' units span the image, across and down."""
         return context.input_size
 
@@ -107,7 +109,7 @@ class AnchorHead(Head):
         }
 
     def loss(
-        self, block: Any, context: Context, x: Tensor, truths: Tensor
+        self, block: LayerState, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor]:
         from darknetpy.ops.heads.dispatch import head_loss
 
@@ -116,7 +118,7 @@ class AnchorHead(Head):
         return self.input_delta(delta), statistics
 
     def loss_inputs(
-        self, block: Any, context: Context, x: Tensor, truths: Tensor
+        self, block: LayerState, context: Context, x: Tensor, truths: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, list[float]]:
         """Return the predictions, truths, anchors, mask and options, as a loss's op takes them."""
         from darknetpy.ops.heads.dispatch import by_prediction
@@ -136,7 +138,7 @@ class AnchorHead(Head):
         return by_channel(delta if self.delta_scale == 1 else delta * self.delta_scale)
 
     def decode(
-        self, block: Any, context: Context, x: Tensor, frames: Tensor, threshold: float
+        self, block: LayerState, context: Context, x: Tensor, frames: Tensor, threshold: float
     ) -> Tensor:
         from darknetpy.ops.heads.dispatch import by_prediction, head_decode
 
@@ -150,7 +152,7 @@ class AnchorHead(Head):
             threshold,
         )
 
-    def _mapped(self, block: Any, truths: Tensor) -> Tensor:
+    def _mapped(self, block: LayerState, truths: Tensor) -> Tensor:
         import torch
 
         if not self.class_map:
@@ -160,7 +162,7 @@ class AnchorHead(Head):
         mapped = block.class_map[ids.where(listed, 0).long()]
         return torch.cat([truths[..., :4], torch.where(listed, mapped, ids)], -1)
 
-    def _anchor_fractions(self, block: Any, context: Context, x: Tensor) -> Tensor:
+    def _anchor_fractions(self, block: LayerState, context: Context, x: Tensor) -> Tensor:
         import torch
 
         across, down = self.anchor_unit(context, x)

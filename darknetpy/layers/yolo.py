@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from darknetpy.formats.cfg import Section
-from darknetpy.layers.base import ParseContext
+from darknetpy.layers.base import LayerState, ParseContext
 from darknetpy.layers.head import PLAIN_NMS, AnchorHead, named_sums, parse_anchors, parse_class_map
 from darknetpy.ops.heads.records import YoloOptions, YoloStatistics
 
@@ -110,7 +110,7 @@ class Yolo(AnchorHead):
             label_smooth_eps=self.label_smooth_eps,
         )
 
-    def forward(self, block: Any, context: Context, *inputs: Tensor) -> Tensor:
+    def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         from darknetpy.ops.heads.dispatch import by_channel, by_prediction
         from darknetpy.ops.heads.yolo import yolo_output
 

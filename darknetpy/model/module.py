@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -28,6 +28,12 @@ _OUTSIDE_A_NETWORK = Context()
 
 class Block(nn.Module):
     """Holds a layer's arrays, uninitialised at first, under their names."""
+
+    shares_weights_with: Block | None
+
+    if TYPE_CHECKING:  # arrays and constants are attributes
+
+        def __getattr__(self, name: str) -> Tensor: ...
 
     def __init__(self, spec: Layer, shares_weights_with: Block | None = None) -> None:
         super().__init__()
@@ -240,7 +246,7 @@ class Network(nn.Module):
         for _, arguments in heads:
             ratings = rate_candidates(*arguments, ratings)
         for head, arguments in heads:
-            weights = blocks[head.index].get_buffer("class_weights").float()
+            weights = blocks[head.index].class_weights.float()
             delta, statistics = aligned_loss(*arguments, ratings, weights)
             losses[head.index] = head.input_delta(delta), statistics
         return losses

@@ -7,7 +7,6 @@ could see the object, and the one that saw it whole is preferred. Pieces alone a
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from darknetpy.infer.predict import RawDetections
 
 Corners = tuple[float, float, float, float]  # left, top, right, bottom, in the picture's pixels
-Sightings = NDArray[Any]  # of _SIGHTING: a row for each box and class
+Sightings = NDArray[np.void]  # of _SIGHTING: a row for each box and class
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
@@ -68,7 +67,7 @@ def as_found(rows: Sightings, classes: int, width: int, height: int) -> RawDetec
 
 
 def _candidates(
-    tiles: Sequence[Sightings], rows: Sightings, kinds: NDArray[Any]
+    tiles: Sequence[Sightings], rows: Sightings, kinds: NDArray[np.int32]
 ) -> Iterator[tuple[Indices, Indices]]:
     """Yield, tile by tile, the pairs of rows from different tiles that may be one object."""
     counts = [len(own) for own in tiles if len(own)]
@@ -99,7 +98,7 @@ def _alike(rows: Sightings, first: Indices, second: Indices, limit: float) -> In
     return np.stack([first, second])[:, both > limit * (_area(a) + _area(b) - both)]
 
 
-def _greedy(rows: Sightings, kinds: NDArray[Any], pairs: Indices) -> Sightings:
+def _greedy(rows: Sightings, kinds: NDArray[np.int32], pairs: Indices) -> Sightings:
     """Let each row, the best first, take the rows like it, and the pieces that continue those.
 
     A whole box stays as it is, and a piece grows by the pieces that it takes.

@@ -153,7 +153,7 @@ def _pool_gradients(source: TensorMaker) -> Iterator[Sample]:
 
 _YOLO = YoloOptions(1.05, 0, 0.3, 1, 1, 0, MSE, 0.75, 1, 1, 1e30, 0, 0, 0)
 _REGION = RegionOptions(1, 1, 1, 0, 0, 0.3, 1, 5, 1, 1, 0)
-HEAD_OPTIONS: dict[Any, list[Any]] = {
+HEAD_OPTIONS: dict[type, list[tuple[float, ...]]] = {
     YoloReference: [
         _YOLO,
         _YOLO._replace(iou_loss=3, iou_thresh=0.2, max_delta=5, label_smooth_eps=0.1),

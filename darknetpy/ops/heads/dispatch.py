@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from torch import Tensor
 
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloReference
@@ -13,7 +11,11 @@ from darknetpy.ops.heads.yolo import YoloReference
 from darknetpy.ops.runtime.registry import Op
 
 # In the order of HeadKind in csrc/math/heads.h.
-HEADS: tuple[Any, ...] = (YoloReference, RegionReference, GaussianYoloReference)
+HEADS: tuple[type[YoloReference | RegionReference | GaussianYoloReference], ...] = (
+    YoloReference,
+    RegionReference,
+    GaussianYoloReference,
+)
 
 
 def by_prediction(x: Tensor, anchors: int) -> Tensor:
@@ -38,15 +40,22 @@ def _loss_reference(
 
 
 def _decode_reference(
-    raw: Tensor, frames: Tensor, anchors: Tensor, mask: Tensor, *rest: Any
+    raw: Tensor,
+    frames: Tensor,
+    anchors: Tensor,
+    mask: Tensor,
+    kind: int,
+    options: list[float],
+    threshold: float,
 ) -> Tensor:
-    kind, options, threshold = rest
     return HEADS[kind](raw, anchors, mask, options).decode(frames, threshold)
 
 
-def _allocate_rows(raw: Tensor, *arguments: Any) -> Tensor:
+def _allocate_rows(
+    raw: Tensor, _frames: Tensor, _anchors: Tensor, _mask: Tensor, kind: int, *_: object
+) -> Tensor:
     images, height, width, anchors, values = raw.shape
-    columns = values - HEADS[arguments[3]].BOX_VALUES + 4
+    columns = values - HEADS[kind].BOX_VALUES + 4
     return raw.new_empty((images, height * width * anchors, columns))
 
 
