@@ -27,7 +27,7 @@ from darknetpy.machine import compute_threads
 if TYPE_CHECKING:
     import PIL.Image
 
-Image: TypeAlias = "str | os.PathLike[str] | bytes | NDArray[np.generic] | PIL.Image.Image"
+Image: TypeAlias = "str | os.PathLike[str] | bytes | NDArray[np.integer] | PIL.Image.Image"
 Result = TypeVar("Result")
 
 _BYTES = "the bytes given"  # in the place of a path, in messages
@@ -166,7 +166,7 @@ def _from_pil(image: PIL.Image.Image) -> Pixels:
     return _from_opencv(grey.astype(np.uint8 if is_8_bit else np.uint16))
 
 
-def _from_opencv(array: NDArray[np.generic]) -> Pixels:
+def _from_opencv(array: NDArray[np.integer]) -> Pixels:
     channels = array.shape[2] if array.ndim == 3 else 1
     if array.ndim not in (2, 3) or channels not in _TO_RGB or not array.size:
         raise DarknetError(
