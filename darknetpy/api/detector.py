@@ -95,10 +95,18 @@ class Detector:
 
         return for_each(image, work, self._predictor.channels, batch)
 
-    def track(self, video: StrPath | int, thresh: Threshold = 0.25, nms: float = 0.45) -> Tracks:
-        """Follow the objects in a video file, a URL or a camera, as `detector demo -track` does.
+    def track(
+        self,
+        video: StrPath | int,
+        thresh: Threshold = 0.25,
+        nms: float = 0.45,
+        *,
+        insecure: bool = False,
+    ) -> Tracks:
+        """Follow the objects in a video, a folder of frames, a URL or a camera, like `-track`.
 
         Iterate over the result for each frame's Detections. Its `counts` has the totals.
+        `insecure` accepts any certificate from an https camera.
         """
         lowest, postprocess = threshold(self._predictor.model, thresh), self._postprocess(nms)
 
@@ -107,9 +115,10 @@ class Detector:
                 detect_in_frame(self._predictor, postprocess, frame, lowest), self.names
             )
 
+        insecure = switch("insecure", insecure)
         if isinstance(video, int):
             return Tracks(values.checked("a camera", video, values.integer(0, 9999)), detect)
-        return Tracks(values.checked("video", video, values.path), detect)
+        return Tracks(values.checked("video", video, values.path), detect, insecure)
 
     def _postprocess(
         self, nms: float, tile: bool | None = None, agnostic: bool | None = None

@@ -21,7 +21,7 @@ from darknetpy.model.classes import settle_names
 from darknetpy.model.coco_classes import COCO_NAMES
 from darknetpy.model.loading import load_model, place_model
 from darknetpy.model.model import Model
-from darknetpy.model.spec import NetworkSpec, read_spec
+from darknetpy.model.spec import NetworkSpec
 from darknetpy.results.postprocess import PostprocessOptions
 
 logger = logging.getLogger(__name__)
@@ -89,14 +89,14 @@ def open_predictor(arguments: Arguments, model: Model) -> Predictor:
     return Predictor(model, arguments.get("letter_box", False), arguments.get("hier", 0.5))
 
 
-def read_postprocess(arguments: Arguments, model: Model | None = None) -> PostprocessOptions:
+def read_postprocess(arguments: Arguments, model: Model) -> PostprocessOptions:
     options = PostprocessOptions(
         nms=arguments.get("nms_thresh", NMS_LIMIT),
         tile=arguments.get("tile", False),
         agnostic=arguments.get("agnostic", False),
         skipped=arguments.get("skip_classes", ()),
     )
-    return options.with_tiles_of(model, arguments.get("tile")) if model else options
+    return options.with_tiles_of(model, arguments.get("tile"))
 
 
 def read_thresh(arguments: Arguments, model: Model, default: float = 0.25) -> float:
@@ -106,15 +106,3 @@ def read_thresh(arguments: Arguments, model: Model, default: float = 0.25) -> fl
 def print_heads(spec: NetworkSpec) -> None:
     for head in spec.heads:
         print(f" Detection layer: {head.index} - type = {head.type_number} ")
-
-
-def read_cfg_argument(arguments: Arguments) -> NetworkSpec:
-    return read_spec(arguments["cfg"], arguments.overrides)
-
-
-def read_detector_names(data: DataFile, spec: NetworkSpec) -> list[str]:
-    return read_names(data.file("names", "data/names.list"), spec.last_head.classes)
-
-
-def open_network(arguments: Arguments, spec: NetworkSpec) -> Model:
-    return start_model(arguments, read_model(arguments, named=False))

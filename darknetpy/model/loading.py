@@ -102,12 +102,6 @@ def model_from_weights(
     return Network(spec, stored, backbone=backbone_ok).to_model()
 
 
-def read_files(
-    cfg: StrPath, weights: StrPath | None, overrides: Mapping[str, str] | None = None
-) -> tuple[NetworkSpec, Weights | None]:
-    return read_spec(cfg, overrides), None if weights is None else read_weights(weights)
-
-
 def settle_device(
     name: DeviceName | None, announce: Callable[[str], object] | None = None
 ) -> Device:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.errors import DarknetError
-from darknetpy.formats.calibration import Ranges
+from darknetpy.formats.calibration import Calibration
 from darknetpy.model.devices import CPU, Device
 from darknetpy.model.spec import NetworkSpec
 
@@ -28,7 +28,8 @@ class Model:
     device: Device = CPU  # where it is to run
     precision: str = "fp32"  # as asked for; `ops.runtime.precision` settles it
     weights_path: Path | None = None  # if the arrays are a file's
-    ranges: Ranges | None = None  # its calibration, which int8 needs
+    calibration: Calibration | None = None  # which int8 needs
+    ranges: Calibration | None = None
     names: tuple[str, ...] | None = None  # in the order of the network's classes
     best_thresh: float | None = None  # the threshold of the highest F1 when it was last scored
     tile_scales: tuple[float, ...] = ()  # at which it looks in tiles, if it was trained on tiles

@@ -53,7 +53,8 @@ class PostprocessOptions:
         detect = partial(replace(self, tile=False).detect, predictor, thresh=thresh)
         size, batch = (predictor.width, predictor.height), TILES_AT_ONCE[predictor.device.type]
         return [
-            detect_in_tiles(detect, image, size, batch, self.nms, self.agnostic) for image in images
+            detect_in_tiles(detect, image, size, batch, self.nms, self.agnostic, self.tile_scales)
+            for image in images
         ]
 
     def across_classes(self, predictor: Predictor, found: RawDetections) -> RawDetections:

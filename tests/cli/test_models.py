@@ -15,6 +15,7 @@ import pytest
 
 import darknetpy
 from darknetpy.cli.parsing.arguments import parse
+from darknetpy.data.media.images import write_image
 from darknetpy.errors import DarknetError
 from darknetpy.formats.model_record import (
     ModelRecord,
@@ -186,6 +187,25 @@ def test_the_best_threshold_is_used_when_asked_for(trained):
     write_record("spots.weights", replace(trained, best_thresh=None))
     with pytest.raises(DarknetError, match="no best threshold"):
         darknetpy.Detector("spots.weights", device="cpu").detect("a.png", "best")
+
+
+def test_a_model_trained_on_tiles_looks_in_tiles_by_itself(cli, trained):
+    write_record("spots.weights", replace(trained, tile_scales=(1.0,)))
+    image = np.zeros((32, 128, 3), np.uint8)
+    image[8:16, 120:, 0] = 255  # one cell of the last tile
+    write_image("a.png", image)
+    Path("a.txt").write_text(f"0 {124 / 128} {12 / 32} {8 / 128} {8 / 32}")
+    output = cli("detect spots.weights a.png -jsonl")
+    assert found(output) == [("red", 124 / 128, 8 / 128)] and "in tiles" in output.err
+    assert found(cli("detect spots.weights a.png -jsonl -tile=0")) == [("red", 0.875, 0.25)]
+    detector = darknetpy.Detector("spots.weights", device="cpu")
+    assert detector.detect("a.png").boxes.tolist() == [[120, 8, 128, 16]]
+    assert detector.detect("a.png", tile=False).boxes.tolist() == [[96, 8, 128, 16]]
+    assert darknetpy.evaluate("obj.data", "spots.weights", device="cpu").map_present == 1
+    assert "Recall:100.00%" in cli("detector recall obj.data spots.weights").err
+    cli("detector valid obj.data spots.weights")
+    corners = Path("results/comp4_det_test_red.txt").read_text().split()[2:]
+    assert list(map(float, corners)) == [121, 9, 128, 17]
 
 
 def test_a_zip_of_darknets_three_files_opens(cli, trained):

@@ -10,7 +10,7 @@ from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.outputs import refuse_overwriting, same_file  # noqa: F401
+from darknetpy.formats.outputs import refuse_overwriting
 from darknetpy.formats.section import without_warnings
 
 _INPUT_FLAGS = ("names", "weights")
