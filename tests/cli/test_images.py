@@ -86,21 +86,6 @@ def test_out_cannot_name_an_input(cli, spots, scene, victim):
     assert Path(victim).read_bytes() == before
 
 
-def test_save_labels_keeps_every_file_that_it_replaces(cli, spots, scene):
-    scene("a.webp", blue=[(1, 2)])
-    image, labels = Path("a.webp").read_bytes(), Path("a.txt")
-    for earlier in ("0 .5 .5 .1 .1\n", "0 .4 .4 .1 .1\n", None):
-        if earlier:
-            labels.write_text(earlier)
-        cli(f"detector test {spots} a.webp -save_labels")
-        assert labels.read_text() == "1 0.3750 0.6250 0.2500 0.2500\n"
-    assert [path.read_text() for path in sorted(Path().glob("a.txt.bak*"))] == [
-        "0 .5 .5 .1 .1\n",
-        "0 .4 .4 .1 .1\n",
-    ]
-    assert Path("a.webp").read_bytes() == image
-
-
 def test_save_labels_spares_an_image_named_like_its_labels(cli, spots, scene):
     scene("a.png", red=[(0, 0)])
     before = Path("a.png").rename("a.txt").read_bytes()

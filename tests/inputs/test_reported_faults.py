@@ -249,8 +249,7 @@ def test_saved_labels_spare_the_image_and_the_truth(darknetpy):
     content = image.read_bytes()
     for _ in range(2):
         darknetpy(f"{TEST} {image} -save_labels")
-    assert image.read_bytes() == content and Path("images/valid0.txt").read_text() != truth
-    assert truth in [path.read_text() for path in Path("images").glob("valid0.txt?*")]
+    assert image.read_bytes() == content and Path("images/valid0.txt").read_text() == truth
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -20,18 +21,18 @@ from darknetpy.cli.networks import (
 )
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.json_lines import json_lines
-from darknetpy.cli.output.label_summary import LabelSummary
+from darknetpy.cli.output.label_summary import LabelSaver
 from darknetpy.cli.output.pictures import PictureWriter
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.errors import DarknetError
+from darknetpy.evaluation.run_map import data_set_classes
 from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.growing import growing_json_array
 from darknetpy.formats.tables import growing_csv, is_csv
-from darknetpy.model.classes import Renumbering, read_names_for, renumbering
+from darknetpy.model.classes import Renumbering
 from darknetpy.model.model import Model
 from darknetpy.results.postprocess import renumbered
-from darknetpy.results.saved_labels import save_labels
 from darknetpy.results.visible import COLUMNS, VisibleDetections
 
 # Takes an image's detections, its number, its path and its size.
@@ -58,7 +59,8 @@ def _detect(
     inputs = ImageInputs(arguments.get("image"), arguments.get("more_images", ()))
     thresh = read_thresh(arguments, model, usual_thresh)
     postprocess, names = read_postprocess(arguments, model), model.class_names
-    label_classes = _label_classes(model, data) if arguments.get("save_labels") else None
+    saves_labels = arguments.get("save_labels")
+    label_names, label_ids = _label_classes(model, data if saves_labels else None)
     with ExitStack() as stack:
         print_line = stack.enter_context(json_lines()) if arguments.get("jsonl") else None
         predictor = open_predictor(arguments, start_model(arguments, model))
@@ -69,7 +71,8 @@ def _detect(
             pictures = stack.enter_context(closing(PictureWriter(inputs, folder)))
         wanted = not (arguments.get("dont_show") or print_line or (pictures and pictures.folder))
         window = stack.enter_context(Window("predictions", wanted))
-        labelled = stack.enter_context(closing(LabelSummary(thresh)))
+        model_name = os.path.basename(arguments.get("weights", arguments["cfg"]))
+        labels = stack.enter_context(closing(LabelSaver(thresh, label_names, model_name)))
 
         def answer_fault(frame_id: int, path: str, error: DarknetError) -> None:
             if print_line:
@@ -89,9 +92,8 @@ def _detect(
             with interrupts.held():
                 if add_result:
                     add_result(visible, frame_id, path, (width, height))
-                if arguments.get("save_labels"):
-                    save_labels(path, labels := renumbered(found, label_classes))
-                    labelled.add(path, labels)
+                if saves_labels:
+                    labels.save(path, renumbered(found, label_ids), (width, height))
                 if pictures:
                     pictures.save(path, picture := visible.drawn_on(image))
             if print_line:
@@ -103,12 +105,11 @@ def _detect(
     return inputs.status
 
 
-def _label_classes(model: Model, data: DataFile | None) -> Renumbering | None:
-    """Label files have the project's class numbers, which may no longer be the model's."""
-    if not (data and model.names and "names" in data):
-        return None
-    path = data.file("names")
-    return renumbering(model.names, read_names_for(model.names, path, len(model.names)), path)
+def _label_classes(model: Model, data: DataFile | None) -> tuple[list[str], Renumbering | None]:
+    """Return the classes for label files: the project's, which may no longer be the model's."""
+    if data and "names" in data:
+        return data_set_classes(data, model.spec, model.names)
+    return model.class_names, None
 
 
 def _open_results(path: str, stack: ExitStack) -> _AddResult:
