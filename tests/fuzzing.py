@@ -57,7 +57,7 @@ def read_as_data(path):
 def read_as_names(path):
     from darknetpy.formats.names import read_names
 
-    names = read_names(path, 3, extra_ok=True)
+    names = read_names(path, 3)
     assert len(names) == 3 and all(names)
 
 

@@ -2,38 +2,25 @@
 
 from __future__ import annotations
 
-import logging
+import difflib
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from darknetpy import values
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath
-from darknetpy.formats.printable import mistyped
+from darknetpy.formats.section import without_warnings
 from darknetpy.model.spec import read_spec
 from darknetpy.serving.chart import chart_stream
 from darknetpy.training.events import Event, Planned, Scored
-from darknetpy.training.launcher.launch import launch, warnings_left_to_ranks
+from darknetpy.training.launcher.launch import launch
 from darknetpy.training.options import CHECKS, TrainOptions
 from darknetpy.training.sinks.opening import open_sinks
 from darknetpy.training.sinks.records import RecordSink
 
-logger = logging.getLogger(__name__)
-
-# Keywords are matched like flags, whatever their case and underscores.
-_OPTIONS = {name.replace("_", ""): name for name in CHECKS if name != "task"}
-_OPTIONS |= {"threshold": "thresh"}
-# Darknet's flags that do nothing in training. Scripts may still pass them.
-_QUIETLY_IDLE = "chart color colour dontshow nocolor nocolour noshow showdetails trace verbose"
-_IDLE = (
-    "avg avgframes benchmark benchmarklayers c camera checkmistakes coco cudadebugsync "
-    "dontdrawbbox dontuseopencv extoutput fp16 fps fullscreen half heatmap heatmaps height hier "
-    "httpposthost jsonfileoutput jsonport letterbox log model names nms nmsthresh "
-    "numofclusters out outfilename outfolder plots points prefix random s savelabels show "
-    "skipclasses t timelimitsec validshare width"
-)
+_KEYWORDS = [name for name in CHECKS if name not in ("data", "cfg", "task")]
 
 
 @dataclass(frozen=True)
@@ -72,7 +59,7 @@ def train(
     named = {"gpus": gpus, "map": map, "clear": clear, "seed": seed, "recipe": recipe}
     given = {**flags, **named, "resume": resume, "weights": weights, "overrides": overrides}
     options = TrainOptions(data, cfg, **_as_options(given))  # type: ignore[arg-type]
-    with warnings_left_to_ranks():
+    with without_warnings():  # the launcher gives them
         if not read_spec(options.cfg, options.overrides).heads:
             options = replace(options, task="classifier")
 
@@ -80,7 +67,7 @@ def train(
 
     def note_scores(event: Event) -> None:
         if isinstance(event, Planned):
-            scores.extend(row[1] for row in event.scores)
+            scores[:] = [] if event.best is None else [event.best]
         elif isinstance(event, Scored):
             scores[:] = [event.best]
 
@@ -90,33 +77,25 @@ def train(
     best = final.with_name(f"{final.name.removesuffix('final.weights')}best.weights")
     if not scores or not best.is_file():
         return TrainingResult(final, ended.iteration, None, None)
-    return TrainingResult(final, ended.iteration, best, max(scores))
+    return TrainingResult(final, ended.iteration, best, scores[0])
 
 
 def _as_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keywords that were given, under the names of TrainOptions' fields."""
-    options: dict[str, Any] = {}
-    others = {}
+    options = {}
     for keyword, value in keywords.items():
-        plain = keyword.replace("_", "").replace("-", "").lower()
-        value = "off" if plain == "cache" and value is False else value
-        if value is None or value is False or plain in _QUIETLY_IDLE.split():
-            continue
-        if plain in _OPTIONS:
-            options[_OPTIONS[plain]] = value
-        elif plain in ("i", "nogpu", "set"):
-            others[plain] = value
-        elif plain in _IDLE.split():
-            logger.warning("%s has no effect on `train`.", keyword)
-        else:
-            nearest = mistyped(plain, _OPTIONS)
-            hint = f" Did you mean {_OPTIONS[nearest]}?" if nearest else ""
-            raise DarknetError(f"{keyword} is no keyword of `train`.{hint}")
-    if "i" in others:
-        options.setdefault("gpus", others["i"])
-    if others.get("nogpu"):
-        options["gpus"] = "cpu"
-    if "set" in others:
-        key, text = values.checked("set", others["set"], values.assignment)
-        options["overrides"] = {key: text, **options.get("overrides", {})}
+        if (name := keyword.lower()) not in _KEYWORDS:  # Darknet spells one flag -mAP_epochs
+            raise DarknetError(f"{keyword} is no keyword of `train`. {_remedy(name, value)}")
+        if value is not None and value is not False:
+            options[name] = value
+        elif name == "cache" and value is False:
+            options[name] = "off"
     return options
+
+
+def _remedy(keyword: str, value: object) -> str:
+    if keyword in ("i", "nogpu", "gpu", "device"):
+        return 'Name the devices with gpus=, such as gpus=0 or gpus="cpu".'
+    if nearest := difflib.get_close_matches(keyword, _KEYWORDS, 1, 0.8):
+        return f"Did you mean {nearest[0]}?"
+    return f"If it is a key of the cfg, pass overrides={{{keyword!r}: {reprlib.repr(value)}}}."

@@ -6,7 +6,6 @@ optimiser's buffers, each laid out like the body of the .weights file.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import os
@@ -22,6 +21,7 @@ from numpy.typing import NDArray
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
+from darknetpy.formats.model_record import file_sha256, sha256_of
 
 logger = logging.getLogger(__name__)
 
@@ -77,10 +77,7 @@ def write_checkpoint(
 
     The new state waits under another name until the new weights are in place.
     """
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    header = {"version": VERSION, "weights_sha256": digest.hexdigest(), **asdict(record)}
+    header = {"version": VERSION, "weights_sha256": sha256_of(chunks), **asdict(record)}
     arrays: dict[str, Any] = {"record": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     for replica, own in enumerate(buffers):
         arrays.update({f"{replica}.{name}": values for name, values in own.items()})
@@ -105,14 +102,10 @@ def read_state(weights: Path) -> tuple[Record, list[Buffers]] | None:
     candidates = [path for path in (_pending_path(weights), state_path(weights)) if path.is_file()]
     if not candidates or not weights.is_file():
         return None
-    digest = hashlib.sha256()
-    with weights.open("rb") as file:
-        while chunk := file.read(1 << 24):
-            digest.update(chunk)
-    mismatched = False
+    digest, mismatched = file_sha256(weights), False
     for path in candidates:
         try:
-            state = _read_if_tied(path, digest.hexdigest(), weights.stat().st_size)
+            state = _read_if_tied(path, digest, weights.stat().st_size)
         except _DAMAGE:
             logger.warning("%s is damaged, and is ignored.", path)
             continue

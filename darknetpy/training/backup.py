@@ -15,13 +15,15 @@ from filelock import Timeout
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write, make_folder, numbering, remove_leftovers
+from darknetpy.formats.model_record import ModelRecord, record_path
 from darknetpy.formats.training_state import read_record
 from darknetpy.formats.weights import read_seen
 from darknetpy.locks import file_lock
 
 logger = logging.getLogger(__name__)
 
-_KINDS = r"(?:[0-9]+|last|best|best_before_resume|final|ema|rescue)"
+_KINDS = r"(?:[0-9]+|last|best|best_before_resume(?:_[0-9]+)?|final|ema|rescue)"
+_BESIDE = r"(?:\.(?:state|json)(?:\.new)?)"  # a weights file's state and record
 _REMEDY = "Set `backup` in the .data file to a writable folder."
 
 
@@ -69,6 +71,26 @@ class Backup:
         self.claim()
         logger.warning("%s was deleted, and has been made again.", self.folder)
         return True
+
+    def write_network(self, record: ModelRecord) -> None:
+        """Write the cfg, with the run's overrides in it, and the names, for Darknet to use."""
+        names = record.names and "".join(f"{name}\n" for name in record.names)
+        for suffix, text in ("cfg", record.cfg), ("names", names):
+            if text:
+                with atomic_write(self.folder / f"{self.name}_trained.{suffix}") as file:
+                    file.write(text.encode(errors="surrogateescape"))
+
+    def keep_best(self) -> None:
+        """Copy `_best`, with its record, to a name that no save replaces."""
+        if not (best := self.path("best")).is_file():
+            return
+        copies = (self.path(f"best_before_resume{number}") for number in numbering("_"))
+        copy = next(path for path in copies if not os.path.lexists(path))
+        for source, target in (record_path(best), record_path(copy)), (best, copy):
+            if source.is_file():
+                with atomic_write(target) as file, source.open("rb") as original:
+                    shutil.copyfileobj(original, file)
+        logger.info("The earlier %s is kept as %s.", best, copy)
 
     def resume_point(self) -> Path | None:
         """Return `_last`, or `_final` if the run got further there. None if there is neither."""
@@ -131,7 +153,9 @@ class Backup:
         logger.warning("The run had got further than this; its files are kept in %s.", subfolder)
 
     def _files(self) -> list[Path]:
-        ending = rf"_(?:{_KINDS}\.(?:weights(?:\.state(?:\.new)?)?|int8\.json)|log\.jsonl)"
+        ending = (
+            rf"_(?:{_KINDS}\.(?:weights{_BESIDE}?|int8\.json)|log\.jsonl|trained\.(?:cfg|names))"
+        )
         own = re.compile(re.escape(self.name) + ending)
         return sorted(p for p in self.folder.iterdir() if own.fullmatch(p.name) and p.is_file())
 

@@ -31,28 +31,26 @@ class Clock:
         """The steps that are left in this round."""
         return min(self.sync_every - self.into_round, self.steps_left)
 
-    def advance(self) -> Clock:
-        seen = self.seen + self.batches_per_step * self.batch
-        return replace(self, seen=seen, into_round=(self.into_round + 1) % self.sync_every)
+    def advance(self, steps: int = 1) -> Clock:
+        seen = self.seen + steps * self.batches_per_step * self.batch
+        return replace(self, seen=seen, into_round=(self.into_round + steps) % self.sync_every)
 
     def at_round_start(self) -> Clock:
-        seen = self.seen - self.into_round * self.batches_per_step * self.batch
-        return replace(self, seen=seen, into_round=0)
+        return self.advance(-self.into_round)
 
 
 @dataclass(frozen=True)
 class Milestones:
-    """The iterations first, first + every, and so on, up to `last`."""
+    """The iterations first, first + every, and so on."""
 
     first: int
     every: int
-    last: int
 
-    def crossed(self, before: int, after: int) -> range:
-        """Return the milestones in (before, after]. Replicas skip iterations, so `%` fails."""
-        passed = max((before - self.first) // self.every + 1, 0)
-        return range(self.first + passed * self.every, min(after, self.last) + 1, self.every)
+    def crossed(self, since: int, clock: Clock) -> range:
+        """Return those after `since` that the clock has reached. Replicas skip iterations."""
+        return range(
+            self.next_after(since), min(clock.iteration, clock.max_batches) + 1, self.every
+        )
 
     def next_after(self, iteration: int) -> int:
-        """Return the first milestone after this iteration, or else `last`."""
-        return next(iter(self.crossed(iteration, self.last)), self.last)
+        return self.first + max((iteration - self.first) // self.every + 1, 0) * self.every

@@ -43,11 +43,13 @@ class Planned(Event):
     # From before a resume:
     losses: list[list[float]]  # iteration, average loss, rate
     scores: list[list[Any]]  # iteration, score, validation loss or None
+    best: float | None
 
 
 @dataclass(frozen=True)
 class Stepped(Event):
     iteration: int
+    max_batches: int  # which -time revises
     images: int
     loss: float
     average_loss: float

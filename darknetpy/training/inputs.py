@@ -2,17 +2,59 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from pathlib import Path
+
+from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import DataFile, read_data
+from darknetpy.formats.names import read_names
+from darknetpy.model.official import fetch_official, is_official
+from darknetpy.model.records import recorded_overrides
+from darknetpy.model.sources import find_record
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.model.training_sizes import check_training_inputs
+from darknetpy.training.backup import Backup
 from darknetpy.training.options import TrainOptions
+from darknetpy.training.parallel.ranks import is_restart
 
 
-def read_inputs(options: TrainOptions) -> tuple[DataFile, NetworkSpec]:
-    data, spec = read_data(options.data), read_spec(options.cfg, options.overrides, training=True)
+def check_inputs(options: TrainOptions) -> None:
+    """Check the .data file and the cfg, with their warnings, and fetch official weights."""
+    backup = backup_of(options, read_data(options.data))
+    checkpoint = backup.resume_point() if options.resume or is_restart() else None
+    read_trainable_spec(with_run_settings(options, checkpoint))
+    if options.weights and not checkpoint and is_official(options.weights):
+        fetch_official(options.weights)  # here, where its progress shows
+
+
+def backup_of(options: TrainOptions, data: DataFile) -> Backup:
+    return Backup(data.folder("backup", "backup"), Path(options.cfg).stem)
+
+
+def with_run_settings(options: TrainOptions, checkpoint: Path | None) -> TrainOptions:
+    """Add the `-set` keys of the run that goes on, but those edited since or given again."""
+    if checkpoint is None and options.weights and not options.clear:
+        given = Path(options.weights)
+        of_this_run = given.name.startswith(f"{Path(options.cfg).stem}_")
+        checkpoint = given if of_this_run and given.is_file() else None
+    record = find_record(checkpoint) if checkpoint else None
+    return replace(options, overrides=recorded_overrides(options.cfg, record, options.overrides))
+
+
+def read_trainable_spec(options: TrainOptions) -> NetworkSpec:
+    spec = read_spec(options.cfg, options.overrides, training=True)
     check_trainable(spec)
     check_training_inputs(spec)
-    return data, spec
+    return spec
+
+
+def read_class_names(data: DataFile, spec: NetworkSpec) -> list[str] | None:
+    """Return the names for the weights' record. As in Darknet, a detector trains without any."""
+    try:
+        path = data.file("names" if spec.heads or "names" in data else "labels")
+    except DarknetError:
+        return None
+    return read_names(path, spec.classes)
 
 
 def check_trainable(spec: NetworkSpec) -> None:

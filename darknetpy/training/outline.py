@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from datetime import timedelta
+
 import torch
 
 from darknetpy.formats.printable import counted
+from darknetpy.formats.training_state import Record
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.batch_split import BatchSplit
@@ -22,30 +26,43 @@ def devices(replicas: Replicas, kernels: str, loader_threads: int) -> str:
     )
 
 
-def step(sync: SyncMode, split: BatchSplit, clock: Clock, images: int) -> str:
+def step(sync: SyncMode, split: BatchSplit, clock: Clock, images: int, timed: bool) -> str:
     net = split.net
+    count, end = f"{clock.steps_left} of ", f", up to iteration {clock.max_batches}"
     line = (
-        f"Steps: {clock.steps_left} of {clock.batches_per_step * clock.batch} images per step "
+        f"Steps: {'' if timed else count}{clock.batches_per_step * clock.batch} images per step "
         f"({counted(clock.batches_per_step, 'iteration')} of batch={net.batch}, "
-        f"subdivisions={net.subdivisions}) from a list of {images}, "
-        f"up to iteration {clock.max_batches}"
+        f"subdivisions={net.subdivisions}) from a list of {images}{'' if timed else end}"
     )
     return line if split.replicas == 1 else f"{line}; {sync.describe(split)}"
 
 
-def saves(checkpoints: Checkpoints, clock: Clock) -> str:
+def length(record: Record, clock: Clock, patience: int | None) -> Iterator[str]:
+    if record.time_limit:
+        left = timedelta(seconds=round(max(record.time_limit - record.seconds_spent, 0)))
+        yield (
+            f"Time: {left} left. The schedule above is for {clock.max_batches} iterations, and is "
+            "stretched or shrunk to those that fit"
+        )
+    elif record.epochs:
+        yield f"Epochs: {record.epochs:g}, to which the schedule is fitted"
+    if patience:
+        yield f"The run ends early after {counted(patience, 'score')} in a row with no gain"
+
+
+def saves(checkpoints: Checkpoints, clock: Clock, timed: bool) -> str:
     kinds = [
-        f"{name} every {due.every} iterations (first at {due.next_after(clock.iteration)})"
+        f"{name} every {due.every} iterations (first at {first})"
         for name, due in (("_last", checkpoints.last), ("numbered", checkpoints.numbered))
-        if due.crossed(clock.iteration, clock.max_batches)
+        if (first := due.next_after(clock.iteration)) <= clock.max_batches or timed
     ]
     return f"Saves: {', '.join([*kinds, '_final at the end'])}, in {checkpoints.backup.folder}"
 
 
-def scores(scoring: Scoring, device: str | None) -> str:
-    task = scoring.task
-    place = f", on device {device} while training goes on" if device else ""
-    return (
-        f"First {task.score_name} at iteration {scoring.next_iteration()}, then every "
-        f"{scoring.due.every} and at the end, on {counted(task.validation_images, 'image')}{place}"
-    )
+def scores(scoring: Scoring, clock: Clock, device: str | None) -> Iterator[str]:
+    if scoring.due:
+        place = f", on device {device} while training goes on" if device else ""
+        yield (
+            f"First {scoring.task.score_name} at iteration {scoring.next_due(clock)}, then every "
+            f"{scoring.due.every} and at the end, on {counted(scoring.images, 'image')}{place}"
+        )

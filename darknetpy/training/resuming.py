@@ -45,7 +45,7 @@ def resumed_state(
     else:
         reason = "it was saved for another -sync, or by one replica alone"
     logger.warning("Momentum is reset, because %s. The seed and the best mAP are kept.", reason)
-    record.into_round = 0
+    record.into_round, record.steps_ahead = 0, []
     # The moving average is worth far more than momentum, and any replica's will do.
     kept = {
         name: values for own in buffers[:1] for name, values in own.items() if name == "average"

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-import logging
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 import cv2
 import torch
 
 from darknetpy.data.stream import BatchRequest, stream_batches
 from darknetpy.errors import DarknetError
-from darknetpy.evaluation.batches import is_out_of_memory
+from darknetpy.formats.datafile import read_data
+from darknetpy.formats.section import without_warnings
 from darknetpy.layers.net import Net
 from darknetpy.machine import compute_threads, usable_cores
-from darknetpy.model.devices import choose_device
+from darknetpy.model.devices import Device, choose_device
+from darknetpy.model.records import make_record
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import settle_precision
+from darknetpy.ops.runtime.shortage import is_out_of_memory
 from darknetpy.training import outline
-from darknetpy.training.backup import Backup
+from darknetpy.training.changes import note_data
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import DevicesChosen, Ended, Planned
-from darknetpy.training.inputs import read_inputs
+from darknetpy.training.inputs import backup_of
 from darknetpy.training.launcher.link import LauncherLink
+from darknetpy.training.length import RunLength, planned_end
 from darknetpy.training.loop import Loop
 from darknetpy.training.memory.budget import Budget
 from darknetpy.training.memory.cache import cache_bytes
@@ -41,11 +46,9 @@ from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.precision import Precision
 from darknetpy.training.step.recipes import RECIPES, Recipe
 from darknetpy.training.step.step import Step
-from darknetpy.training.step.uploads import upload_ahead
+from darknetpy.training.step.uploads import Uploader
 from darknetpy.training.tasks.shown_samples import ShownSamples
 from darknetpy.training.tasks.task import TASKS
-
-logger = logging.getLogger(__name__)
 
 _MAX_LOADER_THREADS = 32
 
@@ -54,20 +57,35 @@ class Run:
     def __init__(self, options: TrainOptions, rank_info: RankInfo, link: LauncherLink) -> None:
         self.options, self.link = options, link
         self.replicas = Replicas(rank_info)
+        self._check_replicas_agree(_steering_flags(options))
         self.sync = sync_mode(options.sync, self.replicas, options.sync_every)
         self._take_device(rank_info)
         self._open_inputs()
         link.beat()  # builds and data checks are over, so the watchdog may start
-        self._build_network()
-        probe = MemoryProbe(self.spec, self.samples, self.budget, self.replicas)
-        self.step = self._fit_step(probe)
         self.clock = self._set_clock()
+        self._build_network()
+        self.uploader = Uploader(self.device)
+        probe = MemoryProbe(self.spec, self.samples, self.budget, self.uploader)
+        self.step = self._fit_step(probe)
+        self.progress = Progress(
+            self.step.split.net,
+            self.spec.objectives,
+            self.weights,
+            self.replicas,
+            self.record,
+            link.emit,
+            self.recipe.advice,
+        )
         self.checkpoints = self._plan_checkpoints()
-        self.scoring = self._plan_scoring(probe) if options.scores else None
+        self.scoring = self._plan_scoring(probe)
+        self.length = RunLength(self.record, self.recipe, self.scoring, options.patience)
+        if self.length.is_out_of_patience() and not self.clock.into_round:
+            self.clock = replace(self.clock, max_batches=self.clock.iteration)
         self.samples.sources.cache_bytes = cache_bytes(options.cache, self.budget)
         if self.replicas.leads:  # last, so that a run which cannot start moves nothing
             self.backup.make_room(self.start.resumed, self.clock.batch)
-            self.checkpoints.respect_earlier_best()
+            self.checkpoints.take_over_best()
+        self.start.plan_lines += self.scoring.rescore_best()
 
     def train(self) -> None:
         clock = self.clock
@@ -82,8 +100,7 @@ class Run:
     def _has_nothing_to_do(self) -> bool:
         """Whether `-resume` found `_final` with its score, which must then stay as it is."""
         from_final = self.replicas.any(self.start.resumed == self.backup.path("final"))
-        unscored = self.scoring is not None and self.scoring.is_due(self.clock)
-        return self.clock.finished and from_final and not unscored
+        return self.clock.finished and from_final and not self.scoring.lacks_score(self.clock)
 
     def _run_loop(self, clock: Clock) -> Clock:
         batches = stream_batches(
@@ -93,13 +110,23 @@ class Run:
             threads=self.loader_threads,
             pinned=self.device.type == "cuda",
         )
-        if self.device.type == "cuda":
-            batches = upload_ahead(batches, self.device)
-        late = self.replicas.any(self.device.type == "cuda")
-        progress = Progress(self.step, self.record, self.link.emit, self.recipe.advice, late)
-        parts = self.step, progress, self.checkpoints, self.scoring, self.link
-        loop = Loop(batches, self.recipe.rate, *parts)
+        batches = self.uploader.ahead(batches)
+        loop = Loop(
+            batches,
+            self.recipe,
+            self.step,
+            self.sync,
+            self.network,
+            self.weights,
+            self.length,
+            self.progress,
+            self.checkpoints,
+            self.scoring,
+            self.link,
+            self.steps_ahead,
+        )
         self.budget.enforce(threads=2 * self.loader_threads + 2)
+        self.length.start(clock, self.link.launched)
         try:
             with closing(batches):
                 return loop.run(clock)
@@ -126,24 +153,31 @@ class Run:
         cores = max(usable_cores() // rank_info.local_count, 1)
         self.loader_threads = min(cores, _MAX_LOADER_THREADS)
         cv2.setNumThreads(0)  # the loader's threads have an image each
-        self.budget = Budget(self.device, self.options.memory_budget, rank_info.local_count)
+        self.budget = Budget(self.device, self.options.memory_budget, self.replicas)
 
     def _open_inputs(self) -> None:
         options, leads = self.options, self.replicas.leads
-        self.data, self.spec = read_inputs(options)
-        self.backup = Backup(self.data.folder("backup", "backup"), Path(options.cfg).stem)
+        with without_warnings():  # the launcher has given them
+            self.data = read_data(options.data)
+        self.backup, self.map_device = backup_of(options, self.data), None
         if leads:
             self.backup.claim()
-            self.map_device = choose_device(options.map_device)[0] if options.map_device else None
-            if self.map_device:
-                native.prepare(self.map_device)
-        self.start = find_start(options, self.data, self.spec, self.backup, self.sync)
-        self.record = record = self.start.record
-        self.recipe: Recipe = RECIPES[record.recipe](
-            self.spec, record, self.sync.batches_per_step, options.lr_scale
+            if options.map_device:
+                native.prepare(device := choose_device(options.map_device)[0])
+                self.map_device = Device(device.type, device.index)
+        self.start = find_start(options, self.data, self.backup, self.sync)
+        self.record, self.spec = self.start.record, self.start.network.spec
+        if self.record.time_limit and "valid" in self.data:
+            self.options = options = replace(options, map=True)
+        self.recipe: Recipe = RECIPES[self.record.recipe](
+            self.spec, self.record, self.sync.batches_per_step, options.lr_scale
         )
-        self.task = TASKS[options.task](options, self.data, self.spec, leads)
-        self.samples = self.task.samples(record.seed, self.recipe.mixing_ends)
+        self.task = task = TASKS[options.task](options, self.data, self.spec, leads)
+        self.samples = task.samples(self.record)
+        lists = {"training": task.training} | (
+            {"validation": task.validation} if options.scores else {}
+        )
+        self.start.plan_lines += note_data(self.record, lists)
         native.library("cpu")
         precision = settle_precision(options.precision, self.device, default="tf32")
         self.precision = Precision(precision, self.device, len(self.samples.sizes()) == 1)
@@ -151,18 +185,12 @@ class Run:
         self.kernels = native.describe(self.device.type)
         if self.device.type == "cuda":
             self.kernels += f" in {precision}"
-        self._check_replicas_agree()
+        cfg = hashlib.sha256(repr((self.spec.net, self.spec.layers)).encode()).hexdigest()
+        sizes = [task.training_images, task.validation_images]
+        self._check_replicas_agree({"cfg": cfg, "image lists": sizes})
 
-    def _check_replicas_agree(self) -> None:
-        """Each machine reads its own copy of the cfg and the lists."""
-        options, task = self.options, self.task
-        own = {
-            "cfg": repr((self.spec.net, self.spec.layers)),
-            "image lists": [task.training_images, task.validation_images],
-            "flags": [options.sync, options.sync_every, options.lr_scale, options.map_every],
-            "-precision": options.precision,
-            "-rotate": options.rotate,
-        }
+    def _check_replicas_agree(self, own: Mapping[str, object]) -> None:
+        """Each machine has its own command, and reads its own copy of the cfg and the lists."""
         first, *others = self.replicas.all_gather(own)
         for rank, other in enumerate(others, 1):
             if differing := [what for what in first if first[what] != other[what]]:
@@ -171,11 +199,23 @@ class Run:
                     "give every machine the same files and command"
                 )
 
+    def _set_clock(self) -> Clock:
+        record, net, every = self.record, self.spec.net, self.sync.steps_per_round
+        seen = self.start.network.seen
+        end = planned_end(record, seen // net.batch, net, self.task.training_images)
+        if record.epochs or record.time_limit:
+            record.max_batches = end
+            self.recipe.revise(end)
+        into_round, record.into_round = min(record.into_round, every - 1), 0
+        self.steps_ahead, record.steps_ahead = record.steps_ahead, []
+        return Clock(seen, net.batch, end, self.sync.batches_per_step, every, into_round)
+
     def _build_network(self) -> None:
         self.network = self.start.network.to(self.device).train()
-        flat = FlatWeights(self.network)
-        self.replicas.broadcast(flat.values)
-        self.optimiser = self.recipe.optimiser(flat)
+        self.network.aligned_loss = self.record.loss == "aligned"
+        self.weights = FlatWeights(self.network)
+        self.replicas.broadcast(self.weights.values)
+        self.optimiser = self.recipe.optimiser(self.weights)
         self.optimiser.restore(self.start.buffers)
         self.start.buffers = {}
 
@@ -192,30 +232,43 @@ class Run:
         record.subdivisions = step.split.net.subdivisions
         return step
 
-    def _set_clock(self) -> Clock:
-        net, every = self.spec.net, self.sync.steps_per_round
-        into_round, self.record.into_round = min(self.record.into_round, every - 1), 0
-        end = net.schedule.max_batches
-        return Clock(
-            self.network.seen, net.batch, end, self.sync.batches_per_step, every, into_round
+    def _plan_checkpoints(self) -> Checkpoints:
+        often = self.clock.max_batches < 10000 or self.record.time_limit
+        usual = self.data.integer("saveweights", 1000 if often else 10000, low=1)
+        intervals = [self.options.save_weights or usual, self.data.integer("savelast", 100, low=1)]
+        numbered, last = (Milestones(n, n) for n in self.replicas.all_gather(intervals)[0])
+        return Checkpoints(
+            self.backup,
+            numbered,
+            last,
+            self.network,
+            self.optimiser,
+            self.sync,
+            self.record,
+            make_record(self.spec, self.start.names, tile_scales=self.record.tile_scales),
+            self.link.emit,
+            self.progress.catch_up,
         )
 
-    def _plan_checkpoints(self) -> Checkpoints:
-        end = self.clock.max_batches
-        usual = self.data.integer("saveweights", 1000 if end < 10000 else 10000, low=1)
-        intervals = [self.options.save_weights or usual, self.data.integer("savelast", 100, low=1)]
-        numbered, last = (Milestones(n, n, end) for n in self.replicas.all_gather(intervals)[0])
-        return Checkpoints(self.backup, numbered, last, self.step, self.record, self.link.emit)
-
     def _plan_scoring(self, probe: MemoryProbe) -> Scoring:
-        every = self.options.map_every or self.task.score_interval()
-        first = self.options.map_every or max(every, self.recipe.warm_up)
-        due = Milestones(first, every, self.clock.max_batches)
-        kind = BackgroundScoring if self.options.map_device else Scoring
-        scoring = kind(self.task, due, self.step, self.checkpoints, self.link)
-        if isinstance(scoring, BackgroundScoring) and self.replicas.leads and self.map_device:
-            scoring.use_device(self.map_device)
-        if not probe.fits(scoring.probe_memory):
+        options, due = self.options, None
+        if options.scores:
+            every = options.map_every or self.task.score_interval()
+            waits = not (options.map_every or self.record.time_limit)
+            due = Milestones(max(every, self.recipe.warm_up) if waits else every, every)
+        kind = partial(BackgroundScoring, device=self.map_device) if options.map_device else Scoring
+        scoring = kind(
+            self.task,
+            due,
+            self.network,
+            self.replicas,
+            self.record,
+            self.checkpoints,
+            self.link,
+            max((part.images for part in self.step.parts), default=1),
+            self.step.release_graphs,
+        )
+        if due and not probe.fits(scoring.probe_memory):
             raise DarknetError(
                 f"scoring one image does not fit in {self.budget.describe()}: "
                 "allow more memory, or score elsewhere with -map_device"
@@ -223,22 +276,28 @@ class Run:
         return scoring
 
     def _requests(self) -> Iterator[BatchRequest]:
-        clock = self.clock
-        while not clock.finished:
+        """Under -time the end moves, so the loader is always kept a few batches ahead."""
+        clock = self.clock.advance(self.steps_ahead[self.replicas.rank] if self.steps_ahead else 0)
+        while self.record.time_limit or not clock.finished:
+            end = self.record.max_batches or clock.max_batches
             yield BatchRequest(
-                self.step.split.indices(clock.seen), self.samples.size_at(clock.iteration)
+                self.step.split.indices(clock.seen),
+                self.samples.size_at(clock.iteration, end),
+                self.recipe.is_closing(clock.iteration),
             )
             clock = clock.advance()
 
     def _plan(self) -> Planned:
-        split, clock = self.step.split, self.clock
+        split, clock, timed = self.step.split, self.clock, bool(self.record.time_limit)
         plan = [
             *self.start.plan_lines,
+            *self.task.plan_lines,
             outline.devices(self.replicas, self.kernels, self.loader_threads),
-            outline.step(self.sync, split, clock, self.task.training_images),
+            outline.step(self.sync, split, clock, self.task.training_images, timed),
             *self.recipe.describe(),
-            outline.saves(self.checkpoints, clock),
-            *([outline.scores(self.scoring, self.options.map_device)] if self.scoring else []),
+            *outline.length(self.record, clock, self.options.patience),
+            outline.saves(self.checkpoints, clock, timed),
+            *outline.scores(self.scoring, clock, self.options.map_device),
         ]
         return Planned(
             name=self.backup.name,
@@ -255,4 +314,15 @@ class Run:
             score_name=self.task.score_name,
             losses=self.record.losses,
             scores=self.record.scores,
+            best=self.record.best_score,
         )
+
+
+def _steering_flags(options: TrainOptions) -> dict[str, object]:
+    """Return the options that decide which collectives a replica calls, or what it computes."""
+    names = (
+        "task sync sync_every lr_scale precision rotate tile auto_subdivisions map_every "
+        "map_epochs patience thresh iou_thresh"
+    )
+    flags: dict[str, object] = {f"-{name}": getattr(options, name) for name in names.split()}
+    return {"-map_device": options.map_device is not None, "-map": options.scores} | flags

@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import default_batch
+from darknetpy.formats.training_state import Record
+from darknetpy.formats.weights import read_weights
+from darknetpy.model.devices import Device
+from darknetpy.model.loading import model_from_weights
+from darknetpy.model.model import Model
 from darknetpy.model.module import Network
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import Scored
 from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.memory.budget import release_cached
-from darknetpy.training.parallel.replicas import Arrays
-from darknetpy.training.step.step import Step
+from darknetpy.training.parallel.replicas import Arrays, Replicas
+from darknetpy.training.tasks.score import Score
 from darknetpy.training.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -29,99 +37,180 @@ class _Stopped(Exception):
     """Ends an evaluation early. A resumed run makes up for it."""
 
 
-class Scoring:
-    """Scores the live weights, with the images shared out among the replicas."""
+class _Measured(NamedTuple):
+    shares: list[Arrays]  # on the leader, one for each run of images
+    trouble: str  # what went wrong instead
 
-    def __init__(
-        self,
-        task: Task,
-        due: Milestones,
-        step: Step,
-        checkpoints: Checkpoints,
-        link: LauncherLink,
-    ) -> None:
-        self.task, self.due, self.network = task, due, step.network
-        self.replicas, self.checkpoints, self.link = step.replicas, checkpoints, link
-        self._release_graph = step.learner.graph_runner.release
-        self._mini_batch = max((part.images for part in step.parts), default=1)
-        self.record = checkpoints.record
+
+@dataclass
+class Scoring:
+    """Scores the weights where they lie, with the images shared out among the replicas.
+
+    Every replica must call the public methods that score.
+    """
+
+    task: Task
+    due: Milestones | None  # None in a run that does not score
+    network: Network
+    replicas: Replicas
+    record: Record
+    checkpoints: Checkpoints
+    link: LauncherLink
+    mini_batch: int  # the most images to score at once, since so many did fit in training
+    release_memory: Callable[[], None]  # that of training's activations
+
+    def __post_init__(self) -> None:
+        self.seconds = 0.0  # that the latest score took
+        self.blocked_seconds = 0.0  # for which training has waited for scores
         self._started_up_to = self.record.scored_up_to
 
-    def is_due(self, clock: Clock) -> bool:
-        if clock.iteration <= self._started_up_to or (clock.into_round and not clock.finished):
-            return False
-        return clock.finished or bool(self.due.crossed(self._started_up_to, clock.iteration))
-
-    def next_iteration(self) -> int:
-        return self.due.next_after(self._started_up_to)
-
-    def probe_memory(self) -> None:
-        """Measure one batch. Unlike in `score`, a fault here is raised."""
-        self._measure(self.network, self._first_batch(self.network), self.link.beat)
-
-    def score(self, clock: Clock) -> bool:
-        """Score, on every replica at once. Return whether the run was asked to stop meanwhile."""
-        self._started_up_to = clock.iteration
-        self.replicas.barrier()  # a crash here must not cut the leader's save short
-        self._release_graph()  # scoring takes the place of its activations
-        share, trouble = self._attempt(self.network, self.replicas.share_of(self._images))
-        troubles = [one for one in self.replicas.all_gather(trouble) if one]
-        shares = [] if troubles else self.replicas.gather(share)
-        if self.replicas.leads:
-            self._conclude(self.network, shares, troubles)
-        return self.replicas.any(self.link.stop_requested)
-
-    def collect(self, until_done: bool = False) -> None:
-        """Report a score that was made in the background. Every replica must call this."""
-
     @property
-    def _images(self) -> int:
+    def images(self) -> int:
+        """The images that a score takes."""
         return self.task.validation_images
 
-    def _batch(self, network: Network) -> int:
-        """Return the images to score at once: at most a training mini-batch, which did fit."""
-        return min(default_batch(network.device), self._mini_batch)
+    def is_due(self, clock: Clock) -> bool:
+        """Whether to score before the next round. The score at the end is `finish`'s."""
+        if not self.due or clock.into_round or clock.finished:
+            return False
+        return bool(self.due.crossed(self._started_up_to, clock))
 
-    def _first_batch(self, network: Network) -> range:
-        return range(min(self._batch(network), self._images))
+    def lacks_score(self, clock: Clock) -> bool:
+        return self.due is not None and clock.iteration > self._started_up_to
 
-    def _measure(self, network: Network, indices: range, on_image: Callable[[], None]) -> Arrays:
-        was_training = network.training
-        release_cached(network.device)
+    def next_due(self, clock: Clock) -> int | None:
+        if self.due is None:
+            return None
+        return min(self.due.next_after(self._started_up_to), clock.max_batches)
+
+    def score_if_due(self, clock: Clock) -> bool:
+        """Return whether a score was due."""
+        if due := self.is_due(clock):
+            began = time.monotonic()
+            self._score(clock)
+            self.blocked_seconds += time.monotonic() - began
+        self._collect(until_done=False)
+        return due
+
+    def finish(self, clock: Clock) -> None:
+        """Score `_final`, which has been saved, and add the score to its state."""
+        if self.lacks_score(clock):
+            self._score(clock)
+        if self.due:
+            self._collect(until_done=True)
+            self.checkpoints.add_last_score()
+
+    def rescore_best(self) -> list[str]:
+        """Score an earlier `_best` on today's list and labels, and return the plan's line on it."""
+        path = self.checkpoints.backup.path("best")
+        if not (self.due and self.replicas.any(self.replicas.leads and path.is_file())):
+            return []
+        model, trouble = self._snapshot(), ""
         try:
-            return self.task.measure(network.eval(), indices, self._batch(network), on_image)
+            if self.replicas.leads:
+                model = replace(
+                    model_from_weights(model.spec, read_weights(path)), device=model.device
+                )
+        except DarknetError as error:
+            trouble = error.message
+        if self.replicas.any(bool(trouble)):
+            measured = _Measured([], trouble)
+        else:
+            measured = self._measure_leaders(model)
+        if not self.replicas.leads:
+            return []
+        score = self._judge(measured, str(path))
+        return self.checkpoints.rate_earlier_best(score, model.seen, self.task.score_name)
+
+    def probe_memory(self) -> None:
+        """Measure one batch. Unlike in a real score, a fault here is raised."""
+        model = self._snapshot()
+        self._measure(model, range(min(self._batch(model), self.images)), self.link.beat)
+
+    def _score(self, clock: Clock) -> None:
+        self._started_up_to = clock.iteration
+        self.replicas.barrier()  # a crash here must not cut the leader's save short
+        self.release_memory()
+        measured = self._measure_together(self._snapshot())
+        if self.replicas.leads:
+            self._conclude(self.network, measured)
+
+    def _collect(self, until_done: bool) -> None:
+        """Report a score that was made in the background."""
+
+    def _snapshot(self) -> Model:
+        return self.network.to_model(copy=False)
+
+    def _batch(self, model: Model) -> int:
+        return min(default_batch(model.device), self.mini_batch)
+
+    def _measure_leaders(self, model: Model) -> _Measured:
+        """Measure a model that only the leader has. Elsewhere `model` gives the shapes."""
+        names = [
+            (layer.index, array.name) for layer in model.spec.layers for array in layer.arrays()
+        ]
+        own = {f"{i}.{name}": model.arrays[i][name] for i, name in names if self.replicas.leads}
+        sent = self.replicas.scatter([own] * self.replicas.count)
+        arrays = tuple(
+            {name: np.array(sent[f"{index}.{name}"]) for name in held}
+            for index, held in enumerate(model.arrays)
+        )
+        return self._measure_together(replace(model, arrays=arrays))
+
+    def _measure_together(self, model: Model) -> _Measured:
+        own = self._attempt(model, self.replicas.share_of(self.images))
+        troubles = list(filter(None, self.replicas.all_gather(own.trouble)))
+        if troubles:
+            return _Measured(
+                [], _Stopped.__name__ if _Stopped.__name__ in troubles else troubles[0]
+            )
+        return _Measured(self.replicas.gather(own.shares[0]), "")
+
+    def _measure(self, model: Model, indices: range, on_image: Callable[[], None]) -> Arrays:
+        device = torch.device(str(model.device))
+        release_cached(device)
+        try:
+            return self.task.measure(model, indices, self._batch(model), on_image)
         finally:
-            network.train(was_training)
-            release_cached(network.device)
+            release_cached(device)
 
-    def _attempt(self, network: Network, indices: range) -> tuple[Arrays, str]:
-        """Return the measurements, or else what went wrong."""
+    def _attempt(self, model: Model, indices: range) -> _Measured:
+        began = time.monotonic()
         try:
-            return self._measure(network, indices, self._on_image), ""
+            return _Measured([self._measure(model, indices, self._on_image)], "")
         except _Stopped:
-            return {}, _Stopped.__name__
+            return _Measured([], _Stopped.__name__)
         except Exception as error:
-            return {}, _summary(error)
+            return _Measured([], _summary(error))
+        finally:
+            self.seconds = time.monotonic() - began
 
     def _on_image(self) -> None:
         self.link.beat()
         if self.link.stop_requested:
             raise _Stopped
 
-    def _conclude(self, network: Network, shares: list[Arrays], troubles: list[str]) -> None:
-        if _Stopped.__name__ in troubles:
-            return
-        record, iteration = self.record, network.seen // network.spec.net.batch
-        record.scored_up_to = iteration
+    def _judge(self, measured: _Measured, subject: str) -> Score | None:
         try:
-            result = None if troubles else self.task.judge(shares)
+            if not (trouble := measured.trouble):
+                return self.task.judge(measured.shares)
         except Exception as error:
-            result, troubles = None, [_summary(error)]
-        if result is None:
+            trouble = _summary(error)
+        if trouble != _Stopped.__name__:
             logger.warning(
-                "The %s of iteration %d failed (%s). Training goes on.",
-                self.task.score_name, iteration, troubles[0],
-            )  # fmt: skip
+                "The %s of %s failed (%s). Training goes on.",
+                self.task.score_name,
+                subject,
+                trouble,
+            )
+        return None
+
+    def _conclude(self, scored: Network | Model, measured: _Measured) -> None:
+        if measured.trouble == _Stopped.__name__:
+            return
+        record, iteration = self.record, scored.seen // scored.spec.net.batch
+        record.scored_up_to = iteration
+        if not (result := self._judge(measured, f"iteration {iteration}")):
             return
         self.checkpoints.prepare_folder()
         # As in Darknet, a tie goes to the newer weights.
@@ -129,51 +218,67 @@ class Scoring:
         record.scores.append([iteration, result.score, result.loss])
         score, loss, lines, details = result
         self.link.emit(Scored(iteration, score, loss, best, score >= best, lines, details))
+        self.checkpoints.note_threshold(scored.seen, result.best_thresh)
         if score >= best:
-            self.checkpoints.save_best(network)
+            self.checkpoints.save_best(scored)
 
 
+@dataclass
 class BackgroundScoring(Scoring):
-    """`-map_device`: the leader scores a snapshot on another device while training goes on."""
+    """`-map_device`: the leader scores a copy on another device while training goes on."""
 
-    _snapshot: Network
-    _pending: Future[tuple[Arrays, str]] | None = None
-    _images_done = 0
+    device: Device | None  # only the leader has one
 
-    def use_device(self, device: torch.device) -> None:
-        """Make the snapshot on this device. Only the leader calls this."""
-        self._snapshot = Network(self.network.spec).to(device).eval()
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._pending: tuple[Model, Future[_Measured]] | None = None
+        self._images_done = 0
 
     def probe_memory(self) -> None:
         if self.replicas.leads:
-            self._take_snapshot()
-            self._measure(self._snapshot, self._first_batch(self._snapshot), self.link.beat)
+            super().probe_memory()
 
-    def score(self, clock: Clock) -> bool:
-        self.collect(until_done=True)
+    def _score(self, clock: Clock) -> None:
+        self._collect(until_done=True)
         self._started_up_to = clock.iteration
         if self.replicas.leads:
-            self._take_snapshot()
-            pending = self._pending = Future()
+            self._begin(self._snapshot())
 
-            def work() -> None:
-                pending.set_result(self._attempt(self._snapshot, range(self._images)))
-
-            threading.Thread(target=work, name="scorer", daemon=True).start()
-        return self.replicas.any(self.link.stop_requested)
-
-    def collect(self, until_done: bool = False) -> None:
+    def _collect(self, until_done: bool) -> None:
         if until_done:
             self._wait_together()
-        if self._pending and self._pending.done():
-            (share, trouble), self._pending = self._pending.result(), None
-            self._conclude(self._snapshot, [share], [trouble] if trouble else [])
+        if self._pending and self._pending[1].done():
+            (model, measured), self._pending = self._pending, None
+            self._conclude(model, measured.result())
+
+    def _snapshot(self) -> Model:
+        return (
+            replace(self.network.to_model(), device=self.device)
+            if self.device
+            else super()._snapshot()
+        )
+
+    def _measure_leaders(self, model: Model) -> _Measured:
+        measured = self._begin(model) if self.replicas.leads else None
+        self._wait_together()
+        self._pending = None
+        return measured.result() if measured else _Measured([], "")
+
+    def _begin(self, model: Model) -> Future[_Measured]:
+        measured: Future[_Measured] = Future()
+        self._pending = model, measured
+
+        def work() -> None:
+            measured.set_result(self._attempt(model, range(self.images)))
+
+        threading.Thread(target=work, name="scorer", daemon=True).start()
+        return measured
 
     def _wait_together(self) -> None:
         """The scorer's progress counts as every replica's, for the watchdogs on other machines."""
         done_before = -1
         while True:
-            busy = bool(self._pending and wait([self._pending], timeout=0.2).not_done)
+            busy = bool(self._pending and wait([self._pending[1]], timeout=0.2).not_done)
             busy, done = self.replicas.all_gather([busy, self._images_done])[0]
             if not busy:
                 return
@@ -185,10 +290,6 @@ class BackgroundScoring(Scoring):
         self._images_done += 1  # no beat: that would hide a stalled training loop
         if self.link.stop_requested:
             raise _Stopped
-
-    def _take_snapshot(self) -> None:
-        self._snapshot.fill(np.concatenate([a.ravel() for a in self.network.stored_arrays()]))
-        self._snapshot.seen = self.network.seen
 
 
 def _summary(error: Exception) -> str:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import math
 import secrets
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -14,20 +13,27 @@ import torch
 from darknetpy.data.randomness import Purpose, torch_seed
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import DataFile
+from darknetpy.formats.printable import counted
+from darknetpy.formats.section import without_warnings
 from darknetpy.formats.training_state import Buffers, Record, read_record
-from darknetpy.formats.weights import Weights, read_seen, read_weights
+from darknetpy.formats.weights import Weights, read_seen
 from darknetpy.model.module import Network
+from darknetpy.model.official import is_official
 from darknetpy.model.outputs import output_layers
+from darknetpy.model.records import has_same_layers, record_spec, shared_backbone
+from darknetpy.model.sources import read_trained
 from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.transfer import stored_classes
 from darknetpy.model.weights import split_weights, without_port_header
 from darknetpy.training.backup import Backup
+from darknetpy.training.changes import changed_keys, has_other_classes
 from darknetpy.training.fine_tuning import for_these_classes
+from darknetpy.training.inputs import read_class_names, read_trainable_spec, with_run_settings
+from darknetpy.training.length import choose_length, is_over
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.ranks import is_restart, job_name
 from darknetpy.training.parallel.sync import SyncMode
 from darknetpy.training.resuming import resumed_state
-
-logger = logging.getLogger(__name__)
 
 _OBJECTNESS_BIAS = -4.5  # an object in about 1% of the predictions
 
@@ -36,29 +42,43 @@ _OBJECTNESS_BIAS = -4.5  # an object in about 1% of the predictions
 class Start:
     network: Network  # only the leader's has the right weights yet
     record: Record
-    buffers: Buffers  # for this replica's optimiser
-    plan_lines: list[str]  # lines of the plan
+    buffers: Buffers = field(default_factory=dict)  # for this replica's optimiser
+    # Only the leader has the rest.
+    plan_lines: list[str] = field(default_factory=list)
+    names: list[str] | None = None
     resumed: Path | None = None  # the checkpoint, unless the run starts at iteration 0
 
 
-def find_start(
-    options: TrainOptions, data: DataFile, spec: NetworkSpec, backup: Backup, sync: SyncMode
-) -> Start:
+def find_start(options: TrainOptions, data: DataFile, backup: Backup, sync: SyncMode) -> Start:
     """Only the leader opens the weights and their state; it tells the others the rest."""
     replicas = sync.replicas
     restarted = replicas.any(is_restart())  # each machine counts only its own failures
-    if replicas.leads:
-        job = _job_of(options)
-        options = _pointed_at_backup(options, spec, backup, job, restarted)
-        start, shares = _read_start(options, data, spec, sync)
-        start.record.job = job
-        news = {"record": asdict(start.record), "seen": start.network.seen}
-    else:
-        start, shares, news = Start(Network(spec), Record(0), {}, []), [], None
-    news = replicas.all_gather(news)[0]
-    start.record, start.network.seen = Record(**news["record"]), news["seen"]
+    if not replicas.leads:
+        overrides, record, seen = replicas.all_gather(None)[0]
+        # Its own flags go last, so that a difference between the machines shows.
+        spec = _read_spec(replace(options, overrides=overrides | options.overrides))
+        start = Start(Network(spec), Record(**record))
+        start.network.seen, start.buffers = seen, replicas.scatter([])
+        return start
+    job = _job_of(options)
+    checkpoint = _checkpoint_to_resume(options, backup, job, restarted)
+    given, options = options.overrides, with_run_settings(options, checkpoint)
+    if checkpoint:
+        options = replace(options, weights=str(checkpoint), clear=False, source_names=None)
+    start, shares = _read_start(replace(options, resume=checkpoint is not None), data, sync)
+    start.record.job = job
+    kept = {key: value for key, value in options.overrides.items() if key not in given}
+    if kept:
+        flags = " ".join(f"-set {key}={value}" for key, value in kept.items())
+        start.plan_lines.insert(1, f"The run's own settings apply: {flags}")
+    replicas.all_gather([kept, asdict(start.record), start.network.seen])
     start.buffers = replicas.scatter(shares)
     return start
+
+
+def _read_spec(options: TrainOptions) -> NetworkSpec:
+    with without_warnings():  # the launcher has given them
+        return read_trainable_spec(options)
 
 
 def _job_of(options: TrainOptions) -> str | None:
@@ -67,39 +87,43 @@ def _job_of(options: TrainOptions) -> str | None:
     return (name := job_name()) and f"{name}/{hashlib.sha256(command.encode()).hexdigest()[:8]}"
 
 
-def _pointed_at_backup(
-    options: TrainOptions, spec: NetworkSpec, backup: Backup, job: str | None, restarted: bool
-) -> TrainOptions:
-    """Return options that name the checkpoint to resume, with `resume` on only if there is one."""
+def _checkpoint_to_resume(
+    options: TrainOptions, backup: Backup, job: str | None, restarted: bool
+) -> Path | None:
     checkpoint = backup.resume_point() if options.resume or restarted else None
-    if checkpoint and job and not options.resume:
-        # A job that failed before its first step finds the files of the run before it.
-        record = read_record(checkpoint)
-        finished = read_seen(checkpoint) // spec.net.batch >= spec.net.schedule.max_batches
-        if record.job != job if record and record.job else finished:
-            checkpoint = None
-    if checkpoint is None:
-        return replace(options, resume=False)
-    return replace(options, weights=str(checkpoint), resume=True, clear=False, source_names=None)
+    if not checkpoint or not job or options.resume:
+        return checkpoint
+    # A job that failed before its first step finds the files of the run before it.
+    if (record := read_record(checkpoint)) and record.job:
+        return checkpoint if record.job == job else None
+    net = _read_spec(with_run_settings(options, checkpoint)).net
+    finished = is_over(record or Record(0), read_seen(checkpoint) // net.batch, net)
+    return None if finished else checkpoint
 
 
 def _read_start(
-    options: TrainOptions, data: DataFile, spec: NetworkSpec, sync: SyncMode
+    options: TrainOptions, data: DataFile, sync: SyncMode
 ) -> tuple[Start, list[Buffers]]:
-    weights, stored, plan_lines = None, [], list[str]()
-    if options.weights:
-        weights = without_port_header(spec, read_weights(options.weights))
-        weights, plan_lines = for_these_classes(weights, spec, data, options)
-        stored = split_weights(spec, weights, partial=True)
-    iteration = _first_iteration(options, spec, weights)
+    """Return the start, and each replica's buffers. `options.resume` means a checkpoint is used."""
+    spec = _read_spec(options)
+    names = read_class_names(data, spec)
+    options, weights, plan_lines = _read_weights(options, data, spec, names)
+    stored = split_weights(spec, weights, partial=True) if weights else []
+    iteration = weights.seen // spec.net.batch if weights and not options.clear else 0
     record = Record(seed=secrets.randbits(31), scored_up_to=iteration)
     record.trained_layers = 0 if iteration else len(stored)
     shares: list[Buffers] = [{}] * sync.replicas.count
     if weights and iteration:
+        _refuse_finished(options, spec, weights, iteration)
         record, shares = resumed_state(weights, record, options, spec, sync)
+    if options.recipe not in (None, record.recipe):
+        record.recipe, record.loss = (
+            options.recipe,
+            "aligned" if options.recipe == "fast" else "darknet",
+        )
     record.seed = record.seed if options.seed is None else options.seed
-    record.recipe = options.recipe or record.recipe
     record.devices, record.batch = sync.replicas.count, spec.net.batch
+    choose_length(record, options, spec.net)
 
     generator = torch.Generator().manual_seed(torch_seed(record.seed, Purpose.INITIAL_WEIGHTS))
     network = Network(spec, weights, backbone=True, generator=generator)
@@ -114,7 +138,7 @@ def _read_start(
 
     if not weights:
         line = "Starting from random weights"
-    elif iteration >= spec.net.schedule.max_batches:
+    elif iteration and not options.epochs and is_over(record, iteration, spec.net):
         line = f"The run has already reached iteration {iteration} in {options.weights}"
     elif iteration:
         line = f"Resuming at iteration {iteration} from {options.weights}"
@@ -122,21 +146,84 @@ def _read_start(
         line = f"Starting from {options.weights}"
     if weights and any(spec.stored_values()[len(stored) :]):
         line += f", which holds the first {len(stored)} layers"
+    plan_lines = [f"{line}, with -seed {record.seed}", *plan_lines]
     resumed = weights.path if weights and iteration else None
-    return Start(
-        network, record, {}, [f"{line}, with -seed {record.seed}", *plan_lines], resumed
-    ), shares
+    return Start(network, record, {}, plan_lines, names, resumed), shares
 
 
-def _first_iteration(options: TrainOptions, spec: NetworkSpec, weights: Weights | None) -> int:
-    iteration = weights.seen // spec.net.batch if weights and not options.clear else 0
-    if iteration >= (end := spec.net.schedule.max_batches) and not options.resume:
+def _read_weights(
+    options: TrainOptions, data: DataFile, spec: NetworkSpec, names: list[str] | None
+) -> tuple[TrainOptions, Weights | None, list[str]]:
+    """Return the start weights, fitted to the cfg's classes, and the plan's lines on them.
+
+    The options come back with `clear` if the weights' own run cannot go on.
+    """
+    if not options.weights:
+        return options, None, []
+    weights, earlier = read_trained(options.weights)
+    weights, lines = without_port_header(spec, weights), []
+    if is_official(options.weights):
+        options = replace(options, clear=True)
+    if earlier is None:
+        if options.resume:
+            _refuse_other_class_count(spec, weights)
+        weights, lines = for_these_classes(weights, spec, data, options, None)
+        return options, weights, lines
+    with without_warnings():
+        own = record_spec(earlier, weights.path)
+    if not has_same_layers(spec, own) or _misfits(spec, weights):
+        if options.resume:
+            raise DarknetError(
+                "-resume cannot go on from this checkpoint, since the cfg's layers have changed: "
+                "put them back, or leave out -resume to start a new run, perhaps from this file",
+                weights.path,
+            )
+        return options, shared_backbone(spec, own, weights), []
+    if not options.clear and (own.classes != spec.classes or has_other_classes(earlier, names)):
+        record = read_record(weights.path)
+        recipe = options.recipe or (record.recipe if record and options.resume else None)
+        options = replace(options, resume=False, clear=True, recipe=recipe)
+        lines = ["The classes have changed since these weights, so this is a new run"]
+    elif not options.clear:
+        lines = changed_keys(own, spec)
+    weights, tuned = for_these_classes(weights, spec, data, options, earlier.names)
+    return options, weights, [*lines, *tuned]
+
+
+def _misfits(spec: NetworkSpec, weights: Weights) -> bool:
+    """Whether whole weights fit the cfg with no number of classes."""
+    whole = weights.values.size == sum(spec.stored_values())
+    return not whole and stored_classes(spec, weights) is None
+
+
+def _refuse_other_class_count(spec: NetworkSpec, weights: Weights) -> None:
+    if (classes := stored_classes(spec, weights)) and classes != output_layers(spec)[0].classes:
         raise DarknetError(
-            f"these weights are at iteration {iteration} of batch={spec.net.batch}, "
-            f"and max_batches={end}: add -clear to fine-tune from them, or raise max_batches",
+            f"-resume cannot go on from this checkpoint, which has {counted(classes, 'class')}. "
+            "To fine-tune it, leave out -resume, give it as the weights, and give its class names "
+            "with -source_names",
+            weights.path,
+        )
+
+
+def _refuse_finished(
+    options: TrainOptions, spec: NetworkSpec, weights: Weights, iteration: int
+) -> None:
+    """Trained weights without `-clear` would make a run that does nothing, or nothing useful."""
+    if options.resume:
+        return
+    record = read_record(weights.path)
+    if record and (options.time or options.epochs):
+        return  # they may prolong a run of ours
+    record = record or Record(0)
+    choose_length(record, replace(options, time=None, epochs=None), spec.net)
+    if is_over(record, iteration, spec.net):
+        raise DarknetError(
+            f"these weights are at iteration {iteration} of batch={spec.net.batch}, and "
+            f"max_batches={record.max_batches or spec.net.schedule.max_batches}: "
+            "add -clear to fine-tune from them, or raise max_batches",
             options.weights,
         )
-    return iteration
 
 
 @torch.no_grad()
@@ -146,17 +233,18 @@ def _set_priors(network: Network, loaded: set[int], objectness: float, classes: 
     From Darknet's bias of 0, the first steps are spent on silencing thousands of cells, and wreck
     the features on the way. With `classes`, each class starts at a probability of 1 / classes.
     """
-    for one in output_layers(network.spec):
-        if one.fixed and one.layer.index not in loaded:
-            biases = network.blocks[one.layer.index].get_parameter("bias").view(one.anchors, -1)
-            biases[:, one.fixed - 1] = objectness
+    for output in output_layers(network.spec):
+        if output.fixed and output.layer.index not in loaded:
+            bias = network.blocks[output.layer.index].get_parameter("bias")
+            rows = bias.view(output.anchors, -1)
+            rows[:, output.fixed - 1] = objectness
             if classes:
-                biases[:, one.fixed :] = -math.log(max(one.classes - 1, 1))
+                rows[:, output.fixed :] = -math.log(max(output.classes - 1, 1))
 
 
 def _warn_of_frozen_noise(spec: NetworkSpec, loaded_layers: int) -> None:
-    if any(one.training.frozen and one.arrays() for one in spec.layers[loaded_layers:]):
-        freezer = [one for one in spec.layers if one.training.stopbackward == 1][-1]
+    if any(layer.training.frozen and layer.arrays() for layer in spec.layers[loaded_layers:]):
+        freezer = [layer for layer in spec.layers if layer.training.stopbackward == 1][-1]
         freezer.section.warn(
             "stopbackward",
             "stopbackward=1 freezes layers that got no weights, so they stay random and the loss "

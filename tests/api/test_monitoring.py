@@ -17,14 +17,15 @@ from project import step_lines, tiny_project
 
 PLAN = Planned(
     name="net", task="detector", backup=".", layer_table=[], plan=[], iteration=0, max_batches=10,
-    max_chart_loss=None, training_images=16, score_name="mAP", losses=[], scores=[],
+    max_chart_loss=None, training_images=16, score_name="mAP", losses=[], scores=[], best=None,
 )  # fmt: skip
 SCORE = Scored(iteration=2, score=0.5, loss=3.0, best=0.5, is_best=True, lines=[], details={})
 
 
 def step(iteration):
     return Stepped(
-        iteration=iteration, images=4 * iteration, loss=9.0, average_loss=8.0, rate=0.01,
+        iteration=iteration, max_batches=10, images=4 * iteration, loss=9.0, average_loss=8.0,
+        rate=0.01,
         size=[32, 32], seconds=0.1, waited_seconds=0.0, images_per_second=40.0, waiting_share=0.0,
         hours_left=1.5, next_score=None, reports=["v3 (mse loss"],
     )  # fmt: skip

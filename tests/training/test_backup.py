@@ -74,7 +74,13 @@ def test_a_run_that_cannot_start_moves_nothing(earlier):
 
 def test_going_back_to_an_earlier_checkpoint_keeps_the_later_ones(earlier):
     with prepared(BACKUP / "net_4.weights"):
-        assert set(contents(BACKUP)) == {"net_4.weights", BEST.name, f"{BEST.name}.state"}
+        assert set(contents(BACKUP)) == {
+            "net_4.weights",
+            "net_4.weights.json",
+            BEST.name,
+            f"{BEST.name}.json",
+            f"{BEST.name}.state",
+        }
     assert [contents(one) for one in subfolders()] == [earlier]
 
 
@@ -146,6 +152,7 @@ def test_a_released_checkpoint_resumes_with_nothing_reset(empty, folder, caplog)
         assert all((run.optimiser.state()[name] == buffers[name]).all() for name in buffers)
         run.train()
     assert iterations(run) == [9, 10, 11, 12] and run.record.seed == 1 and not caplog.text
+    assert run.record.loss == "darknet" and not run.network.aligned_loss
     train(folder / LAST.name, overrides={"batch": 8})
     assert "iteration 8 becomes 4" in caplog.text
 
@@ -168,21 +175,21 @@ def test_a_fault_inside_a_step_saves_the_step_before(empty):
     train()
     whole = FINAL.read_bytes()
     with prepared() as run:
-        learner, calls = run.step.learner, iter(range(99))
-        # The second mini-batch of iteration 8, when the rolling statistics have already moved.
-        run.step.learner = lambda *given: learner(*given) if next(calls) != 15 else bytes(2**62)
+        losses, calls = run.network.head_losses, iter(range(99))
+        # From the second mini-batch of iteration 8, when the rolling statistics have already moved.
+        run.network.head_losses = lambda *given: (
+            losses(*given) if next(calls) < 15 else bytes(2**62)
+        )
         with pytest.raises(DarknetError, match="no longer fits"):
             run.train()
     assert iterations(train(resume=True))[0] == 8 and FINAL.read_bytes() == whole
 
 
-def test_statistics_that_are_read_late_change_nothing_and_save_no_divergence(empty, monkeypatch):
+def test_statistics_that_are_read_late_change_nothing_and_save_no_divergence(empty):
     prompt = train(map_every=6)
-    whole, progress = contents(BACKUP), "darknetpy.training.run.Progress"
-    from darknetpy.training.run import Progress
-
-    monkeypatch.setattr(progress, lambda *given: Progress(*given[:-1], late=True))
+    whole = contents(BACKUP)
     with prepared(map_every=6) as late:
+        late.progress.late = True
         step, reported = late.optimiser.update, []
         late.optimiser.update = lambda *given: reported.append(iterations(late)) or step(*given)
         late.train()
@@ -191,7 +198,8 @@ def test_statistics_that_are_read_late_change_nothing_and_save_no_divergence(emp
     assert late.record.losses == prompt.record.losses
 
     with prepared() as run:
-        run.optimiser.update = lambda _, at: at == 10 and run.step.flat.values.fill_(torch.nan)
+        run.progress.late = True
+        run.optimiser.update = lambda _, at, *__: at == 10 and run.weights.values.fill_(torch.nan)
         with pytest.raises(Diverged, match="iteration 10"):
             run.train()
     assert read_weights(LAST).seen == 5 * 4

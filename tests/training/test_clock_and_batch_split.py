@@ -1,5 +1,4 @@
 from dataclasses import replace
-from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -15,13 +14,10 @@ from project import tiny_cfg
     st.integers(1, 8), st.integers(1, 5), st.integers(1, 99), st.integers(1, 20), st.integers(1, 30)
 )
 def test_every_milestone_is_crossed_once(batches_per_step, sync_every, end, every, first):
-    clock, round_ends = Clock(0, 64, end, batches_per_step, sync_every), [0]
+    clock, crossed = Clock(0, 64, end, batches_per_step, sync_every), []
     while not clock.finished:
-        for _ in range(clock.steps_in_round):
-            clock = clock.advance()
-        round_ends.append(clock.iteration)
-    due = Milestones(first, every, end)
-    crossed = [one for before, after in pairwise(round_ends) for one in due.crossed(before, after)]
+        before, clock = clock, clock.advance(clock.steps_in_round)
+        crossed += Milestones(first, every).crossed(before.iteration, clock)
     assert crossed == list(range(first, end + 1, every))
     assert end <= clock.iteration < end + batches_per_step
 

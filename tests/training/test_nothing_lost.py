@@ -9,7 +9,8 @@ import pytest
 from training.live import READ_IN_PYTHON, with_patch
 
 from benchmarks.shapes import HEAD, convolution
-from darknetpy.formats.training_state import read_state, write_checkpoint
+from darknetpy.formats.model_record import read_record
+from darknetpy.formats.training_state import read_state
 from darknetpy.formats.weights import read_weights
 from project import TRAIN, run, step_lines, tiny_project
 
@@ -91,15 +92,17 @@ def project(halfway, tmp_path):
 ON = "-set", "max_batches=12", "-gpus", "cpu"
 
 
-def test_a_resumed_run_never_replaces_a_better_best(project):
-    record, _ = read_state(project / BEST)
-    record.best_score = 0.99
-    write_checkpoint(project / BEST, [best := (project / BEST).read_bytes()], record, [])
-    output = run(project, *TRAIN, LAST, *ON, "-map").stdout
-    assert "mean_average_precision" in output and "New best" not in output
-    assert (project / BEST).read_bytes() == best
+def test_two_replicas_give_an_earlier_best_the_score_that_it_had(project):
+    stored = read_state(project / BEST)[0].best_score
+    output = run(project, *TRAIN, LAST, *ON[:2], "-gpus", "cpu,cpu", "-map").stdout
+    assert "the one to beat" not in output
+    record, _ = read_state(project / FINAL)
+    assert record.best_score == max(stored, record.scores[-1][1]) and record.scores[-1][0] == 12
+
+
+def test_another_number_of_devices_resets_momentum_alone(project):
+    output = run(project, *TRAIN, LAST, *ON).stdout
     assert "Momentum is reset, because the run had 2 devices and now has 1" in output
-    assert [score[0] for score in read_state(project / FINAL)[0].scores] == [12]
 
 
 def test_without_its_state_a_run_resumes_and_says_what_it_reset(project):
@@ -109,7 +112,7 @@ def test_without_its_state_a_run_resumes_and_says_what_it_reset(project):
     output = run(project, *TRAIN, LAST, *ON, "-map").stdout
     assert "momentum, the seed, the best mAP and the history are reset" in output
     assert step_lines(output)[0].iteration == 9
-    assert (project / "backup/net_best_before_resume.weights").read_bytes() == best
+    assert best in [path.read_bytes() for path in project.glob("backup/net_best*.weights")]
 
 
 def test_finished_weights_are_an_error_that_names_clear(project):
@@ -154,12 +157,13 @@ sys.addaudithook(hook)
 """
 
 
-@pytest.mark.parametrize(("number", "iteration"), [(0, 8), (1, 8), (2, 12)])
+@pytest.mark.parametrize(("number", "iteration"), [(1, 8), (2, 8), (3, 12), (4, 12)])
 def test_a_kill_at_any_stage_of_a_save_leaves_a_matching_pair(project, number, iteration):
     env = with_patch(project, KILL_AT_RENAME.format(number=number))
     run(project, *TRAIN, LAST, *ON, status=1, env=env)
     assert read_weights(project / LAST).seen == iteration * 4
     assert read_state(project / LAST)[0].devices == {8: 2, 12: 1}[iteration]
+    assert bool(read_record(project / LAST).overrides) == (iteration == 12)
 
 
 def test_a_diverged_run_stops_every_rank_with_advice_and_saves_nothing(project):

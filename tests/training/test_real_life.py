@@ -64,37 +64,37 @@ def test_a_restart_under_torchrun_resumes(undisturbed, project, start):
     assert (project / FINAL).read_bytes() == (undisturbed / FINAL).read_bytes()
 
 
-# One replica gets no images for its second step of a round.
+# One replica gets no more images after so many steps.
 OUTAGE = """
-from darknetpy.data.augment import sources
-from darknetpy.training import loop
-import glob, os
-sources.DISK_WAIT = 0.2
-next_batch = loop.Loop._next_batch
-def failing(self):
-    for path in glob.glob("images/train[1-9].jpg"):
-        os.rename(path, f"{path}.away")
-    for _ in self.healthy:
-        pass
-    yield
+import itertools
+from darknetpy.errors import DarknetError
+from darknetpy.training.loop import Loop
+run = Loop.run
+def failing(batches):
+    yield from itertools.islice(batches, {steps})
+    raise DarknetError("the disk is gone")
 def patched(self, clock):
-    if clock.iteration == 10 and self.step.replicas.rank == 1:
-        self.healthy, self.batches = self.batches, failing(self)
-    return next_batch(self, clock)
-loop.Loop._next_batch = patched
+    if self.sync.replicas.rank == {rank}:
+        self.batches = failing(self.batches)
+    return run(self, clock)
+Loop.run = patched
 """
 
 
-def test_a_lost_disk_stops_the_run_with_a_save_from_which_it_ends_unchanged(undisturbed, project):
+@pytest.mark.parametrize(("rank", "steps"), [(1, 5), (0, 6)], ids=["inside", "at its start"])
+def test_a_lost_disk_stops_a_round_with_a_save_from_which_the_run_ends_unchanged(
+    undisturbed, project, rank, steps
+):
+    outage = OUTAGE.format(rank=rank, steps=steps)
     env = with_patch(
-        project, f"import sys\nif 'launcher.rank' in str(sys.orig_argv): exec({OUTAGE!r})"
+        project, f"import sys\nif 'launcher.rank' in str(sys.orig_argv): exec({outage!r})"
     )
     output = run(project, *TRAIN, *TWO, "-resume", status=1, env=env).stdout
-    assert output.count("over 5% of the images") == 1
-    assert read_weights(project / LAST).seen == 40 and read_state(project / LAST)[0].into_round == 1
-    for path in project.glob("images/*.away"):
-        path.rename(path.with_suffix(""))
-    assert step_lines(run(project, *TRAIN, *TWO, "-resume").stdout)[0].iteration == 12
+    assert output.count("the disk is gone") == 1 and step_lines(output)[-1].iteration == 2 * steps
+    record, _ = read_state(project / LAST)
+    assert read_weights(project / LAST).seen == 8 * steps and record.into_round == steps % 2
+    assert record.steps_ahead[rank] == 0 and record.steps_ahead[1 - rank] == 2 - steps % 2
+    run(project, *TRAIN, *TWO, "-resume")
     assert (project / FINAL).read_bytes() == (undisturbed / FINAL).read_bytes()
 
 

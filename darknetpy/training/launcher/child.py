@@ -7,11 +7,11 @@ import signal
 import subprocess
 import tempfile
 from dataclasses import asdict
-from typing import Any
 
 from darknetpy.children import ChildProcess
 from darknetpy.training.events import Event, Failed
 from darknetpy.training.options import TrainOptions
+from darknetpy.training.parallel.ranks import RankInfo
 
 # Defaults for a rank's libraries, which read them only at start.
 _SETTINGS = {
@@ -26,15 +26,18 @@ _SETTINGS = {
 
 
 class Child(ChildProcess):
-    def __init__(self, options: TrainOptions, rank_info: dict[str, Any]) -> None:
-        self.rank: int = rank_info["rank"]
-        self.name = f"replica {self.rank}" + (
-            f" (device {d})" if (d := rank_info["device"]) else ""
-        )
+    def __init__(self, options: TrainOptions, rank_info: RankInfo, launched: float) -> None:
+        self.rank, device = rank_info.rank, rank_info.device
+        self.name = f"replica {self.rank}" + (f" (device {device})" if device else "")
         self.failure: Failed | None = None
         self.reading: list[str] | None = None
         self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `end`)
-        job = {"options": asdict(options), "rank_info": rank_info, "stacks": self._stacks.fileno()}
+        job = {
+            "options": asdict(options),
+            "rank_info": asdict(rank_info),
+            "stacks": self._stacks.fileno(),
+            "launched": launched,
+        }
         # The rank unblocks the signals once it can handle them.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
@@ -44,6 +47,7 @@ class Child(ChildProcess):
                 defaults=_SETTINGS,
                 pass_fds=[self._stacks.fileno()],
                 stdout=subprocess.DEVNULL,  # where Gloo would greet once for each rank
+                stderr=subprocess.PIPE,
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -11,12 +11,11 @@ import selectors
 import signal
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 
+from darknetpy.data.media.flaws import Relay
 from darknetpy.errors import DarknetError
 from darknetpy.signals import Interrupted, handling
 from darknetpy.training.events import (
@@ -30,12 +29,12 @@ from darknetpy.training.events import (
     Reading,
     Stepped,
 )
-from darknetpy.training.inputs import read_inputs
+from darknetpy.training.inputs import check_inputs
 from darknetpy.training.launcher import postmortem
 from darknetpy.training.launcher.child import Child
 from darknetpy.training.launcher.link import REPORT, STOP, die_with_parent
 from darknetpy.training.options import TrainOptions
-from darknetpy.training.parallel.ranks import local_ranks, torchrun_rank, under_torchrun
+from darknetpy.training.parallel.ranks import local_ranks, torchrun_ranks, under_torchrun
 
 logger = logging.getLogger(__name__)
 
@@ -58,48 +57,30 @@ def launch(
     """
     if sys.platform == "win32":
         raise DarknetError("training does not run on Windows yet: use WSL (`wsl --install`)")
+    launched = time.monotonic()
     with ExitStack() as stack:
         if "TORCHELASTIC_RUN_ID" in os.environ or under_torchrun():
             die_with_parent()
         if under_torchrun():
-            ranks = [torchrun_rank(options.gpus)]
+            ranks = torchrun_ranks(options.gpus)
         else:
-            with warnings_left_to_ranks():
-                read_inputs(options)
             # The ranks meet in a private folder, so that no port is opened.
             folder = tempfile.TemporaryDirectory(prefix="darknetpy-", ignore_cleanup_errors=True)
             ranks = local_ranks(options.gpus, os.path.join(stack.enter_context(folder), "store"))
+        if ranks[0].rank == 0:
+            check_inputs(options)
         supervisor = _Supervisor(sinks, callback, options.stall_timeout, ranks[0].rank == 0)
         stops = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *signals}
         if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
             stops.remove(signal.SIGHUP)
         stack.enter_context(handling(stops, supervisor.on_signal))
+        relay = stack.enter_context(closing(Relay()))
         for info in ranks:
-            supervisor.children.append(child := Child(options, asdict(info)))
+            supervisor.children.append(child := Child(options, info, launched))
             stack.callback(child.end)
+            relay.follow(child.process.stderr)
         stack.callback(supervisor.kill_all)
         return supervisor.watch()
-
-
-@contextmanager
-def warnings_left_to_ranks() -> Iterator[None]:
-    """Drop this thread's warnings. The ranks repeat them, after the line that names the devices."""
-    thread = threading.get_ident()
-
-    def passes(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    names = [
-        name for name in list(logging.root.manager.loggerDict) if name.startswith("darknetpy.")
-    ]
-    loggers = list(map(logging.getLogger, names))
-    for one in loggers:
-        one.addFilter(passes)
-    try:
-        yield
-    finally:
-        for one in loggers:
-            one.removeFilter(passes)
 
 
 class _Supervisor:

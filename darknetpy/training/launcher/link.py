@@ -29,8 +29,10 @@ def die_with_parent() -> None:
 class LauncherLink(logging.Handler):
     """Sends a rank's events and log records to the launcher, and takes its orders."""
 
-    def __init__(self, report: Callable[[str], object]) -> None:
+    def __init__(self, report: Callable[[str], object], launched: float | None = None) -> None:
+        """`launched` is the launcher's `time.monotonic()` at its start."""
         super().__init__()
+        self.launched = launched or time.monotonic()
         self.stop_requested = False
         self.files_being_read: Callable[[], list[str]] = list
         self._report = report

@@ -20,7 +20,7 @@ from darknetpy.training.parallel.ranks import RankInfo
 def main() -> None:
     die_with_parent()
     parent = Parent()
-    job, link = parent.job, LauncherLink(parent.report)
+    job, link = parent.job, LauncherLink(parent.report, parent.job["launched"])
     # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
     for number in signal.SIGINT, signal.SIGHUP, signal.SIGQUIT:
         signal.signal(number, signal.SIG_IGN)

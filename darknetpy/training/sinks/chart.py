@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from darknetpy.evaluation.plots import caption, new_figure, save_figure
@@ -40,7 +41,8 @@ class ChartSink:
             self._losses, self._scores = list(event.losses), list(event.scores)
         elif isinstance(event, Stepped) and self._plan:
             self._latest, self._stale = event, True
-            spacing = self._plan.max_batches / _POINTS
+            self._plan = replace(self._plan, max_batches=event.max_batches)
+            spacing = event.max_batches / _POINTS
             if len(self._losses) > 1 and self._losses[-1][0] < self._losses[-2][0] + spacing:
                 self._losses.pop()  # it was only there as the newest
             self._losses.append([event.iteration, event.average_loss, event.rate])

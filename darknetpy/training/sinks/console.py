@@ -80,6 +80,7 @@ class ConsoleSink:
         if step.waiting_share >= _NOTABLE_WAIT:
             figures.append(f"data wait {step.waiting_share:.0%}")
         self._bar.set_description_str(", ".join(figures), refresh=False)
+        self._bar.total = step.max_batches
         self._bar.update(min(step.iteration, self._bar.total) - self._bar.n)
 
     def _step_lines(self, step: Stepped) -> list[str]:

@@ -12,8 +12,9 @@ from darknetpy.data.stream import Samples
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.classifier import Accuracy, read_leaves, running_accuracy
 from darknetpy.formats.datafile import DataFile
+from darknetpy.formats.training_state import Record
 from darknetpy.infer.classify import ClassPredictor, count_classes
-from darknetpy.model.module import Network
+from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays
@@ -31,6 +32,7 @@ class ClassifierTask:
         if not spec.objectives:
             raise DarknetError("this network has no loss: end it with a [softmax]", spec.path)
         labels = read_class_labels(data, self.classes)
+        self.plan_lines: list[str] = []
         # The best five of five classes or fewer are always right, which would tell nothing.
         top = data.integer("top", _USUAL_TOP if self.classes > _USUAL_TOP else 1, low=1)
         self.top = min(top, self.classes)
@@ -44,18 +46,18 @@ class ClassifierTask:
         self.training = load_class_set(data.file("train", "data/train.list"), labels, True, report)
         self.training_images = len(self.training)
 
-    def samples(self, seed: int, mixing_ends: int | None) -> Samples:
-        return ClassSamples(self.training, self.spec, self.classes, seed)
+    def samples(self, record: Record) -> Samples:
+        return ClassSamples(self.training, self.spec, self.classes, record.seed)
 
     def score_interval(self) -> int:
         return max(2 * self.training_images // self.spec.net.batch, 100)
 
     def measure(
-        self, network: Network, indices: range, batch: int, on_image: Callable[[], None]
+        self, model: Model, indices: range, batch: int, on_image: Callable[[], None]
     ) -> Arrays:
         self._outage.check_presence(indices)
         total = Accuracy(self.top)
-        predictor = ClassPredictor(network)
+        predictor = ClassPredictor(model)
         totals = running_accuracy(predictor, self.validation, indices, self.top, batch, self.leaves)
         for total in totals:  # noqa: B007
             on_image()

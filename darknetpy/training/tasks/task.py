@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from darknetpy.data.sets.class_set import ClassSet
+from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.data.stream import Samples
 from darknetpy.formats.datafile import DataFile
-from darknetpy.model.module import Network
+from darknetpy.formats.training_state import Record
+from darknetpy.model.model import Model
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.replicas import Arrays
@@ -20,18 +23,26 @@ class Task(Protocol):
     """Made from the options, the .data file, the spec and whether to report faults in the data."""
 
     score_name: str
+    plan_lines: list[str]
     training_images: int
     validation_images: int  # 0 unless the run scores
 
-    def samples(self, seed: int, mixing_ends: int | None) -> Samples: ...
+    @property
+    def training(self) -> DetectionSet | ClassSet: ...
+
+    @property
+    def validation(self) -> DetectionSet | ClassSet:
+        """Only a run that scores has one."""
+
+    def samples(self, record: Record) -> Samples: ...
 
     def score_interval(self) -> int:
         """The iterations between scores, unless -map_every is given."""
 
     def measure(
-        self, network: Network, indices: range, batch: int, on_image: Callable[[], None]
+        self, model: Model, indices: range, batch: int, on_image: Callable[[], None]
     ) -> Arrays:
-        """Run a network in evaluation mode on these validation images."""
+        """Run a model on these validation images."""
 
     def judge(self, shares: Iterable[Arrays]) -> Score:
         """Return the score, from what `measure` gave for consecutive runs of the images."""
