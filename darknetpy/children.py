@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import json
 import os
-import selectors
-import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +17,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from darknetpy import system
 from darknetpy.paths import PACKAGE
 
 _EXIT_SECONDS = 10
@@ -39,19 +38,24 @@ class ChildProcess:
         *,
         defaults: Mapping[str, str] | None = None,
         wrapper: Sequence[str] = (),
-        pass_fds: Sequence[int] = (),
+        shared_files: Sequence[int] = (),
+        own_group: bool = False,
         **popen_options: Any,
     ) -> None:
-        """`defaults` are for the environment, and `wrapper` is a command to run Python under."""
+        """`defaults` are for the environment, and `wrapper` is a command to run Python under.
+
+        With `own_group`, the processes that the child starts end with it.
+        """
         search = os.pathsep.join([*filter(None, sys.path), str(PACKAGE.parent)])
         self._unread = b""
         self._reports, far_end = os.pipe()
+        numbers = list(map(system.shared_number, [far_end, *shared_files]))
         try:
             self.process = subprocess.Popen(
                 [*wrapper, sys.executable, "-c", _START, module],
                 env={**(defaults or {}), **os.environ, "DARKNETPY_PATH": search},
                 stdin=subprocess.PIPE,
-                pass_fds=[far_end, *pass_fds],
+                **system.inheritance([far_end, *shared_files], own_group),
                 **popen_options,
             )
         except BaseException:
@@ -59,7 +63,8 @@ class ChildProcess:
             raise
         finally:
             os.close(far_end)
-        self.order(json.dumps({"job": job, "reports": far_end}))
+        self._tree = system.ProcessTree(self.process)
+        self.order(json.dumps({"job": job, "files": numbers}))
 
     def __enter__(self) -> ChildProcess:
         return self
@@ -68,12 +73,12 @@ class ChildProcess:
         self.end()
 
     def fileno(self) -> int:
-        """The pipe of reports, for a selector."""
+        """The pipe of reports."""
         return self._reports
 
     def order(self, line: str) -> None:
         assert self.process.stdin
-        with suppress(BrokenPipeError):  # its death is noticed elsewhere
+        with suppress(OSError):  # its death is noticed elsewhere
             os.write(self.process.stdin.fileno(), f"{line}\n".encode())
 
     def read(self) -> list[bytes] | None:
@@ -86,23 +91,18 @@ class ChildProcess:
     def reports(self, seconds: float | None = None) -> Iterator[Any]:
         """Each report until the child exits. Raises TimeoutError if that takes over `seconds`."""
         deadline = None if seconds is None else time.monotonic() + seconds
-        with selectors.DefaultSelector() as selector:
-            selector.register(self, selectors.EVENT_READ)
-            while selector.select(deadline and deadline - time.monotonic()):
-                if (lines := self.read()) is None:
-                    with suppress(subprocess.TimeoutExpired):
-                        self.process.wait(_EXIT_SECONDS)
-                    return
-                yield from map(json.loads, lines)
+        while system.readable([self._reports], deadline and deadline - time.monotonic()):
+            if (lines := self.read()) is None:
+                with suppress(subprocess.TimeoutExpired):
+                    self.process.wait(_EXIT_SECONDS)
+                return
+            yield from map(json.loads, lines)
         raise TimeoutError(f"no answer in {seconds} s")
 
     def end(self) -> None:
-        """Stop the child if it still runs, with its own children if it leads a process group."""
+        """Stop the child if it still runs, with its own children if it has its own group."""
         assert self.process.stdin
-        if self.process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGTERM)
-            self.process.kill()
+        self._tree.end()
         with suppress(subprocess.TimeoutExpired):  # a read from a dead disk may outlast SIGKILL
             self.process.wait(_EXIT_SECONDS)
         for pipe in (self.process.stdin, self.process.stdout):
@@ -118,19 +118,22 @@ class Parent:
         # Unbuffered, or Python could not exit while a thread waits here.
         self._orders = open(sys.stdin.fileno(), "rb", 0, closefd=False)  # noqa: SIM115
         if not (line := self._orders.readline()):
-            _exit_orphaned()
+            system.exit_with_children()
         first = json.loads(line)
         self.job: dict[str, Any] = first["job"]
-        self._reports = os.fdopen(first["reports"], "w", encoding="ascii")
+        reports, *self.shared_files = map(system.adopt, first["files"])
+        self._reports = os.fdopen(reports, "w", encoding="ascii")
         self._sending = threading.RLock()
 
     def listen(self, obey: Callable[[str], object] = lambda order: None) -> None:
         """Start a thread that passes each order to `obey`."""
 
         def follow() -> None:
-            for line in self._orders:
+            while system.readable([self._orders.fileno()], None) and (
+                line := self._orders.readline()
+            ):
                 obey(line.decode().strip())
-            _exit_orphaned()
+            system.exit_with_children()
 
         threading.Thread(target=follow, name="link", daemon=True).start()
 
@@ -139,11 +142,5 @@ class Parent:
         try:
             with self._sending:
                 print(line, file=self._reports, flush=True)
-        except BrokenPipeError:
-            _exit_orphaned()
-
-
-def _exit_orphaned() -> None:
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGTERM)  # ninja, for one, passes this on to the compilers
-    os._exit(1)
+        except OSError:  # the pipe is broken
+            system.exit_with_children()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import signal
 import subprocess
 import tempfile
 from dataclasses import asdict
 
+from darknetpy import system
 from darknetpy.children import ChildProcess
 from darknetpy.training.events import Event, Failed
 from darknetpy.training.options import TrainOptions
@@ -31,37 +30,25 @@ class Child(ChildProcess):
         self.name = f"replica {self.rank}" + (f" (device {device})" if device else "")
         self.failure: Failed | None = None
         self.reading: list[str] | None = None
-        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `end`)
-        job = {
-            "options": asdict(options),
-            "rank_info": asdict(rank_info),
-            "stacks": self._stacks.fileno(),
-            "launched": launched,
-        }
-        # The rank unblocks the signals once it can handle them.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
+        self._stacks = tempfile.TemporaryFile("a+b", 0)  # noqa: SIM115  (closed by `end`)
+        with system.signals_blocked():
             super().__init__(
                 "darknetpy.training.launcher.rank",
-                job,
+                {"options": asdict(options), "rank_info": asdict(rank_info), "launched": launched},
                 defaults=_SETTINGS,
-                pass_fds=[self._stacks.fileno()],
+                shared_files=[self._stacks.fileno()],
                 stdout=subprocess.DEVNULL,  # where Gloo would greet once for each rank
                 stderr=subprocess.PIPE,
             )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def read_events(self) -> list[Event] | None:
         """Return the events that have arrived, or None once the rank is gone."""
         lines = self.read()
         return None if lines is None else [Event.from_json(line) for line in lines]
 
-    def ask_for_stacks(self) -> None:
-        self.process.send_signal(signal.SIGUSR1)
-
     def stacks(self) -> str:
-        return os.pread(self._stacks.fileno(), 1 << 20, 0).decode(errors="replace").strip()
+        self._stacks.seek(0)
+        return self._stacks.read().decode(errors="replace").strip()
 
     def end(self) -> None:
         super().end()

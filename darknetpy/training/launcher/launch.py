@@ -7,17 +7,16 @@ from __future__ import annotations
 
 import logging
 import os
-import selectors
 import signal
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
+from darknetpy import system
 from darknetpy.data.media.flaws import Relay
 from darknetpy.errors import DarknetError
-from darknetpy.signals import Interrupted, handling
+from darknetpy.signals import CLOSED_PIPE, TERMINAL_SIGNALS, Interrupted, handling
 from darknetpy.training.events import (
     Beat,
     DevicesChosen,
@@ -32,7 +31,7 @@ from darknetpy.training.events import (
 from darknetpy.training.inputs import check_inputs
 from darknetpy.training.launcher import postmortem
 from darknetpy.training.launcher.child import Child
-from darknetpy.training.launcher.link import REPORT, STOP, die_with_parent
+from darknetpy.training.launcher.link import GIVE_UP, REPORT, STOP
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.ranks import local_ranks, torchrun_ranks, under_torchrun
 
@@ -55,12 +54,10 @@ def launch(
     A sink that cannot write is warned of. An exception from `callback` stops the run, and so
     do SIGINT, SIGTERM, SIGHUP and `signals`.
     """
-    if sys.platform == "win32":
-        raise DarknetError("training does not run on Windows yet: use WSL (`wsl --install`)")
     launched = time.monotonic()
     with ExitStack() as stack:
         if "TORCHELASTIC_RUN_ID" in os.environ or under_torchrun():
-            die_with_parent()
+            system.die_with_parent()
         if under_torchrun():
             ranks = torchrun_ranks(options.gpus)
         else:
@@ -70,9 +67,11 @@ def launch(
         if ranks[0].rank == 0:
             check_inputs(options)
         supervisor = _Supervisor(sinks, callback, options.stall_timeout, ranks[0].rank == 0)
-        stops = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, *signals}
-        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
-            stops.remove(signal.SIGHUP)
+        stops = {
+            number
+            for number in map(signal.Signals, (*TERMINAL_SIGNALS, *signals))
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN  # nohup
+        }
         stack.enter_context(handling(stops, supervisor.on_signal))
         relay = stack.enter_context(closing(Relay()))
         for info in ranks:
@@ -89,7 +88,7 @@ class _Supervisor:
     ) -> None:
         self.children: list[Child] = []
         self.sinks, self.stall_timeout, self.leads = list(sinks), stall_timeout, leads
-        self._selector = selectors.DefaultSelector()
+        self._talking: dict[int, Child] = {}  # by the pipe of reports, until that ends
         self._idle: float | None = None  # seconds without progress; None until training starts
         self._signal: tuple[int, float] | None = None  # its number and time
         self._callback = callback
@@ -100,18 +99,16 @@ class _Supervisor:
         self._held: list[Logged] | None = []  # until the devices have been named
 
     def watch(self) -> Ended:
-        with self._selector:
-            for child in self.children:
-                self._selector.register(child, selectors.EVENT_READ, child)
-            while self._selector.get_map():
-                self._listen()
-                if any(child.failure or child.process.poll() for child in self.children):
-                    self._listen_until(lambda: postmortem.is_explained(self.children))
-                    self._let_leader_save()
-                    self._release_held()
-                    raise postmortem.of_failure(self.children)
-                if self.stall_timeout and (self._idle or 0) > self.stall_timeout:
-                    raise self._stalled()
+        self._talking = {child.fileno(): child for child in self.children}
+        while self._talking:
+            self._listen()
+            if any(child.failure or child.process.poll() for child in self.children):
+                self._listen_until(lambda: postmortem.is_explained(self.children))
+                self._let_leader_save()
+                self._release_held()
+                raise postmortem.of_failure(self.children)
+            if self.stall_timeout and (self._idle or 0) > self.stall_timeout:
+                raise self._stalled()
         if self._ended is None:
             for child in self.children:
                 child.process.wait()
@@ -119,7 +116,7 @@ class _Supervisor:
         if self._callback_error:
             raise self._callback_error
         if not self._ended.finished:
-            quiet_cause = signal.SIGPIPE if self._stopping else signal.SIGTERM
+            quiet_cause = CLOSED_PIPE if self._stopping else signal.SIGTERM
             raise Interrupted(
                 f"Stopped at iteration {self._ended.iteration}. To resume, run the same command "
                 f"with -resume, which goes on from {self._ended.weights}.",
@@ -149,7 +146,7 @@ class _Supervisor:
 
     def _listen(self) -> None:
         began = time.monotonic()
-        ready = self._selector.select(_TICK)
+        ready = system.readable(self._talking, _TICK)
         if self._idle is not None:
             # Capped, so that time spent suspended (Ctrl-Z, a closed lid) is no stall.
             self._idle += min(time.monotonic() - began, 5 * _TICK)
@@ -157,11 +154,12 @@ class _Supervisor:
             self._say(
                 Logged(logging.INFO, "Finishing the round to save. Signal again to exit now.")
             )
-        for key, _ in ready:
-            if (events := key.data.read_events()) is None:
-                self._selector.unregister(key.data)
+        for pipe in ready:
+            child = self._talking[pipe]
+            if (events := child.read_events()) is None:
+                del self._talking[pipe]
             for event in events or ():
-                self._route(key.data, event)
+                self._route(child, event)
 
     def _listen_until(self, condition: Callable[[], bool], seconds: float = _GRACE) -> None:
         deadline = time.monotonic() + seconds
@@ -172,7 +170,7 @@ class _Supervisor:
     def _let_leader_save(self) -> None:
         leader = self.children[0]
         if self.leads and self._stepped:
-            self._listen_until(lambda: leader not in self._selector.get_map(), _SAVE_GRACE)
+            self._listen_until(lambda: leader.fileno() not in self._talking, _SAVE_GRACE)
 
     def _route(self, child: Child, event: Event) -> None:
         if isinstance(event, Reading):
@@ -215,7 +213,7 @@ class _Supervisor:
                 self.sinks.remove(sink)
                 # It is no signal: Ctrl-C also ends `tee`, and must not count twice for that.
                 if self._idle is None:
-                    raise Interrupted("Stopped before training began.", signal.SIGPIPE) from None
+                    raise Interrupted("Stopped before training began.", CLOSED_PIPE) from None
                 self._stop()
             except (OSError, DarknetError) as error:
                 text = f"A log or chart cannot be written ({error}). Training goes on."
@@ -233,12 +231,12 @@ class _Supervisor:
         self._listen_until(lambda: all(child.reading is not None for child in self.children))
         if silent := [child for child in self.children if child.reading is None]:
             for child in silent:
-                child.ask_for_stacks()
+                system.ask_for_stacks(child.process)
             self._listen_until(lambda: all(child.stacks() for child in silent), _GRACE / 4)
             self._listen()
         error = postmortem.of_stall(self.children, self.stall_timeout)
         if not silent and any(child.reading for child in self.children):
             for child in self.children:
-                child.process.send_signal(signal.SIGVTALRM)
+                child.order(GIVE_UP)
             self._let_leader_save()
         return error

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
+import faulthandler
 import logging
-import signal
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from darknetpy import system
 from darknetpy.errors import DarknetError
 from darknetpy.training.events import Beat, Event, Logged, Reading
 
 # The launcher's orders, one a line.
-STOP, REPORT = "stop", "report"
+STOP, REPORT, GIVE_UP = "stop", "report", "give up"
 
 _BEAT_SECONDS = 0.1
-_PR_SET_PDEATHSIG = 1
-
-
-def die_with_parent() -> None:
-    """Have Linux kill this process when its parent dies, even if it is stuck in a driver."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 class LauncherLink(logging.Handler):
@@ -48,7 +40,7 @@ class LauncherLink(logging.Handler):
             self._last_beat = now
             self.emit(Beat())
 
-    def request_stop(self, *_: object) -> None:
+    def request_stop(self) -> None:
         self.stop_requested = True
 
     @contextmanager
@@ -60,15 +52,17 @@ class LauncherLink(logging.Handler):
         finally:
             self._waiting = False
 
-    def give_up(self, *_: object) -> None:
-        """Handle the launcher's signal that the run has stalled."""
+    def give_up(self) -> None:
+        """End a wait for data, on the main thread, since the launcher says that it has stalled."""
         if self._waiting:
             raise DarknetError("the images stopped coming")
 
-    def obey(self, order: str) -> None:
+    def obey(self, order: str, stacks: int) -> None:
         """Carry out one of the launcher's orders, on the thread that listens for them."""
         if order == STOP:
             self.request_stop()
         elif order == REPORT:
-            signal.raise_signal(signal.SIGUSR1)  # so the stacks are written before the answer
+            faulthandler.dump_traceback(stacks)
             self.emit(Reading(self.files_being_read()))
+        elif order == GIVE_UP:
+            system.interrupt_main_thread()

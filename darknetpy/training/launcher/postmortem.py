@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Sequence
 
+from darknetpy import system
 from darknetpy.errors import DarknetError
 from darknetpy.training.launcher.child import Child
 
@@ -29,21 +29,13 @@ def of_failure(children: Sequence[Child]) -> DarknetError:
         name, trace = failures["bug"]
         return DarknetError(f"{name} met an unexpected fault. {_AFTERWARDS}\n{trace}")
     for child in filter(_died_silently, children):
-        message = f"{child.name} {_manner_of_death(child.process.returncode)}. {_AFTERWARDS}"
+        message = f"{child.name} {system.manner_of_death(child.process.returncode)}. {_AFTERWARDS}"
         return DarknetError(f"{message}\n{child.stacks()}".rstrip())
     name, detail = failures.get("peer", (children[0].name, "it exited"))
     return DarknetError(
         f"{name} lost touch with another replica, whose own output has the cause ({detail}). "
         + _AFTERWARDS
     )
-
-
-def _manner_of_death(status: int) -> str:
-    if status > 0:
-        return f"exited with status {status}"
-    if -status == signal.SIGKILL:
-        return "was killed by SIGKILL, perhaps by the system for want of memory"
-    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
 def of_stall(children: Sequence[Child], timeout: float) -> DarknetError:

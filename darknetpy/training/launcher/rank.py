@@ -5,33 +5,26 @@ from __future__ import annotations
 import faulthandler
 import logging
 import os
-import signal
 import traceback
 from typing import Any
 
+from darknetpy import system
 from darknetpy.children import Parent
 from darknetpy.errors import DarknetError
 from darknetpy.training.events import Failed
-from darknetpy.training.launcher.link import LauncherLink, die_with_parent
+from darknetpy.training.launcher.link import LauncherLink
 from darknetpy.training.options import TrainOptions
 from darknetpy.training.parallel.ranks import RankInfo
 
 
 def main() -> None:
-    die_with_parent()
+    system.die_with_parent()
     parent = Parent()
     job, link = parent.job, LauncherLink(parent.report, parent.job["launched"])
-    # A terminal signals the launcher too, which decides. Schedulers send SIGTERM to everyone.
-    for number in signal.SIGINT, signal.SIGHUP, signal.SIGQUIT:
-        signal.signal(number, signal.SIG_IGN)
-    for number in signal.SIGTERM, signal.SIGXCPU, signal.SIGALRM, signal.SIGUSR2:
-        signal.signal(number, link.request_stop)
-    signal.signal(signal.SIGVTALRM, link.give_up)  # which no scheduler sends
-    # The stacks come from C, so they do even while the interpreter is stuck.
-    faulthandler.register(signal.SIGUSR1, job["stacks"])
-    faulthandler.enable(job["stacks"])
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    parent.listen(link.obey)  # only now, since its thread inherits the mask and raises SIGUSR1
+    (stacks,) = parent.shared_files
+    faulthandler.enable(stacks)
+    system.take_signals_as_rank(link.request_stop, link.give_up, stacks)
+    parent.listen(lambda order: link.obey(order, stacks))
     package_logger = logging.getLogger("darknetpy")
     package_logger.addHandler(link)
     package_logger.setLevel(logging.INFO)
