@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from darknetpy.api.detections import Detection, Detections
     from darknetpy.api.detector import Detector
     from darknetpy.api.evaluation import evaluate
+    from darknetpy.api.export import export
     from darknetpy.api.network import Network, load
+    from darknetpy.api.shrinking import ShrinkReport, shrink
     from darknetpy.api.training import TrainingResult, train
     from darknetpy.evaluation.evaluation import Evaluation
+    from darknetpy.exporters.options import ExportResult
 
 __all__ = [
     "CalibrationReport",
@@ -33,11 +36,15 @@ __all__ = [
     "Detections",
     "Detector",
     "Evaluation",
+    "ExportResult",
     "Network",
+    "ShrinkReport",
     "TrainingResult",
     "calibrate",
     "evaluate",
+    "export",
     "load",
+    "shrink",
     "train",
 ]
 
@@ -51,11 +58,15 @@ _HOMES = {
     "Detections": "darknetpy.api.detections",
     "Detector": "darknetpy.api.detector",
     "Evaluation": "darknetpy.evaluation.evaluation",
+    "ExportResult": "darknetpy.exporters.options",
     "Network": "darknetpy.api.network",
+    "ShrinkReport": "darknetpy.api.shrinking",
     "TrainingResult": "darknetpy.api.training",
     "calibrate": "darknetpy.api.calibration",
     "evaluate": "darknetpy.api.evaluation",
+    "export": "darknetpy.api.export",
     "load": "darknetpy.api.network",
+    "shrink": "darknetpy.api.shrinking",
     "train": "darknetpy.api.training",
 }
 

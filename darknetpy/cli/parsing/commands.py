@@ -170,6 +170,13 @@ COMMANDS = (
         "calibrate:calibrate",
     ),
     Command(
+        "shrink",
+        "data cfg weights",
+        "Make a trained detector faster by a smaller input, and train it for that",
+        "speedup fps time out seed",
+        "shrink:shrink",
+    ),
+    Command(
         "export",
         "cfg weights output",
         "Write a model for ONNX (.onnx) or ncnn (.param), or as one file (.zip), and check it",

@@ -184,6 +184,13 @@ FLAGS = (
         "X",
         fraction,
     ),
+    Flag(
+        "speedup",
+        "how many times as fast the model should become (default 2)",
+        "X",
+        number(1.01, 1000),
+    ),
+    Flag("fps", "the images a second that the model should reach on this machine", "N", number(0)),
     # New projects and anchors
     Flag("model", "a shipped model or a cfg (default: that of -weights, or yolov4-tiny)", "NAME"),
     Flag(
@@ -231,5 +238,4 @@ FLAGS = (
     Flag("fullscreen", "does nothing: the window has the picture's size", idle=True),
     Flag("w", "does nothing: the source sets the size", "N", idle=True),
     Flag("h", "does nothing: the source sets the size", "N", idle=True),
-    Flag("fps", "does nothing: the source sets the frame rate", "N", idle=True),
 )
