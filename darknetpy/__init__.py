@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     from darknetpy.api.detector import Detector
     from darknetpy.api.evaluation import evaluate
     from darknetpy.api.export import export
+    from darknetpy.api.labelling import Prelabels, label
     from darknetpy.api.network import Network, load
+    from darknetpy.api.project_check import check
+    from darknetpy.api.project_report import CheckReport
+    from darknetpy.api.projects import Project, init
     from darknetpy.api.shrinking import ShrinkReport, shrink
     from darknetpy.api.training import TrainingResult, train
     from darknetpy.evaluation.evaluation import Evaluation
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CalibrationReport",
+    "CheckReport",
     "Classification",
     "Classifier",
     "DarknetError",
@@ -38,11 +43,16 @@ __all__ = [
     "Evaluation",
     "ExportResult",
     "Network",
+    "Prelabels",
+    "Project",
     "ShrinkReport",
     "TrainingResult",
     "calibrate",
+    "check",
     "evaluate",
     "export",
+    "init",
+    "label",
     "load",
     "shrink",
     "train",
@@ -51,6 +61,7 @@ __all__ = [
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "CalibrationReport": "darknetpy.api.calibration",
+    "CheckReport": "darknetpy.api.project_report",
     "Classification": "darknetpy.api.classifier",
     "Classifier": "darknetpy.api.classifier",
     "Dataset": "darknetpy.api.dataset",
@@ -60,11 +71,16 @@ _HOMES = {
     "Evaluation": "darknetpy.evaluation.evaluation",
     "ExportResult": "darknetpy.exporters.options",
     "Network": "darknetpy.api.network",
+    "Prelabels": "darknetpy.api.labelling",
+    "Project": "darknetpy.api.projects",
     "ShrinkReport": "darknetpy.api.shrinking",
     "TrainingResult": "darknetpy.api.training",
     "calibrate": "darknetpy.api.calibration",
+    "check": "darknetpy.api.project_check",
     "evaluate": "darknetpy.api.evaluation",
     "export": "darknetpy.api.export",
+    "init": "darknetpy.api.projects",
+    "label": "darknetpy.api.labelling",
     "load": "darknetpy.api.network",
     "shrink": "darknetpy.api.shrinking",
     "train": "darknetpy.api.training",

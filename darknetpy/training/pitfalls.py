@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from darknetpy.data.sets.findings import mirrored_classes
-from darknetpy.formats.printable import excerpt
+from darknetpy.data.sets.findings import harm_of_mirroring
 from darknetpy.model.spec import NetworkSpec
 
 
@@ -42,10 +41,8 @@ def warn_of_schedule(spec: NetworkSpec) -> None:
 
 
 def warn_of_mirroring(spec: NetworkSpec, names: Sequence[str]) -> None:
-    """Warn if `flip` turns one class into another."""
-    if spec.net.augmentation.flip and (pair := mirrored_classes(names)):
+    """Warn if `flip` changes what a class means."""
+    if spec.net.augmentation.flip and (harm := harm_of_mirroring(names)):
         spec.net_section.warn(
-            "flip",
-            f"training mirrors images, which turns {excerpt(pair[0])} into {excerpt(pair[1])} "
-            "without changing its label. Set flip=0 in [net].",
+            "flip", f"training mirrors images, which {harm}. Set flip=0 in [net]."
         )

@@ -60,13 +60,6 @@ class LiveRun:
         return list(filter(is_alive, self.descendants))
 
 
-# Audit hooks do not see the files that the native loader opens, so its reference must read them.
-READ_IN_PYTHON = """
-from darknetpy.data.augment.sources import Sources
-Sources.rereader = lambda self: ([], {}, print)
-"""
-
-
 def with_patch(folder, source):
     """An environment in which every process of the run first runs `source`."""
     (folder / "patch").mkdir()

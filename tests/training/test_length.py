@@ -29,8 +29,8 @@ def steps_of(run, key="iteration"):
 
 @pytest.mark.parametrize(
     ("given", "seconds"),
-    [("90s", 90), ("10m", 600), ("1h30m", 5400), ("1.5 hours", 5400), ("0,5h", 1800), ("2D", 172800),
-     (45, 45), (timedelta(minutes=2), 120)],
+    [("90s", 90), ("10m", 600), ("1h30m", 5400), ("1.5 hours", 5400), ("0,5h", 1800),
+     ("2D", 172800), (45, 45), (timedelta(minutes=2), 120)],
 )  # fmt: skip
 def test_a_time_as_people_write_it(given, seconds):
     assert TrainOptions("a", "b", time=given).time == seconds

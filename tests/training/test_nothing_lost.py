@@ -6,7 +6,7 @@ import signal
 import struct
 
 import pytest
-from training.live import READ_IN_PYTHON, with_patch
+from training.live import with_patch
 
 from benchmarks.shapes import HEAD, convolution
 from darknetpy.formats.model_record import read_record
@@ -58,7 +58,7 @@ def test_neither_an_interruption_nor_map_changes_a_bit(tmp_path, start, flags, n
         3,
         "-cache",
         "off",
-        env=with_patch(tmp_path, READ_IN_PYTHON + GATE),
+        env=with_patch(tmp_path, GATE),
         start_new_session=True,
     )
     processes = live.wait_for_iteration(4)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from training.live import READ_IN_PYTHON, with_patch
+from training.live import with_patch
 
 import darknetpy
 from darknetpy.formats.training_state import read_state
@@ -57,7 +57,7 @@ sys.addaudithook(hook)
 def test_a_restart_under_torchrun_resumes(undisturbed, project, start):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--max-restarts=1"]
     torchrun += ["--local-addr=127.0.0.1", "--nproc-per-node=2", "-m", "darknetpy", *TRAIN]
-    env = with_patch(project, READ_IN_PYTHON + DIES_ONCE.format(last=LAST))
+    env = with_patch(project, DIES_ONCE.format(last=LAST))
     live = start(project, *TWO, command=torchrun, env=env)
     assert live.process.wait(300) == 0, live.output[-3000:]
     assert live.output.count("Starting from random") == live.output.count("Resuming at") == 1
