@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy import system
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.model_record import file_sha256, sha256_of
@@ -92,7 +93,7 @@ def write_checkpoint(
         pending.unlink(missing_ok=True)
         raise
     try:
-        os.replace(pending, state_path(path))
+        system.replace(pending, state_path(path))
     except OSError as error:
         raise DarknetError(f"cannot be written: {error.strerror}", state_path(path)) from error
 
