@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from typing import BinaryIO, NamedTuple
 
-from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin
 
 JPEG_START = b"\xff\xd8\xff"
 _PNG_START = b"\x89PNG\r\n\x1a\n"
@@ -57,7 +57,9 @@ def _open(file: BinaryIO, formats: tuple[str, ...] | None) -> ImageFile.ImageFil
     if start.startswith(JPEG_START):
         return JpegImagePlugin.JpegImageFile(file)
     if start == _PNG_START:
-        return PngImagePlugin.PngImageFile(file)
+        from PIL.PngImagePlugin import PngImageFile  # which one JPEG from the shell need not load
+
+        return PngImageFile(file)
     return Image.open(file, formats=formats)
 
 
