@@ -14,7 +14,7 @@ from darknetpy.formats.files import StrPath
 from darknetpy.formats.section import without_warnings
 from darknetpy.model.spec import read_spec
 from darknetpy.serving.chart import chart_stream
-from darknetpy.training.events import Event, Planned, Scored
+from darknetpy.training.events import Event, Planned, Saved, Scored
 from darknetpy.training.launcher.launch import launch
 from darknetpy.training.options import CHECKS, TrainOptions
 from darknetpy.training.sinks.opening import open_sinks
@@ -64,18 +64,21 @@ def train(
             options = replace(options, task="classifier")
 
     scores: list[float] = []
+    best_paths: list[Path] = []
 
     def note_scores(event: Event) -> None:
         if isinstance(event, Planned):
             scores[:] = [] if event.best is None else [event.best]
+            best_paths.append(Path(event.backup, f"{event.name}_best.weights"))
+        elif isinstance(event, Saved) and event.kind == "best":
+            best_paths.append(Path(event.path))
         elif isinstance(event, Scored):
             scores[:] = [event.best]
 
     with chart_stream(options) as show, open_sinks(options, not quiet, show) as sinks:
         ended = launch(options, [*sinks, note_scores], RecordSink(callback) if callback else None)
     final = Path(ended.weights).absolute()
-    best = final.with_name(f"{final.name.removesuffix('final.weights')}best.weights")
-    if not scores or not best.is_file():
+    if not scores or not (best := best_paths[-1].absolute()).is_file():
         return TrainingResult(final, ended.iteration, None, None)
     return TrainingResult(final, ended.iteration, best, scores[0])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import glob
 import logging
 import os
 import re
@@ -16,13 +17,13 @@ from filelock import Timeout
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write, make_folder, numbering, remove_leftovers
 from darknetpy.formats.model_record import ModelRecord, record_path
-from darknetpy.formats.training_state import read_record
+from darknetpy.formats.training_state import read_record, state_path
 from darknetpy.formats.weights import read_seen
 from darknetpy.locks import file_lock
 
 logger = logging.getLogger(__name__)
 
-_KINDS = r"(?:[0-9]+|last|best|best_before_resume(?:_[0-9]+)?|final|ema|rescue)"
+_KINDS = r"(?:[0-9]+|(?:last|best|best_before_resume|final|ema|rescue)(?:_[0-9]+)?)"
 _BESIDE = r"(?:\.(?:state|json)(?:\.new)?)"  # a weights file's state and record
 _REMEDY = "Set `backup` in the .data file to a writable folder."
 
@@ -94,12 +95,26 @@ class Backup:
 
     def resume_point(self) -> Path | None:
         """Return `_last`, or `_final` if the run got further there. None if there is neither."""
-        last, final = self.path("last"), self.path("final")
+        last, final = self._latest("last"), self._latest("final")
         if not (last.is_file() and final.is_file()):
             return next(filter(Path.is_file, (last, final)), None)
         # Release 0.1 left an earlier run's `_final` beside a later run's `_last`.
         one_run = len({record.seed for record in map(read_record, (last, final)) if record}) < 2
         return final if one_run and read_seen(final) >= read_seen(last) else last
+
+    def _latest(self, kind: str) -> Path:
+        """Return the file of this kind, or a later save that could not replace it."""
+        spares = self.folder.glob(f"{glob.escape(self.name)}_{kind}_[0-9]*.weights")
+        own = [path for path in spares if state_path(path).is_file()]
+        if not own:
+            return self.path(kind)
+        return max(filter(Path.is_file, [self.path(kind), *own]), key=read_seen)
+
+    def remove(self, weights: Path) -> None:
+        """Delete a weights file with what lies beside it, unless it is in use."""
+        with suppress(OSError):
+            for path in weights, state_path(weights), record_path(weights):
+                path.unlink(missing_ok=True)
 
     def make_room(self, resumed: Path | None, batch: int) -> None:
         """Put aside what a run would overwrite, unless it goes on where the folder's run stopped.
@@ -117,7 +132,7 @@ class Backup:
             path for path in weights if read_seen(path) > seen and self.path("last") not in own
         }
         # Under a larger batch, the run will reach some numbers again with other weights.
-        numbers = {path: path.stem.rpartition("_")[2] for path in weights}
+        numbers = {path: path.stem.removeprefix(f"{self.name}_") for path in weights}
         later |= {p for p, n in numbers.items() if n.isdigit() and int(n) > read_seen(p) // batch}
         if later:
             self._rewind(sorted(later - {self.path("best")}))

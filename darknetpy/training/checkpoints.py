@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,8 @@ from darknetpy.training.events import Emit, Saved
 from darknetpy.training.parallel.sync import SyncMode
 from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.tasks.score import Score
+
+logger = logging.getLogger(__name__)
 
 _SAME_SCORE = 0.005  # another device or number of threads moves a score by less
 
@@ -46,7 +50,12 @@ class Checkpoints:
         self._keeps_earlier_best = False
         self._saved_seen = self.network.seen
         self._seen_in: dict[str, int] = {}  # of each kind of file that this run has written
+        self._spares: dict[str, Path] = {}  # by kind, where its usual file could not be replaced
         self._threshold: tuple[int, float | None] = -1, None  # of the weights that had seen so many
+
+    def path(self, kind: str) -> Path:
+        """Return where the latest save of this kind is."""
+        return self._spares.get(kind) or self.backup.path(kind)
 
     def save_if_due(self, before: Clock, after: Clock, also_last: bool) -> None:
         milestones = self.numbered.crossed(before.iteration, after)
@@ -107,8 +116,8 @@ class Checkpoints:
         """Add the best threshold to the record of each file with the weights that were scored."""
         self._threshold = seen, threshold
         for kind, its_seen in self._seen_in.items():
-            if its_seen == seen and kind != "ema" and self.backup.path(kind).is_file():
-                write_record(self.backup.path(kind), self._model_record(seen))
+            if its_seen == seen and kind != "ema" and self.path(kind).is_file():
+                write_record(self.path(kind), self._model_record(seen))
 
     def take_over_best(self) -> None:
         """Take the best score from `_best`'s own state, which is written after `_last`'s."""
@@ -171,7 +180,7 @@ class Checkpoints:
         """A file is announced once it is there, since scripts wait for the line to open it."""
         self._write(kind, seen, arrays, state)
         iteration = seen // self.network.spec.net.batch
-        self.emit(Saved(kind, os.fspath(self.backup.path(kind)), iteration))
+        self.emit(Saved(kind, os.fspath(self.path(kind)), iteration))
 
     def _write(
         self,
@@ -180,9 +189,9 @@ class Checkpoints:
         arrays: Iterable[NDArray[np.float32]],
         state: tuple[Record, Sequence[Buffers]] | None,
     ) -> None:
-        path, chunks = self.backup.path(kind), list(weights_chunks(seen, arrays))
+        chunks, earlier = list(weights_chunks(seen, arrays)), self._spares.pop(kind, None)
 
-        def write() -> None:
+        def write(path: Path) -> None:
             if not self._seen_in:
                 self.backup.write_network(self.model_record)
             with recording(path, chunks, self._model_record(seen)):
@@ -193,12 +202,21 @@ class Checkpoints:
                         file.writelines(chunks)
 
         try:
-            write()
+            write(self.path(kind))
         except DarknetError as error:
-            if not isinstance(error.__cause__, FileNotFoundError):
+            if isinstance(error.__cause__, FileNotFoundError):
+                self.prepare_folder()
+                write(self.path(kind))
+            elif isinstance(error.__cause__, PermissionError) and self.path(kind).is_file():
+                # On Windows, a file that another program has open cannot be replaced.
+                spare = self.backup.path(f"{kind}_{seen // self.network.spec.net.batch}")
+                write(spare)
+                logger.warning("%s is in use, so this save is %s.", self.path(kind), spare)
+                self._spares[kind] = spare
+            else:
                 raise
-            self.prepare_folder()
-            write()
+        if earlier and earlier != self.path(kind):
+            self.backup.remove(earlier)
         self._seen_in[kind] = seen
 
     def _model_record(self, seen: int) -> ModelRecord:

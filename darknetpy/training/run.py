@@ -94,7 +94,7 @@ class Run:
         if not self._has_nothing_to_do():
             clock = self._run_loop(clock)
         self.replicas.barrier()  # no replica leaves before the leader has saved
-        weights = self.backup.path("final" if clock.finished else "last")
+        weights = self.checkpoints.path("final" if clock.finished else "last")
         self.link.emit(Ended(clock.iteration, clock.finished, os.fspath(weights)))
 
     def _has_nothing_to_do(self) -> bool:

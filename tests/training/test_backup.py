@@ -8,6 +8,7 @@ import pytest
 import torch
 from training.in_process import prepared, train
 
+from darknetpy import system
 from darknetpy.errors import DarknetError
 from darknetpy.formats.training_state import read_state, write_checkpoint
 from darknetpy.formats.weights import read_weights
@@ -169,6 +170,31 @@ def test_a_released_log_keeps_its_records_and_their_keys(empty):
     assert records()[: len(old)] == old
     new = {record["event"]: record for record in records()[len(old) :]}
     assert all(record.keys() <= new[record["event"]].keys() for record in old)
+
+
+def test_a_checkpoint_that_cannot_be_replaced_is_saved_beside_it_and_resumed(empty, monkeypatch):
+    train()
+    whole, replace = FINAL.read_bytes(), system.replace
+
+    def as_when_held_open(source, target):
+        if Path(target).name == LAST.name and LAST.exists():
+            raise PermissionError(13, "in use")
+        replace(source, target)
+
+    monkeypatch.setattr(system, "replace", as_when_held_open)
+    Path("obj.data").write_text(Path("obj.data").read_text().replace("savelast=5", "savelast=3"))
+    with prepared() as run:
+        update = run.optimiser.update
+        run.optimiser.update = lambda rate, at, *rest: (
+            update(rate, at, *rest),
+            at == 10 and run.link.request_stop(),
+        )
+        run.train()
+    assert sorted(path.name for path in BACKUP.glob("net_last*.weights")) == [
+        LAST.name, "net_last_10.weights",
+    ]  # fmt: skip
+    assert run.events("Ended")[0]["weights"].endswith("net_last_10.weights")
+    assert iterations(train(resume=True)) == [11, 12] and FINAL.read_bytes() == whole
 
 
 def test_a_fault_inside_a_step_saves_the_step_before(empty):
