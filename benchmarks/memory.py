@@ -61,7 +61,7 @@ def flat(folder: Path) -> tuple[str, bool]:
         for iteration, _ in runs.steps(process):
             if iteration % 50 == 0 and iteration <= 5000:
                 family = process, *process.children()
-                samples[iteration] = sum(one.memory_info().rss for one in family) / MIB
+                samples[iteration] = sum(member.memory_info().rss for member in family) / MIB
     early, late = (
         max(samples[i] for i in range(start, start + 1000, 50)) for start in (1050, 4050)
     )

@@ -198,19 +198,22 @@ def profile(setting: Setting) -> None:
             step(batch)
         setting.wait()
     kernels = [
-        (setting.pick(one.self_device_time_total, one.self_cpu_time_total) / count / 1000, one)
-        for one in profiler.key_averages()
-        if one.device_type == setting.pick(DeviceType.CUDA, DeviceType.CPU)
+        (
+            setting.pick(kernel.self_device_time_total, kernel.self_cpu_time_total) / count / 1000,
+            kernel,
+        )
+        for kernel in profiler.key_averages()
+        if kernel.device_type == setting.pick(DeviceType.CUDA, DeviceType.CPU)
     ]
     if not (total := sum(milliseconds for milliseconds, _ in kernels)):
         raise Skipped("the profiler saw no kernels; this machine may not allow CUPTI")
-    own = sum(milliseconds for milliseconds, one in kernels if "darknetpy" in one.key)
+    own = sum(milliseconds for milliseconds, kernel in kernels if "darknetpy" in kernel.key)
     finding = f"a step's kernels take {total:.2f} ms, of which ours take {own:.2f}"
     setting.note(finding, milliseconds=total, ours=own)
-    for milliseconds, one in sorted(kernels, key=lambda pair: -pair[0])[: setting.pick(25, 5)]:
-        calls = one.count // count
-        finding = f"{milliseconds:7.3f} ms {calls:4d} x {one.key[:110]}"
-        setting.note(finding, kernel=one.key, milliseconds=milliseconds, calls=calls)
+    for milliseconds, kernel in sorted(kernels, key=lambda pair: -pair[0])[: setting.pick(25, 5)]:
+        calls = kernel.count // count
+        finding = f"{milliseconds:7.3f} ms {calls:4d} x {kernel.key[:110]}"
+        setting.note(finding, kernel=kernel.key, milliseconds=milliseconds, calls=calls)
 
 
 def random_sizes(setting: Setting) -> None:

@@ -29,7 +29,8 @@ from darknetpy.data.stream import Batch
 from darknetpy.ops.runtime.registry import OPS, Op
 from darknetpy.training.step.precision import Precision
 
-META, CPU = torch.device("meta"), torch.device("cpu")
+META = torch.device("meta")
+BOXES = 200  # that each image has room for, as in Darknet
 EAGER, KERNELS, REFERENCES = "eager torch", "with kernels", "without nvcc"
 # As shares of eager torch's, for yolov4-tiny.
 BYTES, PEAK, BYTES_WITHOUT_KERNELS = 0.75, 0.65, 1.05
@@ -56,36 +57,21 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if func.namespace == "darknetpy" and not OPS[name].is_native(META):
-            return self._reference(OPS[name], args)
+            with self:  # counted op by op
+                return OPS[name].reference(*args)
         results = None if name == "_fused_sgd_" else func(*args, **kwargs)
         if name.startswith(_KEEP_LAYOUT):
             results = _channels_last(results)
-        inputs = {id(one.untyped_storage()) for one in _tensors((args, kwargs))}
-        made = [one for one in _tensors(results) if id(one.untyped_storage()) not in inputs]
+        inputs = {id(tensor.untyped_storage()) for tensor in _tensors((args, kwargs))}
+        made = [
+            tensor for tensor in _tensors(results) if id(tensor.untyped_storage()) not in inputs
+        ]
         for tensor in made:
             self._follow(tensor.untyped_storage())
         self.moved[name] += _traffic(func, name, args, kwargs, made)
         if name.startswith("native_batch_norm"):
-            self.read_again += sum(_size(one) for one in _tensors(args) if one.dim() == 4)
+            self.read_again += sum(_size(tensor) for tensor in _tensors(args) if tensor.dim() == 4)
         return results
-
-    def _reference(self, op: Op, args: Any) -> Any:
-        """Counted op by op. The loss's ops depend on values, so it gets some, on the CPU."""
-        if op.name != "head_loss":
-            with self:
-                return op.reference(*args)
-        raw, _, anchors, mask, weights, *options = args
-        random = torch.Generator().manual_seed(0)
-        values = (
-            torch.randn(raw.shape, generator=random),
-            steps.make_batch(len(raw), 1, CPU).truths,
-            torch.rand(anchors.shape, generator=random) / 2,
-            torch.arange(len(mask), dtype=torch.int32),
-            torch.ones(weights.shape),
-        )
-        with self:
-            op.reference(*values, *options)
-            return op.allocate(*args)
 
     def _follow(self, storage: torch.UntypedStorage) -> None:
         if id(storage) not in self._live:
@@ -103,21 +89,21 @@ def _traffic(func: Any, name: str, args: Any, kwargs: Any, made: list[Tensor]) -
     if name in _PICK:
         chosen = written or _size(_tensors(args)[-1])
         return 2 * chosen + sum(
-            _size(one) for one in _tensors(args[1:]) if one.dtype == torch.int64
+            _size(tensor) for tensor in _tensors(args[1:]) if tensor.dtype == torch.int64
         )
     if name == "_fused_sgd_":  # it leaves the gradients as they are
         return 5 * sum(map(_size, args[0]))
     formal = func._schema.arguments
-    given = dict(zip((one.name for one in formal), args, strict=False)) | kwargs
+    given = dict(zip((argument.name for argument in formal), args, strict=False)) | kwargs
     updates = name == "momentum_update" or (name.endswith("_") and name not in _OVERWRITE)
-    for one in formal:
-        passes = 2 if updates and one.alias_info and one.alias_info.is_write else 1
-        written += passes * sum(map(_size, _tensors(given.get(one.name))))
+    for argument in formal:
+        passes = 2 if updates and argument.alias_info and argument.alias_info.is_write else 1
+        written += passes * sum(map(_size, _tensors(given.get(argument.name))))
     return written
 
 
 def _tensors(values: Any) -> list[Tensor]:
-    return [one for one in tree_leaves(values) if isinstance(one, Tensor)]
+    return [tensor for tensor in tree_leaves(values) if isinstance(tensor, Tensor)]
 
 
 def _size(tensor: Tensor) -> int:
@@ -137,7 +123,7 @@ def _channels_last(results: Any) -> Any:
 def trace_step(way: str, model: str, images: int, side: int) -> Trace:
     network, precision = steps.make_network(model, images, side, META), Precision("tf32", META)
     pixels = torch.empty(images, side, side, 3, dtype=torch.uint8, device=META)
-    batch = Batch(pixels, torch.empty(images, steps.TRUTHS, 5, device=META))
+    batch = Batch(pixels, torch.empty(images, BOXES, 5, device=META))
     step: Callable[[Batch], object]
     step = (
         steps.torch_step(network, precision)

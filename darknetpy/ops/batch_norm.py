@@ -6,7 +6,7 @@ that share a mini-batch must add up their sums.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -66,31 +66,55 @@ def _forward_reference(
     return y.to(x.dtype).contiguous()
 
 
-def _into_reference(*arguments: Any) -> None:
-    *inputs, y = arguments
-    y.copy_(_forward_reference(*inputs))
+def _into_reference(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    activation: int,
+    y: Tensor,
+) -> None:
+    y.copy_(_forward_reference(x, mean, variance, scale, bias, activation))
 
 
-def _sums_reference(gradient: Tensor, x: Tensor, *norm: Any) -> Tensor:
-    mean, variance, scale, bias, activation = norm
+def _sums_reference(
+    gradient: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    activation: int,
+) -> Tensor:
     unit = _unit(x, mean, variance)
     inner = gradient * derivative(unit * scale + bias, FUSED_ACTIVATIONS[activation])
     return torch.stack([inner.sum(0), (inner * unit).sum(0)])
 
 
-def _input_gradient_reference(gradient: Tensor, x: Tensor, *rest: Any) -> None:
-    mean, variance, scale, bias, activation, sums, inverse_count, x_gradient = rest
+def _input_gradient_reference(
+    gradient: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    activation: int,
+    sums: Tensor,
+    inverse_count: float,
+    x_gradient: Tensor,
+) -> None:
     unit = _unit(x, mean, variance)
     inner = gradient * derivative(unit * scale + bias, FUSED_ACTIVATIONS[activation])
     centred = inner - inverse_count * (sums[0] + unit * sums[1])
     x_gradient.copy_(centred * (scale * torch.rsqrt(variance + NORM_EPSILON)))
 
 
-def two_rows(x: Tensor, *_: Any) -> Tensor:
+def two_rows(x: Tensor, *_: object) -> Tensor:
     return x.new_empty((2, x.shape[1]), dtype=torch.float32)
 
 
-def _same_shape(x: Tensor, *_: Any) -> Tensor:
+def _same_shape(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)
 
 

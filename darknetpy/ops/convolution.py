@@ -55,7 +55,7 @@ def _convolve(value: Value, weight: Tensor, bias: Tensor | None, geometry: Geome
     planar = _goes_planar(x, weight, geometry)
     with remade_for_backward(value, planar) as x:
         if _is_ours(x, weight, geometry):
-            return Convolve.apply(x, weight, bias, tuple(geometry))
+            return Convolve.apply(x, weight, bias, geometry)
         y = F.conv2d(x, layout.as_planar(weight) if planar else weight, bias, *geometry)
     return y.contiguous(memory_format=torch.channels_last) if planar else y
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
 from darknetpy.ops.runtime.registry import Op
+from darknetpy.ops.support import Geometry
 
 
 def empty_channels_last(like: Tensor, *shape: int) -> Tensor:
@@ -49,34 +50,67 @@ def output_sides(
 def _output(
     x: Tensor,
     weight: Tensor,
-    bias: Any,
+    bias: Tensor | None,
     stride: Sequence[int],
     padding: int,
     dilation: int,
-    *_: Any,
+    groups: int,
 ) -> Tensor:
     sides = output_sides(x.shape[2:], weight.shape[2], stride, padding, dilation)
     return empty_channels_last(x, x.shape[0], weight.shape[0], *sides)
 
 
-def _like_input(gradient: Tensor, weight: Tensor, sides: Sequence[int], *window: Any) -> Tensor:
-    return empty_channels_last(gradient, gradient.shape[0], weight.shape[1] * window[-1], *sides)
+def _like_input(
+    gradient: Tensor,
+    weight: Tensor,
+    sides: Sequence[int],
+    stride: Sequence[int],
+    padding: int,
+    dilation: int,
+    groups: int,
+) -> Tensor:
+    return empty_channels_last(gradient, gradient.shape[0], weight.shape[1] * groups, *sides)
 
 
-def _like_weight(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
-    return empty_channels_last(x, gradient.shape[1], x.shape[1] // window[-1], size, size)
+def _like_weight(
+    gradient: Tensor,
+    x: Tensor,
+    size: int,
+    stride: Sequence[int],
+    padding: int,
+    dilation: int,
+    groups: int,
+) -> Tensor:
+    return empty_channels_last(x, gradient.shape[1], x.shape[1] // groups, size, size)
 
 
-def _input_gradient_reference(gradient: Tensor, weight: Tensor, sides: Any, *window: Any) -> Tensor:
+def _input_gradient_reference(
+    gradient: Tensor,
+    weight: Tensor,
+    sides: Sequence[int],
+    stride: Sequence[int],
+    padding: int,
+    dilation: int,
+    groups: int,
+) -> Tensor:
+    window = stride, padding, dilation, groups
     x_gradient = _like_input(gradient, weight, sides, *window)
     return x_gradient.copy_(conv2d_input(x_gradient.shape, weight, gradient, *window))
 
 
-def _weight_gradient_reference(gradient: Tensor, x: Tensor, size: int, *window: Any) -> Tensor:
-    result = _like_weight(gradient, x, size, *window)
+def _weight_gradient_reference(
+    gradient: Tensor,
+    x: Tensor,
+    size: int,
+    stride: Sequence[int],
+    padding: int,
+    dilation: int,
+    groups: int,
+) -> Tensor:
+    result = _like_weight(gradient, x, size, stride, padding, dilation, groups)
     if size == 1:
-        x, window = pixels_read(x, *window[:2]), (1, 0, *window[2:])
-    return result.copy_(conv2d_weight(x, result.shape, gradient, *window))
+        x, stride, padding = pixels_read(x, stride, padding), (1, 1), 0
+    return result.copy_(conv2d_weight(x, result.shape, gradient, stride, padding, dilation, groups))
 
 
 WINDOW = "int[] stride, int padding, int dilation, int groups"
@@ -102,11 +136,9 @@ convolve_weight_gradient = Op(
 
 
 class Convolve(torch.autograd.Function):
-    """`window` is the stride, the padding, the dilation and the groups."""
-
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, window: tuple[Any, ...]
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, window: Geometry
     ) -> Tensor:
         ctx.save_for_backward(weight, x if ctx.needs_input_grad[1] else None)
         ctx.window, ctx.sides = window, x.shape[2:]

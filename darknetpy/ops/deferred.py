@@ -82,7 +82,7 @@ def concat(values: Sequence[Value]) -> Value:
         return values[0]
     if not any(isinstance(value, Deferred) for value in values):
         return torch.cat([materialize(value) for value in values], 1)
-    lists = (one.pieces if isinstance(one, Deferred) else [Piece(None, one)] for one in values)
+    lists = (part.pieces if isinstance(part, Deferred) else [Piece(None, part)] for part in values)
     return Deferred([piece for pieces in lists for piece in pieces])
 
 
@@ -133,10 +133,10 @@ def remade_for_backward(value: Value, planar: bool = False) -> Iterator[Tensor]:
     # The hooks live until the backward pass, so they must not hold the tensor.
     norm_inputs, shape, identity = piece.norm_inputs, tensor.shape, id(tensor)
 
-    def pack(saved: Tensor) -> Any:
+    def pack(saved: Tensor) -> Tensor | NormInputs | None:
         return norm_inputs if id(saved) == identity else saved.detach()
 
-    def unpack(packed: Any) -> Tensor:
+    def unpack(packed: Tensor | NormInputs) -> Tensor:
         if isinstance(packed, Tensor):
             return packed
         rows = packed.x.new_empty(packed.x.shape)

@@ -21,6 +21,7 @@ from darknetpy.ops.deferred import (
     halves_of,
     materialize,
 )
+from darknetpy.ops.runtime.registry import Op
 from darknetpy.ops.support import FUSED_ACTIVATIONS, NORM_EPSILON
 
 
@@ -49,7 +50,7 @@ def batch_norm_activate(
     scale, bias = norm.scale.float(), norm.bias.float()
     kind = FUSED_ACTIVATIONS.index(activation)
     norm_inputs = NormInputs(rows, mean, variance, scale.detach(), bias.detach(), kind)
-    if not (torch.is_grad_enabled() and any(one.requires_grad for one in (x, scale, bias))):
+    if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, scale, bias))):
         return from_rows(kernels.normalise_activate(*norm_inputs), x.shape)
     whole, pooled, *halves = _Normalise.apply(x, scale, bias, norm_inputs, inverse_count, shared)
     pooled = pooled if can_pool(x, kind) else None
@@ -68,7 +69,7 @@ def _is_left_to_torch(x: Tensor, training: bool) -> bool:
 
 
 def _in_torch(x: Tensor, norm: Norm, activation: str, training: bool) -> Tensor:
-    scale, bias, mean, variance = (one.float() for one in norm)
+    scale, bias, mean, variance = (array.float() for array in norm)
     y = F.batch_norm(x, mean, variance, scale, bias, training, ROLLING_RATE, NORM_EPSILON)
     if training and mean is not norm.rolling_mean:
         norm.rolling_mean.copy_(mean)
@@ -121,7 +122,7 @@ class _Normalise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         norm_inputs = NormInputs._make((*ctx.saved_tensors, ctx.activation))
-        whole, pooled, *halves = (None if one is None else as_rows(one) for one in gradients)
+        whole, pooled, *halves = (None if part is None else as_rows(part) for part in gradients)
         parts = [(slice(None), norm_inputs, whole, pooled)]
         if any(half is not None for half in halves):  # channels are independent
             parts = [
@@ -154,7 +155,7 @@ def _added(whole: Tensor | None, part: slice, own: Tensor | None) -> Tensor | No
 
 def _backward_call(
     norm_inputs: NormInputs, gradient: Tensor | None, pooled: Tensor | None, width: int
-) -> tuple[Any, Any, tuple[Any, ...]]:
+) -> tuple[Op[Tensor], Op[None], tuple[object, ...]]:
     """The op that makes the sums, the op that makes the input's gradient, and their arguments."""
     if pooled is not None:
         return (

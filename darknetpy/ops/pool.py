@@ -33,28 +33,34 @@ def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Ten
     return F.max_pool2d(_padded(x, size, stride, padding), size, stride)
 
 
-def _output_sides(sides: Sequence[int], size: int, stride: Any, padding: int) -> list[int]:
+def _output_sides(
+    sides: Sequence[int], size: int, stride: Sequence[int], padding: int
+) -> list[int]:
     return [(side + padding - size) // step + 1 for side, step in zip(sides, stride, strict=True)]
 
 
-def _padding_after(sides: Sequence[int], size: int, stride: Any, padding: int) -> list[int]:
+def _padding_after(
+    sides: Sequence[int], size: int, stride: Sequence[int], padding: int
+) -> list[int]:
     """Return the padding below and to the right, as far as a window reaches into it."""
     axes = zip(sides, stride, _output_sides(sides, size, stride, padding), strict=True)
     return [(count - 1) * step + size - side - padding // 2 for side, step, count in axes]
 
 
-def _padded(x: Tensor, size: int, stride: Any, padding: int) -> Tensor:
+def _padded(x: Tensor, size: int, stride: Sequence[int], padding: int) -> Tensor:
     below, right = _padding_after(x.shape[2:], size, stride, padding)
     return F.pad(x, (padding // 2, right, padding // 2, below), value=float("-inf"))
 
 
-def _results(x: Tensor, *window: Any) -> tuple[Tensor, Tensor]:
-    (images, channels), sides = x.shape[:2], _output_sides(x.shape[2:], *window)
+def _results(x: Tensor, size: int, stride: Sequence[int], padding: int) -> tuple[Tensor, Tensor]:
+    (images, channels), sides = x.shape[:2], _output_sides(x.shape[2:], size, stride, padding)
     winners = x.new_empty((images, *sides, channels), dtype=torch.uint8)
     return empty_channels_last(x, images, channels, *sides), winners
 
 
-def _winners_reference(x: Tensor, size: int, stride: Any, padding: int) -> tuple[Tensor, Tensor]:
+def _winners_reference(
+    x: Tensor, size: int, stride: Sequence[int], padding: int
+) -> tuple[Tensor, Tensor]:
     windows = (
         _padded(x, size, stride, padding).unfold(2, size, stride[0]).unfold(3, size, stride[1])
     )
@@ -63,14 +69,18 @@ def _winners_reference(x: Tensor, size: int, stride: Any, padding: int) -> tuple
     return y.copy_(values), winners.copy_(taps.permute(0, 2, 3, 1))
 
 
-def _like_input(gradient: Tensor, _: Tensor, sides: Sequence[int], *__: Any) -> Tensor:
+def _like_input(gradient: Tensor, _: Tensor, sides: Sequence[int], *__: object) -> Tensor:
     return empty_channels_last(gradient, *gradient.shape[:2], *sides)
 
 
 def _gradient_reference(
-    gradient: Tensor, winners: Tensor, sides: Sequence[int], *window: Any
+    gradient: Tensor,
+    winners: Tensor,
+    sides: Sequence[int],
+    size: int,
+    stride: Sequence[int],
+    padding: int,
 ) -> Tensor:
-    size, stride, padding = window
     taps = winners.permute(0, 3, 1, 2).long()
     down, across = (torch.arange(side, device=taps.device) for side in taps.shape[2:])
     rows = down[:, None] * stride[0] + taps // size - padding // 2
@@ -99,7 +109,7 @@ class _MaxPool(torch.autograd.Function):
     """Keeps a byte for each output, where torch keeps eight and the whole input."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, window: tuple[Any, ...]) -> Tensor:
+    def forward(ctx: Any, x: Tensor, window: tuple[int, tuple[int, int], int]) -> Tensor:
         y, winners = pool_with_winners(adjacent_channels(x), *window)
         ctx.save_for_backward(winners)
         ctx.arguments = (x.shape[2:], *window)

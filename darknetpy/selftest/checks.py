@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from darknetpy.children import Parent
 from darknetpy.ops.cuda import convolution
@@ -22,18 +22,18 @@ from darknetpy.selftest.tensors import ALL_TYPES, Sample, TensorMaker
 CPU = torch.device("cpu")
 
 
-def ops_of(device_type: str) -> list[Op]:
+def ops_of(device_type: str) -> list[Op[object]]:
     return [op for op in SAMPLES if device_type in op.devices]
 
 
-def samples_for(op: Op, device: torch.device, large: bool = False) -> Iterator[Sample]:
+def samples_for(op: Op[object], device: torch.device, large: bool = False) -> Iterator[Sample]:
     types: tuple[torch.dtype, ...] = ALL_TYPES if device.type == "cuda" else (torch.float32,)
     if op is convolution.tensor_core_convolution:
         types = tuple(dtype for dtype in types if convolution.has_tensor_cores(device, dtype))
     return SAMPLES[op](TensorMaker(types, large))
 
 
-def placed(argument: Any, device: torch.device) -> Any:
+def placed(argument: object, device: torch.device) -> object:
     """A copy with the same strides and offset, and the same values around it."""
     if not isinstance(argument, Tensor):
         return argument
@@ -41,13 +41,12 @@ def placed(argument: Any, device: torch.device) -> Any:
     return copy.as_strided(argument.shape, argument.stride(), argument.storage_offset())
 
 
-def outcome(function: Callable[..., Any], sample: Sample, device: torch.device) -> list[Tensor]:
+def outcome(function: Callable[..., object], sample: Sample, device: torch.device) -> list[Tensor]:
     """The results, then all the memory of the arguments, where a stray write would show."""
     arguments = [placed(argument, device) for argument in sample.arguments]
-    results = function(*arguments)
-    results = [results] if isinstance(results, Tensor) else list(results or ())
+    results = tree_leaves(function(*arguments))
     memory = [_surroundings(argument) for argument in arguments if isinstance(argument, Tensor)]
-    return [tensor.cpu() for tensor in results + memory]
+    return [tensor.cpu() for tensor in results + memory if tensor is not None]
 
 
 def difference(found: list[Tensor], expected: list[Tensor]) -> str:
@@ -72,7 +71,7 @@ def difference(found: list[Tensor], expected: list[Tensor]) -> str:
     return ""
 
 
-def check_op(op: Op, device: torch.device, thorough: bool = False) -> str:
+def check_op(op: Op[object], device: torch.device, thorough: bool = False) -> str:
     """The first failure, or nothing. The device's library must be loaded."""
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         for sample in samples_for(op, device, thorough):
@@ -97,7 +96,7 @@ def _surroundings(tensor: Tensor) -> Tensor:
 def _serve(
     parent: Parent, device_name: str, library: str | None, thorough: bool, skip: list[str]
 ) -> None:
-    def report(**fields: Any) -> None:
+    def report(**fields: object) -> None:
         parent.report(json.dumps(fields))
 
     device = torch.device(device_name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,7 +29,7 @@ _DENSE_SLICES = (
 
 
 def _training_convolutions(
-    arrange: Callable[[Tensor, Tensor, Tensor], tuple[Any, ...]],
+    arrange: Callable[[Tensor, Tensor, Tensor], tuple[object, ...]],
 ) -> Callable[[TensorMaker], Iterator[Sample]]:
     """`arrange` makes an op's first arguments of the input, the weights and the output."""
 
@@ -45,7 +44,7 @@ def _training_convolutions(
     return samples
 
 
-def _conv_norms(source: TensorMaker) -> Iterator[tuple[str, tuple[Any, ...], int]]:
+def _conv_norms(source: TensorMaker) -> Iterator[tuple[str, tuple[object, ...], int]]:
     """A name, the arguments that describe a layer, and its filters."""
     pointwise = [(1, *sizes, 1, [1, 1], 0, 1) for sizes in ((4, 24), (70, 37))]
     cases = (*_DEPTHWISE, *([*_DENSE_SLICES, *pointwise] if tuned_library() else []))

@@ -44,16 +44,19 @@ def _test(device: torch.device) -> list[str]:
         memory = f"{card.total_memory / 2**30:.0f} GiB"
         name = f"GPU {device.index} ({card.name}, sm_{card.major}{card.minor}, {memory})"
     print(f"{name}: {native.describe(device.type)}", flush=True)
-    library = native.library(device.type)
-    if library is None or (on_gpu and device not in library.devices()):
+    cuda = native.library("cuda") if on_gpu else None
+    if cuda and device in cuda.devices():
+        print(f"  {cuda.path}", flush=True)
+    elif not on_gpu and (module := native.library("cpu")):
+        print(f"  {module.__file__}", flush=True)
+    else:
         return [f"{name} has no native kernels"]
-    print(f"  {library.path if on_gpu else library.__file__}", flush=True)
     try:
-        verdicts = check_apart(device, library.path if on_gpu else None, thorough=on_gpu)
+        verdicts = check_apart(device, cuda.path if cuda else None, thorough=on_gpu)
     except NotChecked as error:
         return [f"{name} could not be tested ({error})"]
-    if on_gpu:
-        library.remember(device, verdicts)
+    if cuda:
+        cuda.remember(device, verdicts)
     for op, failure in verdicts.items():
         _print_verdict(op, failure)
     for part, check in () if on_gpu else cpu.checks():

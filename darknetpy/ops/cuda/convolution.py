@@ -6,7 +6,7 @@ columns of a route's matrix.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -78,11 +78,20 @@ def _finish_reference(
     y.copy_(result if shortcut is None else activate(result + shortcut, FUSED_ACTIVATIONS[last]))
 
 
-def _convolution_reference(x: Tensor, weights: Tensor, window: list[int], *rest: Any) -> None:
-    _tile, _splits, *epilogue = rest
-    _finish_reference(
-        torch_convolution(x.float(), weights.float(), SlidingWindow(*window)), *epilogue
-    )
+def _convolution_reference(
+    x: Tensor,
+    weights: Tensor,
+    window: list[int],
+    tile: int,
+    splits: int,
+    bias: Tensor,
+    first: int,
+    shortcut: Tensor | None,
+    last: int,
+    y: Tensor,
+) -> None:
+    sums = torch_convolution(x.float(), weights.float(), SlidingWindow(*window))
+    _finish_reference(sums, bias, first, shortcut, last, y)
 
 
 # y = last(first(sums + bias) + shortcut), or first(sums + bias) without a shortcut.

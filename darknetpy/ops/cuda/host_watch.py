@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tag, Tensor
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from darknetpy.ops.runtime import native
@@ -27,7 +27,13 @@ class HostWatch(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # else torch imports its compiler, which would stall a detection for seconds
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        func: OpOverload,
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         name, kwargs = func._schema.name, kwargs or {}
         space, _, own_name = name.partition("::")
         if space == "darknetpy" and not native.runs(own_name, self.device):
@@ -40,14 +46,14 @@ class HostWatch(TorchDispatchMode):
         return results
 
     def _needs_host(
-        self, func: Any, args: Any, inputs: list[Tensor], results: list[Tensor]
+        self, func: OpOverload, args: Sequence[object], inputs: list[Tensor], results: list[Tensor]
     ) -> bool:
         name = func._schema.name
         elsewhere = [tensor for tensor in inputs + results if tensor.device != self.device]
         if len(elsewhere) == len(inputs + results):
             return False
         if name in _INDEXING:  # a mask must be counted, and positions need not
-            counts = any(index.dtype == torch.bool for index in _tensors(args[1]))
+            counts = any(index.dtype == torch.bool for index in _tensors(args[1:2]))
         else:
             counts = Tag.data_dependent_output in func.tags or Tag.dynamic_output_shape in func.tags
         # A single number from the host travels with the launch, except in a plain copy.
@@ -55,7 +61,7 @@ class HostWatch(TorchDispatchMode):
         return counts or name == "aten::lift_fresh" or (bool(elsewhere) and copies)
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
+def _tensors(values: Iterable[object]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             yield value

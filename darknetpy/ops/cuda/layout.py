@@ -67,10 +67,6 @@ def _race(convolve: Callable[[bool], object]) -> bool | None:
     return seconds[True] < seconds[False]
 
 
-def planar_is_faster(convolve: Callable[[bool], object]) -> bool:
-    return bool(_race(convolve))
-
-
 def as_planar(tensor: Tensor) -> Tensor:
     """Copy to NCHW. `contiguous` leaves a 1x1 filter's strides, which decide cuDNN's layout."""
     return tensor.clone(memory_format=torch.contiguous_format)

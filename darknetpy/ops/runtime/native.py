@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, ParamSpec, TypeVar, cast, overload
 
 from darknetpy.errors import DarknetError
 from darknetpy.ops.runtime import recipes
@@ -21,16 +21,24 @@ from darknetpy.ops.runtime.build import BuildError, find_or_build, load_ops
 if TYPE_CHECKING:
     import torch
 
+    from darknetpy.ops.runtime.cuda_library import CudaLibrary
+
 logger = logging.getLogger(__name__)
 
 INSTRUCTION_SETS = ("portable", "avx2", "avx512", "neon")  # as Isa in csrc/cpu/isa.h
 
-_libraries: dict[str, Any] = {}
+_libraries: dict[str, object] = {}
 _loading = threading.RLock()
 _this_thread = threading.local()
 
 
-def library(device_type: str = "cpu") -> Any:
+@overload
+def library(device_type: Literal["cpu"] = "cpu") -> ModuleType | None: ...
+@overload
+def library(device_type: Literal["cuda"]) -> CudaLibrary | None: ...
+@overload
+def library(device_type: str) -> object: ...
+def library(device_type: str = "cpu") -> object:
     """The library for a kind of device, or None if the references are to run there.
 
     The CPU's is a Python module over NumPy arrays, and loading it does not import torch.
@@ -40,9 +48,9 @@ def library(device_type: str = "cpu") -> Any:
 
 def runs(op: str, device: torch.device) -> bool:
     """Whether a torch op's native kernel runs there. On a GPU it must have passed its check."""
-    if (loaded := library(device.type)) is None:
-        return False
-    return op in loaded.trusted(device) if device.type == "cuda" else load_cpu_ops()
+    if device.type == "cuda":
+        return (cuda := library("cuda")) is not None and op in cuda.trusted(device)
+    return library(device.type) is not None and load_cpu_ops()
 
 
 def load_cpu_ops() -> bool:
@@ -57,11 +65,10 @@ def prepare(device: torch.device) -> None:
 
 def describe(device_type: str) -> str:
     """Which kernels run on a kind of device, for the first line of a command."""
-    loaded = library(device_type)
-    if loaded is None:
+    if library(device_type) is None:
         return "plain torch kernels"
-    detail = INSTRUCTION_SETS[loaded.active_isa()] if device_type == "cpu" else device_type
-    return f"native {detail} kernels"
+    cpu = library("cpu") if device_type == "cpu" else None
+    return f"native {INSTRUCTION_SETS[cpu.active_isa()] if cpu else device_type} kernels"
 
 
 @contextmanager
@@ -78,7 +85,7 @@ def references_only() -> Iterator[None]:
         _this_thread.references_only = before
 
 
-def _loaded(name: str) -> Any:
+def _loaded(name: str) -> object:
     if name not in _libraries:
         with _loading:
             if name not in _libraries:
@@ -86,7 +93,7 @@ def _loaded(name: str) -> Any:
     return _libraries[name]
 
 
-def _load_or_warn(name: str) -> Any:
+def _load_or_warn(name: str) -> object:
     try:
         if os.environ.get("DARKNETPY_KERNELS") == "twins":
             raise BuildError("DARKNETPY_KERNELS=twins is set")
@@ -127,16 +134,16 @@ def _load_torchs_openmp() -> None:
 
 
 def _load_cpu_ops() -> Path:
-    return load_ops(recipes.cpu_ops(Path(_loaded("cpu").__file__)))
+    return load_ops(recipes.cpu_ops(Path(str(cast(ModuleType, _loaded("cpu")).__file__))))
 
 
-def _load_cuda() -> Any:
+def _load_cuda() -> CudaLibrary:
     from darknetpy.ops.runtime import cuda_library
 
     return cuda_library.load()
 
 
-_LOADERS: dict[str, Callable[[], Any]] = {
+_LOADERS: dict[str, Callable[[], object]] = {
     "cpu": _load_cpu,
     "cpu ops": _load_cpu_ops,
     "cuda": _load_cuda,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -13,10 +13,12 @@ from darknetpy.ops.runtime import native
 _public = torch.library.Library("darknetpy", "DEF")
 _native = torch.library.Library("darknetpy_native", "DEF")
 
-OPS: dict[str, Op] = {}
+Results = TypeVar("Results", covariant=True)
+
+OPS: dict[str, Op[object]] = {}
 
 
-class Op:
+class Op(Generic[Results]):
     """`torch.ops.darknetpy.<name>`, which picks the kernel by its first argument's device.
 
     `allocate` takes the op's arguments and returns its results, uninitialised. It serves as the
@@ -27,8 +29,8 @@ class Op:
     def __init__(
         self,
         schema: str,
-        allocate: Callable[..., Any],
-        reference: Callable[..., Any],
+        allocate: Callable[..., Results],
+        reference: Callable[..., Results],
         devices: tuple[str, ...] = ("cpu", "cuda"),
     ) -> None:
         head, _, results = schema.partition(") -> ")
@@ -45,24 +47,23 @@ class Op:
         self._kernel = getattr(torch.ops.darknetpy_native, self.name).default
         OPS[self.name] = self
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Results:
         return self.overload(*arguments)
 
     def is_native(self, device: torch.device) -> bool:
         """Whether the kernel runs there, and not the reference."""
         return native.runs(self.name, device) and device.type in self.devices
 
-    def _run(self, *arguments: Any) -> Any:
-        if self.is_native(arguments[0].device):
-            return self.run_native(*arguments)
-        return self.reference(*arguments)
+    def _run(self, first: Tensor, *rest: object) -> Results:
+        run = self.run_native if self.is_native(first.device) else self.reference
+        return run(first, *rest)
 
-    def run_native(self, *arguments: Any) -> Any:
+    def run_native(self, *arguments: object) -> Results:
         """The kernel itself, trusted or not. A GPU's library must be loaded."""
-        if arguments[0].is_cpu:
+        if cast(Tensor, arguments[0]).is_cpu:
             native.load_cpu_ops()
         results = self.allocate(*arguments)
-        outputs = [results] if isinstance(results, Tensor) else results or ()
+        outputs = results if isinstance(results, tuple) else () if results is None else (results,)
         try:
             self._kernel(*arguments, *outputs)
         except RuntimeError as error:
@@ -71,7 +72,7 @@ class Op:
             raise
         return results
 
-    def _fake(self, *arguments: Any) -> Any:
+    def _fake(self, *arguments: object) -> Results:
         devices = {argument.device for argument in arguments if isinstance(argument, Tensor)}
         if len(devices) > 1:
             raise RuntimeError(f"{self.name} got tensors on {sorted(map(str, devices))}")

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -32,7 +33,7 @@ def open_group(
     with suppress(OSError):  # containers often have too little shared memory for NCCL
         if shutil.disk_usage("/dev/shm").free < 1 << 30:
             os.environ.setdefault("NCCL_SHM_DISABLE", "1")
-    group = dist.new_group(backend="nccl", timeout=timeout)
+    group = cast(dist.ProcessGroup, dist.new_group(backend="nccl", timeout=timeout))
     faults = all_gather(_within_deadline(lambda: _add_known_values(group, device)))
     if not any(faults):
         return group

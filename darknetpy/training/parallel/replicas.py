@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -50,7 +50,8 @@ class Replicas:
                 world_size=rank_info.count,
                 timeout=JOIN_TIMEOUT,
             )
-            self._group: dist.ProcessGroup = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
+            group = dist.new_group(backend="gloo", timeout=_NO_TIMEOUT)
+        self._group = cast(dist.ProcessGroup, group)  # every rank is a member
 
     def connect_devices(self, device: torch.device) -> None:
         """Let tensors on GPUs travel by NCCL, if each replica has its own card and NCCL works."""
