@@ -16,7 +16,8 @@ from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).resolve().parent
 OLDEST_TORCH = 2, 11
-NVCC = "cuda-toolkit[nvcc,cccl]"
+# Some releases leave nvcc's own parts unpinned, unless they are named too.
+NVCC = "cuda-toolkit[nvcc,nvvm,crt,cccl]"
 BUILDS_AHEAD = all(importlib.util.find_spec(name) for name in ("torch", "ninja", "pybind11"))
 
 
@@ -110,23 +111,23 @@ setup(
         f"{OPENCV}>=4.6",
         "pybind11>=2.12",
         "ninja>=1.11",
-        "setuptools",  # torch's extension builder imports it
+        "setuptools>=65",  # torch's extension builder imports it
         "av>=14.1",  # reads and writes video
-        "certifi",  # the authorities that https video is verified against
+        "certifi>=2023.7.22",  # the authorities that https video is verified against
         "chardet>=7.7",
-        "filelock",
-        "jinja2",  # for the review page
+        "filelock>=3.12",
+        "jinja2>=3.1",  # for the review page
         "lxml>=5",  # reads XML in encodings that the standard library refuses
         "matplotlib>=3.6",
         "onnx>=1.14",
         f"{ONNX_RUNTIME}>=1.16",  # `export` checks its file there
-        "pillow",
+        "pillow>=10.1",
         "pooch>=1.7",  # downloads official weights
-        "psutil",
+        "psutil>=5.9",
         "pycocotools>=2.0.8",
         "PyYAML>=6",  # `init` reads class names from an export's data.yaml
-        "requests",  # whose errors that download explains
-        "tqdm",
+        "requests>=2.28",  # whose errors that download explains
+        "tqdm>=4.64",
     ],
     cmdclass={"build_py": BuildWithKernels},
     distclass=MaybeBinary,

@@ -81,7 +81,7 @@ def find_toolkit(major: int) -> Toolkit:
         unsuitable = unsuitable or toolkit
     remedy = f"install the CUDA {major} toolkit and set CUDA_HOME"
     if major >= 13:  # PyPI has no whole compiler for earlier versions
-        remedy = '`pip install "cuda-toolkit[nvcc,cccl]" torch` brings the matching one'
+        remedy = '`pip install "cuda-toolkit[nvcc,nvvm,crt,cccl]" torch` brings the matching one'
     if unsuitable:
         found = f"{unsuitable.nvcc} is for CUDA {unsuitable.version[0]}"
         raise BuildError(f"{found} and this torch for CUDA {major}: {remedy}")
