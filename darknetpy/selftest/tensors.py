@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ ALL_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 class Sample(NamedTuple):
     name: str
-    arguments: tuple[object, ...]  # on the CPU
+    arguments: tuple[Any, ...]  # on the CPU
 
 
 class TensorMaker:

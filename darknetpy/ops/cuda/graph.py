@@ -308,8 +308,8 @@ def _copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         for x in (*targets, *sources)
     )
     if in_words:
-        words = ([x.view(-1).view(torch.int32) for x in side] for side in (targets, sources))
-        torch._foreach_copy_(*words)
+        into, words = ([x.view(-1).view(torch.int32) for x in side] for side in (targets, sources))
+        torch._foreach_copy_(into, words)
     else:
         for target, source in zip(targets, sources, strict=True):
             target.copy_(source)

@@ -61,7 +61,7 @@ class GaussianYoloReference:
         pair = BoxPair(self.boxes[at], boxes)
         iou = pair.iou if self.options.iou_loss == MSE else pair.giou()
         score = of_class(self.scores[at], class_ids)
-        matched = map(matches.total, (1.0, iou, score, objectness, iou > 0.5, iou > 0.75))
+        matched = map(matches.total, (matches.live, iou, score, objectness, iou > 0.5, iou > 0.75))
         delta[..., :8] /= (delta[..., 9:] > 0).sum(-1, keepdim=True).clamp(min=1)
         overall = torch.ones_like(self.objectness), self.objectness
         squares = delta[..., 8:].square(), delta[..., :4].square(), delta[..., 4:8].square()

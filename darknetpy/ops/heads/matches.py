@@ -42,7 +42,7 @@ class Matches:
         self._rows = raw.new_zeros((raw[..., 0].numel() + 1, values))
         self.delta = self._rows[:-1].view(raw.shape)
 
-    def total(self, values: Tensor | float) -> Tensor:
+    def total(self, values: Tensor) -> Tensor:
         """Return the sum over the matched pairs."""
         return torch.where(self.live, values, 0.0).sum()
 

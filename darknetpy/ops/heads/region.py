@@ -76,7 +76,7 @@ class RegionReference:
         ]
         matches.write(slice(None), torch.cat(written, -1), matches.last())
 
-        count, *sums = map(matches.total, (1.0, iou, iou > 0.5, objectness[at]))
+        count, *sums = map(matches.total, (matches.live, iou, iou > 0.5, objectness[at]))
         class_score = class_score + matches.total(of_class(self.scores[at], matches.class_ids))
         overall = torch.ones_like(objectness).sum(), objectness.sum(), delta.square().sum()
         classes = class_targets + count, class_score

@@ -63,7 +63,7 @@ class YoloReference:
         pair = BoxPair(self.boxes[at], boxes)
         iou_loss = 1 - (pair.giou() if options.iou_loss == GIOU else pair.iou)
         squares = delta[..., :4].square().sum(), delta[..., 4:].square().sum()
-        sums = map(matches.total, (1.0, pair.iou, iou_loss))
+        sums = map(matches.total, (matches.live, pair.iou, iou_loss))
         return delta, reference.pack_statistics(*sums, *squares)
 
     def suits(self, truths: Tensor) -> Tensor:
