@@ -165,7 +165,7 @@ def performDetect(
     )
     if netMain is None or metaMain is None or _main_files not in (None, files):
         netMain, metaMain = load_net(configPath, weightPath), load_meta(metaPath)
-        altNames, _main_files = c_network.read_class_names(metaPath), files
+        altNames, _main_files = c_network.read_class_names(metaPath, netMain), files
     if initOnly:
         print("Initialized detector")
         return None

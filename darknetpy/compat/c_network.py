@@ -14,6 +14,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.names import read_names
 from darknetpy.layers.head import PLAIN_NMS
+from darknetpy.model.classes import settle_names
 from darknetpy.model.loading import load_model
 from darknetpy.ops import host
 
@@ -34,10 +35,13 @@ def load_net(cfg: AnyPath, weights: AnyPath, clear: int = 0) -> NetworkHandle:
     return load_net_custom(cfg, weights, clear, 1)
 
 
-def read_class_names(data_file: AnyPath, classes: int | None = None) -> list[str]:
+def read_class_names(data_file: AnyPath, net: NetworkHandle | None = None) -> list[str]:
+    """Return the names that a .data file gives, or the network's own if those misfit it."""
     data = read_data(as_path("data_file", data_file))
     path = data.file("labels" if "labels" in data and "names" not in data else "names")
-    return read_names(path, classes or data.integer("classes", 0) or None, extra_ok=True)
+    if net is None:
+        return read_names(path, data.integer("classes", 0) or None)
+    return list(settle_names(net.names, path, net.spec.classes) or ())
 
 
 def load_meta(data_file: AnyPath) -> METADATA:

@@ -24,7 +24,7 @@ class NetworkHandle:
     """The handle of a network. Like Darknet's, it remembers its last prediction."""
 
     def __init__(self, model: Model, batch: int) -> None:
-        self.spec, self.batch = model.spec, batch
+        self.spec, self.names, self.batch = model.spec, model.names, batch
         self.channels, self.height, self.width = model.spec.net.shape
         self._forward = forward = compile(model)
         if heads := model.spec.heads:  # scripts predict once, and then ask for boxes many times

@@ -30,7 +30,7 @@ def load_network(
 ) -> LoadedNetwork:
     cfg, batch = as_path("config_file", config_file), as_int("batch_size", batch_size)
     net = c_network.load_net_custom(cfg, weights, 0, batch)
-    names = c_network.read_class_names(data_file, net.spec.classes)
+    names = c_network.read_class_names(data_file, net)
     return LoadedNetwork(net, names, class_colors(names))
 
 
