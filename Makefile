@@ -1,12 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(abspath $(VENV))/bin
+BIN := $(abspath $(VENV))/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := $(VENV)/.installed
+
+# For test-versions: a version that uv finds or downloads, or the path of an interpreter.
+OLDEST_PYTHON ?= 3.10
+NEWEST_PYTHON ?= 3.14
+VERSIONS ?= build/versions
+UV := $(VERSIONS)/uv/bin/uv
 
 # The tests start many processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint test-versions test-oldest test-newest
 
 install: $(INSTALLED)
 
@@ -34,3 +40,24 @@ lint: $(INSTALLED)
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+# Installs the last commit from its git URL, as a user would, into two new environments.
+test-versions: test-oldest test-newest
+
+test-oldest: CHOSEN = $(OLDEST_PYTHON)
+test-oldest: RESOLUTION = lowest-direct
+test-newest: CHOSEN = $(NEWEST_PYTHON)
+test-newest: RESOLUTION = highest
+test-oldest test-newest: HERE = $(abspath $(VERSIONS))/$@
+test-oldest test-newest: $(UV)
+	$(UV) venv --quiet --clear --python $(CHOSEN) $(HERE)
+	$(UV) pip compile --quiet --python $(HERE) --resolution $(RESOLUTION) \
+		--extra ncnn --extra serve --extra tensorboard --extra track pyproject.toml >$(HERE)/pins.txt
+	$(UV) pip install --quiet --python $(HERE) --requirements $(HERE)/pins.txt pytest \
+		"darknetpy-torch @ git+file://$(CURDIR)@$$(git rev-parse HEAD)"
+	env -u PYTHONPATH DARKNETPY_CACHE=$(HERE)/cache \
+		$(HERE)/bin/python -I -m pytest -c tests/versions/pytest.ini tests/versions
+
+$(UV):
+	$(PYTHON) -m venv $(VERSIONS)/uv
+	$(VERSIONS)/uv/bin/python -m pip install --quiet uv
