@@ -14,10 +14,10 @@ from darknetpy.model.model import Model
 
 def use_int8(model: onnx.ModelProto, calibrated: Model) -> None:
     """Give each convolution the weights that we run, and each one in int8 its levels too."""
-    assert calibrated.ranges is not None
+    assert calibrated.calibration is not None
     convolutions = {
         f"layer_{node.layer.index}": node
-        for node in quantise(lower(calibrated), calibrated.ranges).nodes
+        for node in quantise(lower(calibrated), calibrated.calibration).nodes
         if isinstance(node, Convolution)
     }
     graph = _Rewritten(model.graph)

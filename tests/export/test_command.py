@@ -267,8 +267,10 @@ def test_int8_has_our_levels_in_standard_nodes_and_runs_in_opencv(
 
 def test_an_export_with_wrong_levels_is_not_written(calibrated_folder, tmp_path, monkeypatch):
     def with_narrow_ranges(proto, model):
-        layers = {i: layer._replace(low=0, high=0.3) for i, layer in model.ranges.layers.items()}
-        use_int8(proto, replace(model, ranges=replace(model.ranges, layers=layers)))
+        layers = {
+            i: layer._replace(low=0, high=0.3) for i, layer in model.calibration.layers.items()
+        }
+        use_int8(proto, replace(model, calibration=replace(model.calibration, layers=layers)))
 
     monkeypatch.chdir(calibrated_folder)
     monkeypatch.setattr(onnx_export, "use_int8", with_narrow_ranges)
