@@ -21,7 +21,6 @@ class Recipe(ABC):
 
     advice: str  # for a run that diverges
     warm_up: int  # the iterations before which no score is due
-    mixing_ends = None
 
     def __init__(
         self, spec: NetworkSpec, record: Record, batches_per_step: int, scale: float | None

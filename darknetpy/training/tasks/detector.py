@@ -25,7 +25,6 @@ from darknetpy.formats.names import read_names
 from darknetpy.formats.training_state import Record
 from darknetpy.infer.predict import Predictor
 from darknetpy.model.model import Model
-from darknetpy.model.module import Network
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.results.postprocess import PostprocessOptions
 from darknetpy.training.options import TrainOptions
@@ -58,10 +57,8 @@ class DetectorTask:
         self.training = load_training_set(train_list, head.classes, most, report)
         self.training_images = len(self.training)
 
-    def samples(self, record: Record, _: None = None) -> Samples:
+    def samples(self, record: Record) -> Samples:
         """Return the run's samples. Under `-tile` a record without scales gets them."""
-        if isinstance(record, int):
-            record = Record(record)
         if self.options.tile and not record.tile_scales:
             _, height, width = self.spec.net.shape
             record.tile_scales = list(scales_of_set(self.training, (width, height)))
@@ -77,7 +74,7 @@ class DetectorTask:
         return max(self.options.map_epochs * self.training_images // self.spec.net.batch, 100)
 
     def measure(
-        self, model: Model | Network, indices: range, batch: int, on_image: Callable[[], None]
+        self, model: Model, indices: range, batch: int, on_image: Callable[[], None]
     ) -> Arrays:
         self._outage.check_presence(indices)
         self._follow_replaced_images()
@@ -85,7 +82,7 @@ class DetectorTask:
         validation = replace(self.validation, unreadable=set(self.validation.unreadable))
         score = self._blank_score()
         score.measure(
-            Predictor(model if isinstance(model, Model) else model.to_model(copy=False)),
+            Predictor(model),
             validation,
             indices,
             batch,
