@@ -212,8 +212,8 @@ def _check_data(
     names = names or [str(index) for index in range(classes or highest + 1)]
     if outputs.picture:
         with report.step():
-            augmented = training if report.result.ok and not tiles else None
-            _draw_samples(report, outputs.picture, datasets, names, spec, augmented)
+            augmented = training if report.result.ok else None
+            _draw_samples(report, outputs.picture, datasets, names, spec, augmented, tiles)
     project_report.describe_classes(report, names, datasets)
 
 
@@ -297,6 +297,7 @@ def _draw_samples(
     names: list[str],
     spec: NetworkSpec | None,
     training: DetectionSet | None,
+    tiles: bool,
 ) -> None:
     listed = (x for dataset in datasets.values() for x in dataset.images if x.name == path.name)
     if any(same_file(image, path) for image in listed):
@@ -305,7 +306,8 @@ def _draw_samples(
     refuse_overwriting(path, kind="image")
     if spec and spec.net.shape.channels not in (1, 3):
         spec = None
-    if (sheet := sample_sheet(next(iter(datasets.values())), names, spec, training)) is not None:
+    sheet = sample_sheet(next(iter(datasets.values())), names, spec, training, tiles)
+    if sheet is not None:
         write_image(path, sheet, quality=90)
         seen = " as the network gets them" if spec else ""
         augmented = "; the lower half as training alters them" if spec and training else ""

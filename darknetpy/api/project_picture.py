@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.augment.detection_samples import DetectionSamples
+from darknetpy.data.augment.tiling import scales_of_set
 from darknetpy.data.media.drawing import draw_boxes
 from darknetpy.data.media.images import Pixels, read_image
 from darknetpy.data.sets.dataset import DetectionSet
@@ -30,12 +31,14 @@ def sample_sheet(
     names: Sequence[str],
     spec: NetworkSpec | None,
     training: DetectionSet | None,
+    tiles: bool,
 ) -> Pixels | None:
     """Return a grid of images with their boxes, or None if no image is readable.
 
-    With `spec`, they are the network's input. With `training` too, half are augmented samples.
+    With `spec`, they are the network's input. With `training` too, half are augmented samples,
+    which `tiles` cuts as `train -tile` does.
     """
-    augmented = list(_augmented(training, spec)) if spec and training else []
+    augmented = list(_augmented(training, spec, tiles)) if spec and training else []
     chosen = _choose(dataset, _SAMPLES - len(augmented))
     samples = [_at_input(dataset, index, spec) for index in chosen] + augmented
     if not samples:
@@ -52,10 +55,12 @@ def sample_sheet(
     return sheet
 
 
-def _augmented(training: DetectionSet, spec: NetworkSpec) -> Iterator[Sample]:
-    samples = DetectionSamples(training, spec, seed=0)
+def _augmented(training: DetectionSet, spec: NetworkSpec, tiles: bool) -> Iterator[Sample]:
+    size = spec.net.shape.width, spec.net.shape.height
+    scales = scales_of_set(training, size) if tiles else ()
+    samples = DetectionSamples(training, spec, seed=0, tile_scales=scales)
     for index in range(_SAMPLES // 2):
-        yield samples.sample(index, (spec.net.shape.width, spec.net.shape.height))
+        yield samples.sample(index, size)
 
 
 def _at_input(dataset: DetectionSet, index: int, spec: NetworkSpec | None) -> Sample:

@@ -69,7 +69,12 @@ class EarlierProject:
     def recognise(self, images: Sequence[LabelledImage]) -> dict[Path, KnownImage]:
         """Find images by their content; or by their name, if saved again or moved away."""
         by_content = {known.sha256: known for known in self.record.images}
-        found = {x.path: known for x in images if (known := by_content.get(x.facts.digest.hex()))}
+        in_place = {(known.sha256, known.path): known for known in self.record.images}
+        found = {
+            image.path: in_place.get((digest, str(image.path)), by_content[digest])
+            for image in images
+            if (digest := image.facts.digest.hex()) in by_content
+        }
         taken = {known.sha256 for known in found.values()}
         new = {image.path for image in images} - set(found)
         old = {
