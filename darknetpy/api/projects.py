@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from darknetpy.project.new_project import InitOptions, Plan, plan_project
 from darknetpy.project.project_files import Written, write_project
 from darknetpy.project.reading.archives import is_archive, unpack_into
 from darknetpy.project.record import Source
+from darknetpy.system import command_line
 from darknetpy.values import checked
 
 
@@ -118,6 +118,6 @@ def _result(plan: Plan, written: Written, target: Path) -> Project:
     train, valid, test = ([image.path for image in side] for side in plan.sides.values())
     earlier = written.earlier and Path(as_named(written.earlier))
     return Project(
-        Path(data), Path(cfg), weights, options, shlex.join(words), plan.whole.classes.names,
+        Path(data), Path(cfg), weights, options, command_line(words), plan.whole.classes.names,
         train, valid, test, plan.changes, earlier, plan.cfg.anchor_fit,
     )  # fmt: skip

@@ -15,8 +15,7 @@ from darknetpy.formats.atomic import atomic_write, make_folder
 from darknetpy.formats.labels import find_label, label_path
 from darknetpy.formats.names import read_names
 from darknetpy.formats.printable import excerpt
-from darknetpy.infer.predict import RawDetections
-from darknetpy.results.prelabels import Guess, guesses_of
+from darknetpy.results.prelabels import Guess
 
 # The file of a folder's guesses is written anew once this share of it is new. That keeps the work
 # linear, and only a killed process leaves any label file unmarked.
@@ -94,10 +93,3 @@ class LabelWriter:
 
 def _class_list(folder: Path) -> list[str]:
     return read_names(path) if os.path.isfile(path := folder / "classes.txt") else []
-
-
-def save_labels(image: str, found: RawDetections) -> None:
-    """For `detector test`, until it uses LabelSaver."""
-    writer = LabelWriter([str(index) for index in range(found.scores.shape[1])], "")
-    writer.write(Path(image), guesses_of(found.boxes, found.scores, (4096, 4096)))
-    writer.close()

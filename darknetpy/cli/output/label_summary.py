@@ -64,13 +64,3 @@ class LabelSaver:
             with atomic_write(LIST_NAME) as file:
                 file.writelines(os.fsencode(image) + b"\n" for image in listed)
             messages.say(f"{LIST_NAME} lists all of these.")
-
-
-class LabelSummary:
-    """For `detector test`, until it uses LabelSaver."""
-
-    def __init__(self, thresh: float) -> None: ...
-
-    def add(self, image: str, found: RawDetections) -> None: ...
-
-    def close(self) -> None: ...

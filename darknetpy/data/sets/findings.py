@@ -71,7 +71,7 @@ def images_with_doubled_boxes(dataset: DetectionSet) -> DoubledBoxes:
     return doubled_boxes(dataset.boxes, _image_of_box(dataset))
 
 
-def mirrored_classes(names: Sequence[str]) -> tuple[str, str] | None:
+def _left_and_right(names: Sequence[str]) -> tuple[str, str] | None:
     """Return two classes whose names differ only in `left` and `right`, if there are any."""
     known = {name.lower(): name for name in names}
     for lower, name in known.items():
@@ -82,7 +82,7 @@ def mirrored_classes(names: Sequence[str]) -> tuple[str, str] | None:
 
 def harm_of_mirroring(names: Sequence[str]) -> str | None:
     """Return what a mirror does to these classes, if they cannot be learnt from mirrored images."""
-    if pair := mirrored_classes(names):
+    if pair := _left_and_right(names):
         return f"turns {excerpt(pair[0])} into {excerpt(pair[1])}"
     glyphs = [name for name in names if _GLYPH.fullmatch(name)]
     if len(glyphs) >= min(max(len(names) / 2, 2), _MANY_GLYPHS):

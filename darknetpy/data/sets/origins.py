@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.files import StrPath, open_input
 from darknetpy.formats.limits import MAX_LIST_BYTES
 from darknetpy.formats.printable import counted, printable
+from darknetpy.system import command_line
 
 ORIGINS_FILE = ".darknetpy-origins.json"
 
@@ -46,7 +46,7 @@ def refuse_stale(list_path: StrPath) -> None:
         if Path(list_path).name not in record["lists"]:
             return
         changed = [name for name, stamp in record["files"].items() if _differs(name, stamp)]
-        command = shlex.join(["darknetpy", "init", record["project"]])
+        command = command_line(["darknetpy", "init", record["project"]])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise DarknetError("this file is damaged. Run `darknetpy init` again.", path) from None
     if changed:

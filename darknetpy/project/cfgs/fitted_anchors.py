@@ -46,7 +46,8 @@ def fit_anchors(
         if not fit.wastes_boxes and not much_better_fit(sizes, fit):
             notes.tell("The cfg's anchors stay, since they fit the boxes well enough.")
             return fit.mean_iou
-        notes.tell("The cfg's anchors fit the boxes too badly to stay.")
+        fault = "leave boxes to an anchor in no mask" if fit.wastes_boxes else "fit the boxes badly"
+        notes.tell(f"The anchors are new, since the cfg's {fault}.")
     _set_anchors(draft, spec, sizes, seed)
     fit = anchor_fit(sizes, draft.spec())
     return fit and fit.mean_iou
