@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,6 @@ from darknetpy.formats.files import StrPath
 from darknetpy.formats.model_record import ModelRecord, file_sha256
 from darknetpy.model.coco_classes import COCO_NAMES
 from darknetpy.paths import cache_folder, shipped
-
-logger = logging.getLogger(__name__)
 
 _ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download"
 _HANK_AI = "https://github.com/hank-ai/darknet/releases/download/v2.0"
@@ -92,8 +91,10 @@ def fetch_official(name: StrPath) -> Path:
     for folder in [mirror.rstrip("/")] if mirror else weights.folders:
         url = f"{folder}/{path.name}"
         shown = re.sub("//[^/]*@", "//", url)  # without a mirror's password
-        logger.info("Downloading %s (%.0f MB) to %s", shown, weights.size / 1e6, path.parent)
+        # Not logged: it belongs to the progress bar, and must come before the wait.
+        print(f"Downloading {shown} ({weights.size / 1e6:.0f} MB)", file=sys.stderr, flush=True)
         if not (fault := _download(url, weights, path)):
+            path.chmod(0o644)  # pooch's is private, and an image may be built by another user
             return path
         faults.append(f"  {shown}: {fault}")
     damaged = f" The file there now is not {name}: its hash differs." if path.is_file() else ""
