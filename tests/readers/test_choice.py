@@ -69,6 +69,7 @@ def test_two_photos_with_one_label_file(read, photos, put):
     Image.open(put("a.txt", ROW).with_suffix(".jpg")).save("set/a.png")
     put("b.txt", ROW)
     put("labels/c.txt", ROW)
+    put("data.yaml", "train: .")  # The others must not become its backgrounds.
     found = read(["cat"])
     assert [image.path.name for image in found.images.values()] == ["a.jpg", "c.jpg"]
     assert "b.jpg and b.png share b.txt" in found.said

@@ -172,6 +172,8 @@ def test_thousands_are_not_taken_for_decimals(refusal, photos, put):
         ("{name} {l} {t} {w} {h}", ".", ""),
         ("{name} {fcx} {fcy} {fw} {fh}", ".", ""),
         ("{l},{t},{r},{b},{name}", "gt", ""),
+        ("{name} 0.93 {l} {t} {r} {b}", ".", ""),
+        ("{name} {l} {t} {r} {b} 1", ".", ""),
         ("{id} {fcx} {fcy} {fw} {fh} {l}", ".", ""),
         ("{id} {l} {fcx} {fcy} {fw} {fh}", ".", ""),
         ("{id} {fcx} {fcy} {fw} {fh} 0.93", ".", ""),
@@ -188,6 +190,13 @@ def test_a_table_for_each_image(read, each, put, form, folder, head):
     found = read()
     assert found.boxes == BOTH and "WARNING" not in found.said
     assert not any(image.label_file or image.guessed for image in found.images.values())
+
+
+def test_names_with_blanks_and_numbers(read, photos, put):
+    objects = [("speed 30", *CAT[1:]), ("speed limit 50", *DOG[1:])]
+    photos("a")
+    put("a.txt", rows("{name} {l} {t} {r} {b}", objects))
+    assert read().boxes == {"a": objects}
 
 
 def test_a_polygon_on_the_edge_is_read_as_its_exports_others(read, photos, put):

@@ -95,7 +95,7 @@ def _members(
     left_out = left_out_by_yaml(
         images, sources.manifests, listed, sources.folders, lists, annotated
     )
-    labelled, bare, unusable = [], [], []
+    labelled, bare, unusable = list[Path](), list[Path](), list[Path]()
     for image in (x for x in images if x not in left_out):
         if image in annotated or image in texts.yolo:
             labelled.append(image)

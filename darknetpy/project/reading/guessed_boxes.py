@@ -22,29 +22,31 @@ from darknetpy.project.reading.labellings import Labelling
 
 def mark_guesses(labellings: Sequence[Labelling], contents: Contents) -> None:
     """Set `guessed` where a record knows the image. It knows better than a tool's own marks."""
-    beside = {x.source.parent / GUESSES_FILE for x in labellings if x.image.label_file}
-    records = {*filter(Path.is_file, beside), *contents.named(GUESSES_FILE)}
-    cached = [x for x in entries_of(cache_folder() / "guesses") if x.suffix == ".json"]
+    beside = {x.source.parent / GUESSES_FILE for x in labellings if not x.annotation}
+    paths = sorted({*filter(Path.is_file, beside), *contents.named(GUESSES_FILE)})
+    records = [(*read_guesses_and_names(path), False) for path in paths]
+    # A tool's export leaves the record behind, so `label` keeps a copy in the cache.
+    for path in entries_of(cache_folder() / "guesses"):
+        with suppress(DarknetError):
+            records.append((*read_guesses_and_names(path), True))
     by_name = defaultdict(list)
-    for labelling in labellings if records or cached else ():
+    for labelling in labellings if records else ():
         by_name[upload_name(labelling.image.path.name)].append(labelling)
-    verdicts: dict[int, tuple[Labelling, bool]] = {}
-    for path in (*sorted(records), *cached):
-        # A tool's export leaves the record behind, so `label` keeps a copy in the cache.
-        with suppress(DarknetError if path in cached else ()):
-            images, names = read_guesses_and_names(path)
-            compared = [
-                (labelling, _is_guess(labelling, boxes, names))
-                for name, boxes in images.items()
-                for labelling in by_name.get(upload_name(name), ())
-            ]
-            # A copy may be of other images with the same names, whose empty entries would match.
-            if path in records or any(same and len(x.image.boxes) for x, same in compared):
-                for labelling, same in compared:
-                    earlier = verdicts.get(id(labelling), (labelling, False))[1]
-                    verdicts[id(labelling)] = labelling, same or earlier
-    for labelling, same in verdicts.values():
-        labelling.image.guessed, labelling.scored = same, False
+    known, guesses = [], []
+    for images, names, is_copy in records:
+        compared = [
+            (labelling, _is_guess(labelling, boxes, () if is_copy else names))
+            for name, boxes in images.items()
+            for labelling in by_name.get(upload_name(name), ())
+        ]
+        # A copy may be of other images with the same names, whose empty entries would match.
+        if not is_copy or any(same and len(x.image.boxes) for x, same in compared):
+            known += [labelling for labelling, _ in compared]
+            guesses += [labelling for labelling, same in compared if same]
+    for labelling in known:
+        labelling.image.guessed = labelling.scored = False
+    for labelling in guesses:
+        labelling.image.guessed = True
 
 
 def _is_guess(labelling: Labelling, guess: Sequence[NamedBox], names: Sequence[str]) -> bool:

@@ -122,3 +122,4 @@ def _clues_in(written: str, source: Path, subset: str) -> Iterator[Clue]:
     yield from (("folder", _folded(word)) for word in words if word)
     yield from (("side", side[0]) for word in words if (side := side_in(word)))
     yield from (("name", name), ("folder", "jpegimages"), ("folder", "images"))
+    yield "folder", "image_2"  # KITTI labels its left camera.

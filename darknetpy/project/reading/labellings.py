@@ -73,7 +73,10 @@ def _rank(labelling: Labelling) -> tuple[bool, int, tuple[int, ...], int]:
 
 def _agrees(lesser: Labelling, best: Labelling) -> bool:
     size = best.image.facts.width, best.image.facts.height
-    boxes, others = ([(k.casefold(), *box) for k, *box in x.named_boxes()] for x in (lesser, best))
+    boxes, others = (
+        [(name.casefold(), x, y, w, h) for name, x, y, w, h in labelling.named_boxes()]
+        for labelling in (lesser, best)
+    )
     return best.image.guessed or all_among(boxes, others, size, _SAME_PIXELS)
 
 

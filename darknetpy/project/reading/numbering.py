@@ -99,7 +99,7 @@ def _merged_ids(
     groups: Groups, order: Sequence[str], kept: Collection[str]
 ) -> tuple[list[str], dict[str, int]]:
     """Names that differ only in case are one class, unless they are letters or one export's."""
-    distinct = set()
+    distinct: set[str] = set()
     for group in groups:
         folded = Counter(name.casefold() for name in set(map(class_name, group)))
         distinct.update(name for name, count in folded.items() if count > 1)

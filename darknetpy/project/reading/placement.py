@@ -150,10 +150,11 @@ def _misfits(work: _Work, layout: Layout) -> int:
     corners = _in_layout(work.corners, layout)
     sizes = {work.upright_size, work.annotation.entry.size or work.upright_size}
     sizes |= {size[::-1] for size in sizes if work.facts.orientation >= 5}
-    backwards = (corners[:, 2:] <= corners[:, :2]).any(axis=1)
+    least = 0 if work.in_fractions else 1
+    empty = (corners[:, 2:] <= corners[:, :2] + least).any(axis=1)
     if work.in_fractions:
-        return int((backwards | _overhanging(corners, (1, 1), 0)).sum())
-    return min(int((backwards | _overhanging(corners, size, 1)).sum()) for size in sizes)
+        return int((empty | _overhanging(corners, (1, 1), 0)).sum())
+    return min(int((empty | _overhanging(corners, size, 1)).sum()) for size in sizes)
 
 
 def _allowed_layouts(works: list[_Work]) -> list[Layout]:

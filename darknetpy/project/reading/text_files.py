@@ -14,6 +14,7 @@ from darknetpy.data.sets.annotations.columns import (
     OPEN_IMAGES_TOOLKIT,
     Columns,
     Dialect,
+    count_numbers,
     kinds_of,
 )
 from darknetpy.data.sets.annotations.records import AnnotationFile
@@ -30,6 +31,7 @@ from darknetpy.project.reading.row_shapes import RowEvidence
 
 _YOLO = Dialect("YOLO's labels", "class_id cx cy w h")
 _SLIP = re.compile(r"(?:\.xml|\.json|\.txt|[-_.]labels?| +)+$", re.IGNORECASE)
+_GREY_LEVELS = 4  # Saving a picture again moves its thumbnail by less.
 _LARGE_BYTES = 1 << 20  # A file that is too large for one image's labels may be a whole set's.
 
 
@@ -59,7 +61,7 @@ class _Folder:
         if numeric < len(rows):
             kinds = [kinds_of(fields) for _, fields in rows]
             self.votes.update(x for x in IMAGE_DIALECTS for row in kinds if x.shows_in(row))
-            numeric = max(numeric, sum(row.count("n") + row.count("d") >= 3 for row in kinds))
+            numeric = max(numeric, sum(count_numbers(row) >= 3 for row in kinds))
         self.numeric_rows += numeric
         return numeric > 0
 
@@ -78,7 +80,7 @@ def find_text_files(
     found = TextFiles()
     given = columns.row if columns.row and "image" not in columns.row.meanings else None
     usual = _usual_files(contents.images, found)
-    strays = _stray_files(contents, index, {*known, *usual.values()}, found)
+    strays = _stray_files(contents, index, {*known, *usual.values()}, columns, found)
     folders: dict[Path, _Folder] = defaultdict(_Folder)
     has_boxes: dict[Path, bool | None] = {}  # None is an empty file; False one of prose.
     for path in dict.fromkeys([*usual.values(), *(x for own in strays.values() for x in own)]):
@@ -95,9 +97,11 @@ def find_text_files(
 
     def dialect_of(path: Path) -> Dialect | None:
         """A folder of bad rows or of empty files is read as the rest of its export is."""
+        if has_boxes[path] is False:
+            return None
+        if path.parent in dialects:
+            return dialects[path.parent]
         folder = folders.get(path.parent)
-        if has_boxes[path] is False or path.parent in dialects:
-            return dialects.get(path.parent) if has_boxes[path] is not False else None
         if folder is None:  # All its files are empty.
             return exports.get(export_folder(path.parent), _YOLO)
         in_place = path.parent in usual_folders and folder.numeric_rows
@@ -143,19 +147,20 @@ def _usual_files(images: list[Path], found: TextFiles) -> dict[Path, Path]:
     """Return the file that training would read for each image, unless another image has it too."""
     sharers = defaultdict(list)
     for image in images:
-        if label := find_label(image):
-            sharers[Path(label)].append(image)
+        if written := find_label(image):
+            sharers[Path(written)].append(image)
     files = {}
     for label, own in sharers.items():
-        if len(own) > 1:  # masks/a.png finds labels/a.txt as well as images/a.jpg does.
-            own = [
-                x for x in own if x.parent == label.parent or "images" in x.parent.name.lower()
-            ] or own
-        if len(own) == 1 or all(_same_picture(own[0], other) for other in own[1:]):
-            files[own[0]] = label
-            continue
-        reason = f"{' and '.join(map(str, own))} share {label.name}. Rename the one it is not for."
-        found.unusable.update(dict.fromkeys(own, reason))
+        # masks/a.png finds labels/a.txt as well as images/a.jpg does.
+        meant = [x for x in own if x.parent == label.parent or "images" in x.parent.name.lower()]
+        first, *others = meant or own
+        if all(_same_picture(first, other) for other in others):
+            files[first] = label
+            reason, unusable = f"{label} is {first.name}'s.", [x for x in own if x != first]
+        else:
+            both = " and ".join(map(str, own))
+            reason, unusable = f"{both} share {label.name}. Rename the one it is not for.", own
+        found.unusable.update(dict.fromkeys(unusable, reason))
     return files
 
 
@@ -163,14 +168,22 @@ def _same_picture(first: Path, second: Path) -> bool:
     """Return whether one file is the other saved in another format."""
     facts = list(Surveyor().look_at([first, second], lambda _: None))
     thumbnails = [x.thumbnail for x in facts if isinstance(x, ImageFacts)]
-    return len(thumbnails) == 2 and max(abs(a - b) for a, b in zip(*thumbnails, strict=True)) <= 4
+    return (
+        len(thumbnails) == 2
+        and max(abs(a - b) for a, b in zip(*thumbnails, strict=True)) <= _GREY_LEVELS
+    )
 
 
 def _stray_files(
-    contents: Contents, index: ImageIndex, taken: Collection[Path], found: TextFiles
+    contents: Contents,
+    index: ImageIndex,
+    taken: Collection[Path],
+    columns: Columns,
+    found: TextFiles,
 ) -> dict[Path, list[Path]]:
     """Return for each image the other files with its name, such as a.xml.txt or label_2/a.txt."""
     strays, orphans = defaultdict(list), []
+    described_as_a_set = columns.row and "image" in columns.row.meanings
     shared = {Path(find_label(image) or "") for image in found.unusable}
     for path in contents.with_suffix(".txt"):
         if path in taken or path in shared:
@@ -181,10 +194,12 @@ def _stray_files(
         try:
             rows = read_rows(path)[:100]
         except DarknetError:
-            found.unpaired += [path] * (path.is_file() and path.stat().st_size > _LARGE_BYTES)
+            if path.is_file() and path.stat().st_size > _LARGE_BYTES:
+                found.unpaired.append(path)
             continue
         (folder := _Folder()).add(rows, None)
-        if folder.dialect(path.parent) and not any("i" in kinds_of(x) for _, x in rows):
+        names_images = any("i" in kinds_of(fields) for _, fields in rows)
+        if folder.dialect(path.parent) and not (names_images or described_as_a_set):
             orphans.append(path)
         elif any(len(fields) >= 5 for _, fields in rows):
             found.unpaired.append(path)
@@ -216,8 +231,8 @@ def _why_unusable(path: Path) -> str:
         rows = read_rows(path)
     except DarknetError as fault:
         return str(fault)
-    numeric = [row for row in rows if len(kinds_of(row[1]).strip("wie")) >= 4]
-    for line, fields in numeric[:1]:
+    if numeric := [row for row in rows if count_numbers(kinds_of(row[1])) >= 4]:
+        line, fields = numeric[0]
         return (
             f"{path}:{line}: `{excerpt(' '.join(fields))}` is no YOLO row, which is a class's "
             "number and four fractions. Name its columns, as in -columns "

@@ -43,7 +43,10 @@ _HEADINGS = {
 _MEANINGS = {meaning: re.compile(pattern) for meaning, pattern in _HEADINGS.items()}
 _NUMBER = re.compile(NUMBER)
 # What a cell of each meaning must be for a row to show its dialect, in the letters of `_kind`.
-_KINDS = {"image": "i", "class": "w", "subset": "[we]", "counted": "d", "digit": "d", "_": "."}
+_KINDS = {
+    "image": "i", "class": "w", "subset": "[we]", "score": "[fd]", "counted": "d", "digit": "d",
+    "_": ".",
+}  # fmt: skip
 _AXES = (("x", "left", "right"), ("y", "top", "bottom"))
 _ALL_LAYOUTS: tuple[Layout, ...] = ("corners", "corner and size", "centre and size")
 
@@ -74,9 +77,9 @@ class Dialect:
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         words = self.columns.split()
-        kinds = [_KINDS.get(x.removesuffix("?"), "[nd]") + "?" * x.endswith("?") for x in words]
+        kinds = [_KINDS.get(x.removesuffix("?"), "[nfd]") + "?" * x.endswith("?") for x in words]
         if words[0] == "class":  # Without quotes, a name may be several cells.
-            kinds[0] = "[wnd]{0,6}w"
+            kinds[0] = "[wnd]{0,6}w[nd]?"
         return re.compile(f"i(?:{''.join(kinds[1:])})+" if self.repeats else "".join(kinds))
 
     def shows_in(self, kinds: str) -> bool:
@@ -93,6 +96,7 @@ IMAGE_DIALECTS = (
     Dialect("KITTI's labels", "class _ _ _ left top right bottom 3d 3d 3d 3d 3d 3d 3d score?"),
     Dialect("VisDrone's labels", "left top w h counted class_id digit digit", classes=_VISDRONE),
     Dialect("DOTA's labels", "x1 y1 x2 y2 x3 y3 x4 y4 class difficult?"),
+    Dialect("rows of a name, a box and a score", "class x y w h score", _ALL_LAYOUTS),
     Dialect("rows of a name and a box", "class x y w h", _ALL_LAYOUTS),
     Dialect("rows of a name, a score and a box", "class score x y w h", _ALL_LAYOUTS),
     Dialect("rows of a box and a name", "x y w h class", _ALL_LAYOUTS),
@@ -111,15 +115,19 @@ SET_DIALECTS = (
 
 
 def kinds_of(cells: Sequence[str]) -> str:
-    """Return a letter for each cell: a digit up to 2, a number, an image, a word, or empty."""
+    """Return a letter for each cell: a digit to 2, fraction, number, image, word or empty."""
     return "".join(map(_kind, cells))
+
+
+def count_numbers(kinds: str) -> int:
+    return sum(map(kinds.count, "dfn"))
 
 
 def _kind(cell: str) -> str:
     if cell in ("0", "1", "2"):
         return "d"
     if _NUMBER.fullmatch(cell.replace(",", ".")):
-        return "n"
+        return "f" if cell.startswith(("0.", "0,", ".", "1.0")) else "n"
     return "e" if not cell else "i" if cell.lower().endswith(IMAGE_SUFFIXES) else "w"
 
 

@@ -47,7 +47,7 @@ _XS, _YS = ("left", "right", "x1", "x2", "x3", "x4"), ("top", "bottom", "y1", "y
 _COORDINATES = {*_XS, *_YS, "x", "y", "cx", "cy", "w", "h", "box"}
 _NOTHING = ("", "nan", "none", "null", "na", "n/a", "[]")
 _NO_OBJECT = (*_NOTHING, "background", "negative", "no finding")
-_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,](?!000)[0-9]{3}|[1-9][0-9]{0,2},000")
+_THOUSANDS = re.compile(r"[1-9][0-9]?[.,][0-9]{3}")
 _FROM_ROBOFLOW = re.compile(r".*\.rf\.[0-9a-zA-Z]{32}")
 
 
@@ -138,7 +138,7 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
     file.class_ids = {name: place for place, name in enumerate(dialect.classes)}
     images = {"": AnnotatedImage("")} if of_one_image else {}
     has_class = not {"class", "class_id"}.isdisjoint(dialect.meanings)
-    numbers = _Numbers(path)
+    spellings = _Spellings()
     for line, cells in _with_one_box_each(rows, dialect):
         written = dict(zip(dialect.meanings, cells, strict=False))
         name = "" if of_one_image else written.get("image", "")
@@ -161,10 +161,11 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
             file.faults.append(DarknetError(f"{fault}.", path, line))
             image.incomplete = True
             continue
-        numbers.add(written, line)
+        spellings.add(written, line)
         image.scored = is_unsure(written.get("score")) and (image.scored or not image.names)
         file.add(image, label if has_class else ONLY_CLASS, _corners, written, _role(written), line)
-    numbers.refuse_thousands()
+    if not of_one_image:
+        spellings.refuse_thousands(path)
     file.images = list(images.values())
     if path.name.startswith("_annotations."):  # Roboflow's tables omit the images without objects.
         file.is_background = lambda stem: _FROM_ROBOFLOW.fullmatch(stem) is not None
@@ -183,25 +184,24 @@ def _with_one_box_each(rows: Iterable[Row], dialect: Dialect) -> Iterator[Row]:
 
 
 def _by_meaning(dialect: Dialect, cells: list[str]) -> Cells:
-    meanings, surplus = dialect.meanings, len(cells) - len(dialect.meanings)
-    if surplus > 0 and any(cells[len(meanings) :]):
-        first = meanings.index("class") if "class" in meanings else len(cells)
-        words = cells[first : first + surplus + 1]
-        # A name with blanks in it, unless its end is a score or a coordinate.
-        if (
-            not (dialect.is_open or dialect.from_header)
-            and "w" in kinds_of(words)
-            and "." not in words[-1]
-        ):
-            cells = [*cells[:first], " ".join(words), *cells[first + surplus + 1 :]]
-        elif not dialect.is_open:
-            raise ValueError(f"the row has {len(cells)} columns, not {len(meanings)}")
-    elif len(cells) < dialect.fewest and not dialect.from_header:
+    meanings = dialect.meanings
+    if "class" in meanings and not (dialect.from_header or dialect.is_open):
+        cells = _with_name_joined(cells, meanings.index("class"), dialect)
+    too_many = any(cells[len(meanings) :]) and not dialect.is_open
+    if too_many or (len(cells) < dialect.fewest and not dialect.from_header):
         raise ValueError(f"the row has {len(cells)} columns, not {dialect.fewest}")
-    elif not dialect.from_header and meanings[0] == "class" and len(cells) > dialect.fewest:
-        # KITTI's, with a name of two words in place of the last column.
-        cells = [" ".join(cells[:2]), *cells[2:]] if kinds_of(cells[1:2]) == "w" else cells
     return dict(zip(meanings, cells, strict=False))
+
+
+def _with_name_joined(cells: list[str], start: int, dialect: Dialect) -> list[str]:
+    """Join the cells of a name with blanks in it, such as `Human face` or `speed 30`."""
+    if len(cells) <= dialect.fewest:
+        return cells
+    kinds = kinds_of(cells[start : start + 1 + len(cells) - dialect.fewest])
+    has_optional = dialect.fewest < len(dialect.meanings)
+    ends_in_number = not has_optional and cells[start + len(kinds) - 1].isdecimal()
+    end = start + (len(kinds) if "w" in kinds and ends_in_number else kinds.rfind("w") + 1)
+    return [*cells[:start], " ".join(cells[start:end]), *cells[end:]] if end > start else cells
 
 
 def _class_of_id(written: str, dialect: Dialect) -> str:
@@ -223,6 +223,7 @@ def _corners(cells: Cells) -> Corners:
     def values(*keys: str) -> list[float]:
         return [number(normal_form(cells[key])) for key in keys]
 
+    degrees = number(cells.get("angle") or 0)
     xs, ys = ([key for key in keys if key in cells] for keys in (_XS, _YS))
     if len(xs) > 1 and len(ys) > 1:
         box = around(zip(values(*xs), values(*ys), strict=False))
@@ -237,29 +238,30 @@ def _corners(cells: Cells) -> Corners:
                 raise ValueError("its box is not four numbers")
             cells = cells | dict(zip("xywh", four, strict=True))
         x, y, w, h = values(*"xywh")
-        if values("angle")[0] if cells.get("angle") else False:
-            raise ValueError("it is turned about a point that only -columns can name, as cx,cy")
+        if degrees:
+            raise ValueError("it is turned, so -columns must say whether x and y are cx,cy")
         return x, y, x + w, y + h
-    return turned(box, *values("angle")) if cells.get("angle") else box
+    return turned(box, degrees)
 
 
-class _Numbers:
+class _Spellings:
     """Notices a spreadsheet's 1,024 among whole numbers, which would be read as 1.024."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._first: tuple[str, int] | None = None
-        self._has_decimals = False
+        self._has_wholes = self._has_decimals = False
 
     def add(self, cells: Cells, line: int) -> None:
-        for cell in () if self._has_decimals else (cells[x] for x in _COORDINATES & cells.keys()):
+        for cell in () if self._has_decimals else (cells[x] for x in cells if x in _COORDINATES):
             if _THOUSANDS.fullmatch(cell):
                 self._first = self._first or (cell, line)
+            elif cell.isdecimal():
+                self._has_wholes = True
             elif "." in cell or "," in cell:
                 self._has_decimals = True
 
-    def refuse_thousands(self) -> None:
-        if self._first and not self._has_decimals:
+    def refuse_thousands(self, path: Path) -> None:
+        if self._first and self._has_wholes and not self._has_decimals:
             cell, line = self._first
             message = f"{cell} could be a decimal or in thousands. Save it without separators."
-            raise DarknetError(message, self._path, line)
+            raise DarknetError(message, path, line)
