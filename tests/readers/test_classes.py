@@ -73,6 +73,12 @@ def test_formats_merge_by_name_and_never_by_place(read, labelled, photos, put):
     assert classes(read()) == {"a": "Cat fox", "b": "Cat dog"}
 
 
+def test_a_name_typed_in_another_case_is_the_same_class(read, photos, put):
+    photos("a")
+    put("a.xml", voc(("CAT", *DOG[1:]), CAT, ("cat", 1, 1, 9, 9)))
+    assert classes(read()) == {"a": "cat cat cat"}
+
+
 def test_letters_of_either_case_stay_apart(read, labelled, put):
     for folder, letter in (("upper", "A"), ("lower", "a")):
         labelled(f"{folder}/{folder}", 0)

@@ -157,10 +157,12 @@ def test_wrong_columns(refusal, each, columns, cause):
     assert cause in refusal(columns=columns)
 
 
-def test_thousands_are_not_taken_for_decimals(refusal, photos, put):
+def test_thousands_are_not_taken_for_decimals(read, refusal, photos, put):
     photos("a", size=(1200, 8))
-    put("boxes.csv", 'image,class,xmin,ymin,xmax,ymax\na.jpg,cat,100,1,"1,024",7')
+    put("boxes.csv", 'image,class,xmin,ymin,xmax,ymax\na.jpg,cat,100.5,1,"1,024",7')
     assert "boxes.csv:2: 1,024 could be a decimal or in thousands" in refusal()
+    put("boxes.csv", "image;class;xmin;ymin;xmax;ymax\na.jpg;cat;1 000;1;1.024,5;7")
+    assert read().boxes == {"a": [("cat", 1000, 1, 1024.5, 7)]}
 
 
 @pytest.mark.parametrize(

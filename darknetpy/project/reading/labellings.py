@@ -60,15 +60,18 @@ def choose(labellings: Iterable[Labelling]) -> list[Labelling]:
     return _with_guesses_last(chosen)
 
 
-def _rank(labelling: Labelling) -> tuple[bool, int, tuple[int, ...], int]:
-    """A person's labels come first. Of those, a file with objects beats an empty one."""
+def _rank(labelling: Labelling) -> tuple[bool, int, bool, tuple[int, ...], int]:
+    """A person's labels come first; then those with objects; then a .txt file, or the nearest."""
     image, annotation = labelling.image, labelling.annotation
-    if labelling.doubt or not len(image.boxes):
-        content = 2 if labelling.doubt else int(labelling.incomplete or len(image.ignored) > 0)
-    else:
-        content = 3 if annotation else 4
     by_person = not (image.guessed or labelling.scored)
-    return by_person, content, annotation.fit if annotation else (), len(image.boxes)
+    content = 2 if labelling.doubt else 3 if len(image.boxes) else int(labelling.incomplete)
+    return (
+        by_person,
+        content,
+        not annotation,
+        annotation.fit if annotation else (),
+        len(image.boxes),
+    )
 
 
 def _agrees(lesser: Labelling, best: Labelling) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -38,16 +39,16 @@ def number_classes(
     used = Counter[str]()
     for labelling in labellings:
         used.update(labelling.names[int(k)] for k in labelling.image.boxes[:, 4].tolist())
-    groups, ordered = _groups(labellings, numbered)
+    groups, declared = _groups(labellings, numbered)
     classes = [name for group in groups for name in group]
     if given:
         names, ids = (
             list(given.names),
-            _given_ids(classes, used, given, ordered and len(groups) == 1),
+            _given_ids(classes, used, given, len(declared) == len(groups) == 1),
         )
     else:
-        order = classes if ordered else _in_some_order(classes, lists)
-        names, ids = _merged_ids(groups, order, {*used, *numbered})
+        order = classes if declared else _in_some_order(classes, lists)
+        names, ids = _merged_ids(classes, order, declared, used + Counter(numbered))
     ids |= {x: ANY_CLASS for x in classes if x not in ids and _REGIONS.fullmatch(x)}
     if unlisted := Counter({name: count for name, count in used.items() if name not in ids}):
         if len(unlisted) == len(used) and given:
@@ -62,8 +63,8 @@ def number_classes(
     return names
 
 
-def _groups(labellings: Sequence[Labelling], numbered: Sequence[str]) -> tuple[Groups, bool]:
-    """Return the classes of each list and each export in their order, and whether any has one."""
+def _groups(labellings: Sequence[Labelling], numbered: Sequence[str]) -> tuple[Groups, Groups]:
+    """Return the classes of each list and each export in order; and those that have ids."""
     of_lists = {id(x.names): x.names for x in labellings if not x.annotation}
     groups = [list(x) for x in dict.fromkeys(map(tuple, (numbered, *of_lists.values()))) if x]
     ids: dict[Export, dict[str, float]] = defaultdict(dict)
@@ -75,9 +76,9 @@ def _groups(labellings: Sequence[Labelling], numbered: Sequence[str]) -> tuple[G
                 files.add(annotation.file.path)
                 own.update(annotation.file.class_ids | own)
             own.update({name: np.inf for name in labelling.names if name not in own})
-    ordered = bool(groups) or any(x < np.inf for own in ids.values() for x in own.values())
+    declared = groups + [[x for x in own if own[x] < np.inf] for own in ids.values()]
     groups += [sorted(own, key=lambda x: (own[x], _alphabetical(x))) for own in ids.values()]
-    return groups, ordered
+    return groups, list(filter(None, declared))
 
 
 def _in_some_order(classes: Iterable[str], lists: ClassLists) -> Sequence[str]:
@@ -96,29 +97,39 @@ def _alphabetical(name: str) -> tuple[int, str, str]:
 
 
 def _merged_ids(
-    groups: Groups, order: Sequence[str], kept: Collection[str]
+    classes: list[str], order: Sequence[str], declared: Groups, used: Counter[str]
 ) -> tuple[list[str], dict[str, int]]:
-    """Names that differ only in case are one class, unless they are letters or one export's."""
-    distinct: set[str] = set()
-    for group in groups:
-        folded = Counter(name.casefold() for name in set(map(class_name, group)))
-        distinct.update(name for name, count in folded.items() if count > 1)
+    """Names that differ only in case are one class, unless they are letters or have two ids."""
+
+    def folded(name: str) -> str:
+        return unicodedata.normalize("NFKC", class_name(name)).casefold()
+
+    counts = (Counter(map(folded, set(map(class_name, group)))) for group in declared)
+    distinct = {name for own in counts for name, count in own.items() if count > 1}
 
     def key(name: str) -> str:
-        plain = class_name(name)
-        return plain if len(plain) == 1 or plain.casefold() in distinct else plain.casefold()
+        return (
+            class_name(name) if len(folded(name)) < 3 or folded(name) in distinct else folded(name)
+        )
 
-    spellings: dict[str, str] = {}
-    for name in (name for name in order if not _REGIONS.fullmatch(name)):
-        spellings.setdefault(key(name), name)
-    with_boxes = set(map(key, kept))
-    places = {own: place for place, own in enumerate(x for x in spellings if x in with_boxes)}
-    if dropped := [name for own, name in spellings.items() if own not in places]:
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for name in dict.fromkeys([*order, *classes]):
+        if not _REGIONS.fullmatch(name):
+            spellings[key(name)].append(name)
+    kept = {x: own for x, own in spellings.items() if any(used[name] for name in own)}
+    if dropped := [own[0] for x, own in spellings.items() if x not in kept]:
         count = counted(len(dropped), "class")
         notes.tell(f"{count} without boxes dropped: {excerpt(', '.join(dropped), 300)}")
-    names = [spellings[own] for own in places]
+    if merged := [" and ".join(map(excerpt, own)) for own in kept.values() if len(own) > 1]:
+        notes.tell("These names are taken for one class:", merged)
+    # A list's spelling comes first, and else the one that most boxes have.
+    listed = ({*order} - {*classes}) | {name for group in declared for name in group}
+    names = [
+        max(own, key=lambda x: (x in listed, 0 if x in listed else used[x]))
+        for own in kept.values()
+    ]
     _warn_of_spellings(names)
-    return names, {x: places[key(x)] for group in groups for x in group if key(x) in places}
+    return names, {name: place for place, own in enumerate(kept.values()) for name in own}
 
 
 def _given_ids(

@@ -150,7 +150,7 @@ def _misfits(work: _Work, layout: Layout) -> int:
     corners = _in_layout(work.corners, layout)
     sizes = {work.upright_size, work.annotation.entry.size or work.upright_size}
     sizes |= {size[::-1] for size in sizes if work.facts.orientation >= 5}
-    least = 0 if work.in_fractions else 1
+    least = 0 if work.in_fractions else 0.99
     empty = (corners[:, 2:] <= corners[:, :2] + least).any(axis=1)
     if work.in_fractions:
         return int((empty | _overhanging(corners, (1, 1), 0)).sum())
@@ -183,9 +183,10 @@ def _settle_layouts(works: list[_Work]) -> None:
                 layouts = list(shown)
             if len(layouts) != 1:
                 choices = " or ".join(_COLUMNS[layout] for layout in layouts or file.layouts)
+                first = "class" if file.of_one_image else "image,class"
                 doubt = (
                     f"with numbers that {'could be' if layouts else 'do not fit it as'} {choices}. "
-                    "Name every column with -columns, such as image,class,left,top,right,bottom."
+                    f"Name every column, as in -columns {first},left,top,right,bottom."
                 )
             elif not (file.first_layout_stated and layouts[0] == file.layouts[0]):
                 reading = _COLUMNS[layouts[0]].replace(",", ", ")

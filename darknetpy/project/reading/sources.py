@@ -105,5 +105,9 @@ def _add_other_half(contents: Contents) -> None:
         for path in entries_of(contents.folder.parent):
             if (wanted.fullmatch(path.name.lower()) or path.name == "ImageSets") and path.is_dir():
                 contents.add_folder(path)
-            elif _IMAGE_FOLDER.fullmatch(contents.folder.name.lower()) and path.suffix in SUFFIXES:
+            elif (
+                _IMAGE_FOLDER.fullmatch(contents.folder.name.lower())
+                and path.suffix in SUFFIXES
+                and path.is_file()
+            ):
                 contents.others.append(path)

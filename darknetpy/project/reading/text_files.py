@@ -69,6 +69,11 @@ class _Folder:
         best = max((_YOLO, *IMAGE_DIALECTS), key=self.votes.__getitem__)
         if not self.votes[best] or (best is not _YOLO and self.votes[best] < self.numeric_rows / 2):
             return None
+        tied = [x for x in IMAGE_DIALECTS if self.votes[x] == self.votes[best]]
+        if (
+            sum("score" in x.meanings for x in tied) > 1
+        ):  # Among fractions, it may be at either end.
+            return None
         is_toolkits = folder.name == "Label" and best.columns == "class x y w h"
         return OPEN_IMAGES_TOOLKIT if is_toolkits else best
 

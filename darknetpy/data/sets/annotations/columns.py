@@ -108,7 +108,7 @@ SET_DIALECTS = (
     Dialect("RetinaNet's CSV", "image x y w h class image_width? image_height?", _ALL_LAYOUTS),
     Dialect("Keras YOLO's list", "image x y w h class_id", _ALL_LAYOUTS, repeats=True),
     Dialect("makesense.ai's CSV", "class left top w h image image_width image_height"),
-    Dialect("AutoML's CSV", "subset image class x1 y1 _ _ x2 y2 _ _"),
+    Dialect("AutoML's CSV", "subset image class x1 y1 _ _ x2 y2 _? _?"),
     Dialect("TensorFlow's CSV", "image image_width image_height class left top right bottom"),
     Dialect("a table of boxes", "image class x y w h", _ALL_LAYOUTS),
 )

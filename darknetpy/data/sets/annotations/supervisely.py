@@ -18,8 +18,7 @@ from darknetpy.data.sets.annotations.records import (
     stated_size,
 )
 
-_MASKS = ("bitmap", "alpha_mask")
-_WITH_AREA = ("rectangle", "oriented_bbox", "polygon", *_MASKS)
+_WITHOUT_AREA = ("point", "line", "polyline", "graph", "cuboid", "cuboid_2d")
 _PNG_SIZE = struct.Struct(">16xII")
 
 
@@ -29,7 +28,7 @@ def is_supervisely(document: JsonObject) -> bool:
         isinstance(document.get("size"), dict)
         and isinstance(objects, list)
         and "figures" not in document  # A video's.
-        and ("classTitle" in as_object(objects[0]) if objects else "tags" in document)
+        and (any("classTitle" in as_object(x) for x in objects) if objects else "tags" in document)
     )
 
 
@@ -38,14 +37,12 @@ def read_supervisely(document: JsonObject, path: Path) -> AnnotationFile:
     image = AnnotatedImage(path.stem, size)
     file = AnnotationFile(path, "Supervisely JSON", of_one_image=True, images=[image])
     for shape in objects_in(document["objects"], "objects", path):
-        # Early versions name the shape only in the project's meta.json.
-        kind = shape.get("geometryType") or ("bitmap" if shape.get("bitmap") else "rectangle")
-        if kind in _WITH_AREA:
-            corners = _around_mask if kind in _MASKS else _around_points
-            file.add(image, shape.get("classTitle"), corners, shape)
-            file.outlines += kind != "rectangle"
-        else:
+        if (kind := shape.get("geometryType")) in _WITHOUT_AREA:
             file.skip(image, "point or line")
+        else:
+            corners = _around_mask if shape.get("bitmap") else _around_points
+            file.add(image, shape.get("classTitle"), corners, shape)
+            file.outlines += kind in ("polygon", "bitmap", "alpha_mask")
     return file
 
 

@@ -48,6 +48,8 @@ _COORDINATES = {*_XS, *_YS, "x", "y", "cx", "cy", "w", "h", "box"}
 _NOTHING = ("", "nan", "none", "null", "na", "n/a", "[]")
 _NO_OBJECT = (*_NOTHING, "background", "negative", "no finding")
 _THOUSANDS = re.compile(r"[1-9][0-9]?[.,][0-9]{3}")
+# The mark between thousands where it can be nothing else: in 1 024, 1,024.5 and 1.024,5.
+_GROUPING = re.compile(r"(?<=[0-9])(?:[ '](?=[0-9]{3}\b)|[.,](?=[0-9]{3}[.,][0-9]+$))")
 _FROM_ROBOFLOW = re.compile(r".*\.rf\.[0-9a-zA-Z]{32}")
 
 
@@ -89,7 +91,7 @@ def _dialect_in(sample: list[Row], columns: Columns) -> tuple[Dialect, int] | No
     for place, (_, cells) in enumerate(sample):
         if dialect := from_header(cells, columns):
             return dialect, place + 1
-    kinds = [kinds_of(cells) for _, cells in sample]
+    kinds = [kinds_of(cells).rstrip("e") for _, cells in sample]
     votes = Counter(dialect for dialect in SET_DIALECTS for row in kinds if dialect.shows_in(row))
     with_numbers = sum(bool(row.strip("iwe")) for row in kinds)
     for dialect, count in votes.most_common(1):
@@ -147,6 +149,8 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
                 message = "this row has a box and no image. Write the image's name in every row."
                 raise DarknetError(message, path, line)
             continue  # Such as a remark below the table.
+        if name.lower() in ("total", "sum"):
+            continue
         if (image := images.get(name)) is None:
             size = stated_size(written.get("image_width"), written.get("image_height"))
             image = images[name] = AnnotatedImage(name, size, written.get("subset", ""))
@@ -164,8 +168,7 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
         spellings.add(written, line)
         image.scored = is_unsure(written.get("score")) and (image.scored or not image.names)
         file.add(image, label if has_class else ONLY_CLASS, _corners, written, _role(written), line)
-    if not of_one_image:
-        spellings.refuse_thousands(path)
+    spellings.refuse_thousands(path)
     file.images = list(images.values())
     if path.name.startswith("_annotations."):  # Roboflow's tables omit the images without objects.
         file.is_background = lambda stem: _FROM_ROBOFLOW.fullmatch(stem) is not None
@@ -185,7 +188,7 @@ def _with_one_box_each(rows: Iterable[Row], dialect: Dialect) -> Iterator[Row]:
 
 def _by_meaning(dialect: Dialect, cells: list[str]) -> Cells:
     meanings = dialect.meanings
-    if "class" in meanings and not (dialect.from_header or dialect.is_open):
+    if "class" in meanings and cells[-1] and not (dialect.from_header or dialect.is_open):
         cells = _with_name_joined(cells, meanings.index("class"), dialect)
     too_many = any(cells[len(meanings) :]) and not dialect.is_open
     if too_many or (len(cells) < dialect.fewest and not dialect.from_header):
@@ -221,7 +224,7 @@ def _corners(cells: Cells) -> Corners:
     """Numbers whose layout is still open are returned as if they were a corner and a size."""
 
     def values(*keys: str) -> list[float]:
-        return [number(normal_form(cells[key])) for key in keys]
+        return [number(_GROUPING.sub("", normal_form(cells[key]))) for key in keys]
 
     degrees = number(cells.get("angle") or 0)
     xs, ys = ([key for key in keys if key in cells] for keys in (_XS, _YS))
@@ -245,23 +248,21 @@ def _corners(cells: Cells) -> Corners:
 
 
 class _Spellings:
-    """Notices a spreadsheet's 1,024 among whole numbers, which would be read as 1.024."""
+    """Notices a spreadsheet's 1,024 that the table's other numbers do not show to be 1.024."""
 
     def __init__(self) -> None:
-        self._first: tuple[str, int] | None = None
-        self._has_wholes = self._has_decimals = False
+        self._doubtful: dict[str, tuple[str, int]] = {}  # The first with each mark, and its line.
+        self._decimal_marks: set[str] = set()  # Of the others. Whole numbers have "".
 
     def add(self, cells: Cells, line: int) -> None:
-        for cell in () if self._has_decimals else (cells[x] for x in cells if x in _COORDINATES):
+        for cell in (cells[meaning] for meaning in cells if meaning in _COORDINATES):
             if _THOUSANDS.fullmatch(cell):
-                self._first = self._first or (cell, line)
-            elif cell.isdecimal():
-                self._has_wholes = True
-            elif "." in cell or "," in cell:
-                self._has_decimals = True
+                self._doubtful.setdefault(cell[-4], (cell, line))
+            else:
+                self._decimal_marks.add(cell.rstrip("0123456789")[-1:])
 
     def refuse_thousands(self, path: Path) -> None:
-        if self._first and self._has_wholes and not self._has_decimals:
-            cell, line = self._first
-            message = f"{cell} could be a decimal or in thousands. Save it without separators."
-            raise DarknetError(message, path, line)
+        for mark, (cell, line) in self._doubtful.items():
+            if self._decimal_marks and mark not in self._decimal_marks:
+                message = f"{cell} could be a decimal or in thousands. Save it without separators."
+                raise DarknetError(message, path, line)
