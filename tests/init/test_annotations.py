@@ -302,7 +302,7 @@ def test_cvat_for_video(init, photo, put):
         photo(f"set/images/frame_{frame:06}.PNG")
     track = f'<track label="cat">{box.format(0, 0)}{box.format(1, 0)}{box.format(2, 1)}</track>'
     put("set/annotations.xml", f"<annotations>{track}</annotations>")
-    made = init()
+    made = init(clean=False)
     assert made.boxes("frame_000001") == [CAT] and made.boxes("frame_000002") == []
 
 
@@ -344,6 +344,27 @@ def test_label_files_come_first_and_take_their_names_from_annotations(init, put,
     assert len(made.boxes("a")) == 3 and "used in place of" not in made.said
     put("set/a.txt", "1 .35 .35 .5 .5")
     assert "used in place of:\n  set/a.xml" in init("set other").said
+
+
+def test_what_scoring_ignores_lies_beside_the_label_file(init, put, cats):
+    difficult = voc(CAT, ("DontCare", 0, 0, 50, 50)).replace(
+        "<bndbox>", "<difficult>1</difficult><bndbox>", 1
+    )
+    put("set/a.xml", difficult)
+    assert init().boxes("a") == [CAT]
+    assert Path("set/converted/a.ignore").read_text().splitlines() == [
+        "-1 0.125000 0.250000 0.250000 0.500000",
+        "0 0.350000 0.350000 0.500000 0.500000",
+    ]
+    assert not Path("set/converted/b.ignore").exists()
+
+
+def test_a_converted_folder_of_version_1_is_no_source_and_stays_whole(init, put, cats):
+    put("set/converted/.darknetpy-converted", f"1 {'0' * 64}\n")
+    put("set/converted/a.txt", "0 0.100000 0.100000 0.100000 0.100000\n")
+    Path("set/converted/a.jpg").symlink_to(Path("set/a.jpg").absolute())
+    made = init("set project")
+    assert made.all_stems == list("abcd") and made.boxes("a") == [CAT]
 
 
 def test_a_disk_without_links_gets_copies(init, cats, monkeypatch):

@@ -32,7 +32,7 @@ def test_a_split_that_files_state(init, put, six, files):
         put(f"set/{name}", "\r\n".join(text.format(x) for x in ("b" if ": " in text else "be")))
     made = init()
     assert made.stems == [list("acdf"), list("be")] and "the export's own" in made.said
-    again = init("set -valid_share .5")
+    again = init("set other -valid_share .5")
     assert again.stems == made.stems and "-valid_share has no effect" in again.said
 
 

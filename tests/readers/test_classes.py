@@ -99,6 +99,8 @@ def test_a_list_serves_its_exports_other_sides_but_no_other_set(read, refusal, l
 def test_lists_that_disagree_about_the_same_labels(read, refusal, labelled, put):
     labelled("a", 0)
     put("classes.txt", "cat\ndog")
+    put("team.yaml", "names: {lead: Ann}")
+    assert classes(read()) == {"a": "cat"}
     put("data.yaml", "names: [dog, cat]")
     assert "Give the right one with -names" in refusal()
     assert classes(read(["dog", "cat"])) == {"a": "dog"}

@@ -111,7 +111,16 @@ class ClassLists:
         self, candidates: list[_Candidate], images: Sequence[Path], classes: int
     ) -> ClassList | None:
         """Choose among the lists that are equally near."""
-        sure = [x for x in candidates if x.kind <= _OF_A_MANIFEST and self._names_in(x.path)]
+        sure, faults = [], []
+        for candidate in (x for x in candidates if x.kind <= _OF_A_MANIFEST):
+            try:
+                self._names_in(candidate.path)
+            except DarknetError as fault:  # Beside a good list, it may be another program's file.
+                faults.append(fault)
+            else:
+                sure.append(candidate)
+        if faults and not sure:
+            raise faults[0]
         usable = sure or [x for x in candidates if self._names_in(x.path)]
         usable = [x for x in usable if len(self._names_in(x.path)) >= classes] or usable
         if not usable:

@@ -99,10 +99,11 @@ def _alphabetical(name: str) -> tuple[int, str, str]:
 def _merged_ids(
     classes: list[str], order: Sequence[str], declared: Groups, used: Counter[str]
 ) -> tuple[list[str], dict[str, int]]:
-    """Names that differ only in case are one class, unless they are letters or have two ids."""
+    """`Stop sign` and `stop_sign` are one class, unless one list has both. Letters stay apart."""
 
     def folded(name: str) -> str:
-        return unicodedata.normalize("NFKC", class_name(name)).casefold()
+        plain = unicodedata.normalize("NFKC", class_name(name)).casefold()
+        return re.sub(r"(?<=[^\W_])[-_](?=[^\W_])", " ", plain)
 
     counts = (Counter(map(folded, set(map(class_name, group)))) for group in declared)
     distinct = {name for own in counts for name, count in own.items() if count > 1}

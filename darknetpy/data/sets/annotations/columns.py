@@ -124,9 +124,9 @@ def count_numbers(kinds: str) -> int:
 
 
 def _kind(cell: str) -> str:
-    if cell in ("0", "1", "2"):
+    if cell.removesuffix(".0") in ("0", "1", "2"):
         return "d"
-    if _NUMBER.fullmatch(cell.replace(",", ".")):
+    if _NUMBER.fullmatch(cell.replace(",", ".").replace(" ", "")):
         return "f" if cell.startswith(("0.", "0,", ".", "1.0")) else "n"
     return "e" if not cell else "i" if cell.lower().endswith(IMAGE_SUFFIXES) else "w"
 

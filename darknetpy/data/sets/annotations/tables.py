@@ -50,6 +50,7 @@ _NO_OBJECT = (*_NOTHING, "background", "negative", "no finding")
 _THOUSANDS = re.compile(r"[1-9][0-9]?[.,][0-9]{3}")
 # The mark between thousands where it can be nothing else: in 1 024, 1,024.5 and 1.024,5.
 _GROUPING = re.compile(r"(?<=[0-9])(?:[ '](?=[0-9]{3}\b)|[.,](?=[0-9]{3}[.,][0-9]+$))")
+_NO_BOX = re.compile("(?:imagesource|gsd):.*|Total")  # DOTA's files begin with the first two.
 _FROM_ROBOFLOW = re.compile(r".*\.rf\.[0-9a-zA-Z]{32}")
 
 
@@ -145,12 +146,10 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
         written = dict(zip(dialect.meanings, cells, strict=False))
         name = "" if of_one_image else written.get("image", "")
         if not of_one_image and (not name or (not any(cells[1:]) and kinds_of(cells[:1]) != "i")):
-            if any(written.get(key) for key in _COORDINATES):
+            if fits(dialect, cells):
                 message = "this row has a box and no image. Write the image's name in every row."
                 raise DarknetError(message, path, line)
-            continue  # Such as a remark below the table.
-        if name.lower() in ("total", "sum"):
-            continue
+            continue  # Such as a row of units, or a remark below the table.
         if (image := images.get(name)) is None:
             size = stated_size(written.get("image_width"), written.get("image_height"))
             image = images[name] = AnnotatedImage(name, size, written.get("subset", ""))
@@ -182,7 +181,7 @@ def _with_one_box_each(rows: Iterable[Row], dialect: Dialect) -> Iterator[Row]:
             yield from (
                 (line, [cells[0], *cells[i : i + step]]) for i in range(1, len(cells), step)
             )
-        elif not cells[0].startswith(("imagesource:", "gsd:")):  # DOTA's files begin with these.
+        elif not _NO_BOX.fullmatch(cells[0]):
             yield line, cells
 
 
@@ -215,7 +214,7 @@ def _class_of_id(written: str, dialect: Dialect) -> str:
 
 
 def _role(cells: Cells) -> Role:
-    if is_set(cells.get("crowd")) or cells.get("counted") == "0":
+    if is_set(cells.get("crowd")) or cells.get("counted") in ("0", "0.0"):
         return "region"
     return "difficult" if is_set(cells.get("difficult")) else "object"
 
