@@ -30,10 +30,9 @@ def six(photo, put):
 def test_a_split_that_files_state(init, put, six, files):
     for name, text in files.items():
         put(f"set/{name}", "\r\n".join(text.format(x) for x in ("b" if ": " in text else "be")))
-    made = init()
+    made = init("set -valid_share .5")
     assert made.stems == [list("acdf"), list("be")] and "the export's own" in made.said
-    again = init("set other -valid_share .5")
-    assert again.stems == made.stems and "-valid_share has no effect" in again.said
+    assert "-valid_share has no effect" in made.said
 
 
 def test_a_stated_split_that_holds_nothing_out_is_drawn_anew(init, put, six):

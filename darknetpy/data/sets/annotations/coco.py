@@ -68,8 +68,8 @@ def read_coco(document: JsonObject, path: Path) -> AnnotationFile | None:
 def _role(entry: JsonObject, may_be_crowd: bool) -> Role:
     if may_be_crowd and is_set(entry.get("iscrowd")):
         return "region"
-    flags = entry.get("ignore"), as_object(entry.get("attributes", entry)).get("difficult")
-    return "difficult" if any(map(is_set, flags)) else "object"
+    difficult = as_object(entry.get("attributes", entry)).get("difficult")
+    return "difficult" if is_set(difficult or entry.get("ignore")) else "object"
 
 
 def _by_id(document: JsonObject, key: str, path: Path) -> dict[str, JsonObject]:

@@ -14,7 +14,7 @@ _FARTHEST = 1e9  # In pixels. It keeps infinity and NaN out, too.
 
 def number(written: object) -> float:
     """Return a coordinate. Raise TypeError if it is missing, and ValueError if it is no number."""
-    if not isinstance(written, str | int | float):
+    if not isinstance(written, (float, int, str)):
         raise TypeError
     try:
         value = float(written.replace(",", ".") if isinstance(written, str) else written)

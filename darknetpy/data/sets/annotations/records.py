@@ -115,20 +115,20 @@ def as_object(value: object) -> JsonObject:
 
 
 def is_set(flag: object) -> bool:
-    return flag is not None and str(flag).strip().lower() in ("1", "1.0", "2", "true", "yes")
+    return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "2", "true", "yes")
 
 
 def is_unsure(score: object) -> bool:
     """Return whether a confidence is a model's. Tools give a person's boxes 1, 0 or none."""
     try:
-        return 0 < number(score) < 1
+        return score is not None and 0 < number(score) < 1
     except (TypeError, ValueError):
         return False
 
 
 def class_name(written: object) -> str:
     """Return a name on one line, as a names file needs it; or nothing if this is no name."""
-    name = str(written) if isinstance(written, str | int) else ""
+    name = str(written) if isinstance(written, (str, int)) else ""
     if not name.isprintable():
         name = _UNWRITABLE.sub(" ", name)
     # macOS may write an accent apart from its letter, which must not make another class.
