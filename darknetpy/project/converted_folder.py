@@ -61,7 +61,7 @@ def _link_names(images: Sequence[LabelledImage]) -> list[str]:
     depths = {
         embedded: len(Path(os.path.commonpath(folders)).parts)
         for embedded in (False, True)
-        if (folders := {one.path.parent for one in images if one.embedded == embedded})
+        if (folders := {image.path.parent for image in images if image.embedded == embedded})
     }
     names, counts = [], dict[str, int]()
     for image in images:

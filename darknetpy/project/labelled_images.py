@@ -46,13 +46,15 @@ def measure_images(images: Sequence[Path], folder: Path) -> dict[Path, ImageFact
     """Decode every image, and return the facts of the readable ones."""
     with tqdm(total=len(images), unit="image", leave=False, disable=None) as bar:
         outcomes = dict(zip(images, Surveyor().look_at(images, bar.update), strict=True))
-    faults = [one for one in outcomes.values() if isinstance(one, DarknetError)]
+    faults = [outcome for outcome in outcomes.values() if isinstance(outcome, DarknetError)]
     if len(faults) > len(images) / 2:
         summary = f"{len(faults):,} of {len(images):,} labelled images cannot be read."
         raise DarknetError(notes.with_examples(summary, faults), folder)
     if faults:
         notes.warn(f"{counted(len(faults), 'unreadable image')} left out.", faults)
-    return {image: one for image, one in outcomes.items() if isinstance(one, ImageFacts)}
+    return {
+        image: outcome for image, outcome in outcomes.items() if isinstance(outcome, ImageFacts)
+    }
 
 
 def boxes_within_image(corners: NDArray[np.float64], ids: Sequence[float] | Boxes) -> Boxes:

@@ -27,6 +27,13 @@ def test_an_unrelated_text_neither_blocks_nor_replaces_an_annotation(read, photo
     assert read().boxes == {"a": [CAT]} | ({} if text.strip() else {"b": []})
 
 
+def test_recognised_text_with_its_corners_does_not_replace_an_annotation(read, photos, put):
+    photos("images/a")
+    put("Annotations/a.xml", voc(CAT))
+    put("images/a.txt", "5,5,90,5,90,20,5,20,INVOICE")
+    assert read().boxes == {"a": [CAT]}
+
+
 def test_an_empty_or_unrelated_text_does_not_hide_the_label_file(read, photos, put):
     photos("images/a", "images/b")
     for stem, text in (("a", ""), ("b", "A caption.")):

@@ -221,6 +221,7 @@ def _fit(annotation: Annotation, folders: Statement) -> tuple[int, ...]:
     written = annotation.entry.file_name.replace("\\", "/").split("/")[:-1]
     return (
         _agreement(annotation, folders),
+        file.path.suffix != ".txt",  # Text that OCR has read may look like a table of boxes.
         not file.of_one_image or file.path.stem in (image.stem, image.name),
         len(set(file.path.parent.parts) & set(image.parent.parts)),
         -len(set(file.path.parent.parts) - set(image.parent.parts)),

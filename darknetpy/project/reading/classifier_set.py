@@ -42,6 +42,6 @@ def gather_classifier_set(folder: Path, model: str) -> Gathered:
         LabelledImage(x, facts[x], np.array([[0.5, 0.5, 1, 1, ids[x.parent.name]]], np.float32))
         for x in facts
     ]
-    own = {path for one in read_manifests(contents) for path in one.own_files}
+    own = {path for manifest in read_manifests(contents) for path in manifest.own_files}
     lists = listed_sides(named_lists(contents, own), contents.images)
     return Gathered(names, images, *settle_sides([lists, folders], list(facts)))

@@ -118,7 +118,7 @@ def _clues_in(written: str, source: Path, subset: str) -> Iterator[Clue]:
     yield "in", str(source.parent)
     above = source.parents[:_LEVELS]
     yield from (("below", str(folder)) for folder in above)
-    words = [subset, source.stem, source.stem.partition("_")[2], *(one.name for one in above)]
+    words = [subset, source.stem, source.stem.partition("_")[2], *(folder.name for folder in above)]
     yield from (("folder", _folded(word)) for word in words if word)
     yield from (("side", side[0]) for word in words if (side := side_in(word)))
     yield from (("name", name), ("folder", "jpegimages"), ("folder", "images"))

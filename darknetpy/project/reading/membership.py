@@ -70,7 +70,7 @@ def backgrounds_among(
             labelled = Counter(side for x in sides if x in with_label_file for side in sides[x])
             unlabelled = [image for image in bare if image in sides]
             missing = Counter(side for image in unlabelled for side in sides[image])
-            found += [x for x in unlabelled if all(missing[y] <= labelled[y] for y in sides[x])]
+            found += [x for x in unlabelled if all(missing[y] <= 2 * labelled[y] for y in sides[x])]
     if found := list(dict.fromkeys(found)):
         count = counted(len(found), "image")
         notes.tell(

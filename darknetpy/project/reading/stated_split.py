@@ -55,11 +55,12 @@ def folder_sides(images: Sequence[Path], top: Path) -> Statement:
 
     @cache
     def outermost(folder: Path) -> Path | None:
-        for one in (*reversed(folder.parents), folder):
-            if one in named and (
-                _PLAIN_FOLDER.fullmatch(one.name.lower()) or (one.parent, named[one][1]) in trained
+        for above in (*reversed(folder.parents), folder):
+            if above in named and (
+                _PLAIN_FOLDER.fullmatch(above.name.lower())
+                or (above.parent, named[above][1]) in trained
             ):
-                return one
+                return above
         return None
 
     statement = Statement()
@@ -90,8 +91,8 @@ def follow_outwards(
     contents: Contents, manifests: Sequence[Manifest], lists: Sequence[tuple[str, Path]]
 ) -> None:
     """Add the images outside the folder that its manifests and lists name."""
-    inside = [one for one in manifests if one.path.is_relative_to(contents.folder)]
-    places = dict.fromkeys(path for one in inside for _, path in one.places)
+    inside = [manifest for manifest in manifests if manifest.path.is_relative_to(contents.folder)]
+    places = dict.fromkeys(path for manifest in inside for _, path in manifest.places)
     for folder in filter(os.path.isdir, places):
         if not folder.is_relative_to(contents.folder):
             contents.add_folder(folder)
@@ -122,7 +123,9 @@ def listed_sides(places: Sequence[tuple[str, Path]], images: Sequence[Path]) -> 
     for side, place in dict.fromkeys(places):
         if place.is_dir():
             top = real_folder(place)
-            found = [x for one, own in by_folder.items() if one.is_relative_to(top) for x in own]
+            found = [
+                x for above, own in by_folder.items() if above.is_relative_to(top) for x in own
+            ]
         else:
             meant = {line: index.find(line, place) for line in _lines(place)}
             found = [image for image in meant.values() if image]

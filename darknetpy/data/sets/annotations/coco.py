@@ -94,7 +94,7 @@ def _corners(entry: JsonObject) -> Corners:
         outlines = entry["segmentation"]
         if not isinstance(outlines, list):
             raise ValueError("it has a mask, and no bbox")
-        return around(xy for one in outlines for xy in zip(one[::2], one[1::2], strict=False))
+        return around(xy for part in outlines for xy in zip(part[::2], part[1::2], strict=False))
     if not isinstance(bbox := entry["bbox"], list) or len(bbox) != 4:
         raise ValueError("its bbox is not [x, y, width, height]")
     x, y, w, h = map(number, bbox)
