@@ -126,7 +126,7 @@ setup(
         "psutil>=5.9",
         "pycocotools>=2.0.8",
         "PyYAML>=6",  # `init` reads class names from an export's data.yaml
-        "requests>=2.28",  # whose errors that download explains
+        "requests>=2.33",  # whose errors that download explains
         "tqdm>=4.64",
     ],
     cmdclass={"build_py": BuildWithKernels},

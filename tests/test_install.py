@@ -13,7 +13,7 @@ from project import ENVIRONMENT, run
 from support import ROOT
 
 
-def requirements(monkeypatch, folder, installed, has_gl):
+def requirements(monkeypatch, folder, installed=(), has_gl=True):
     """From setup.py, as pip's isolation runs it: the environment's packages are off sys.path."""
     for name in installed:
         (info := folder / f"{name.replace('-', '_')}-4.10.dist-info").mkdir()
@@ -25,14 +25,13 @@ def requirements(monkeypatch, folder, installed, has_gl):
 
     given = {}
     with monkeypatch.context() as patch:
-        patch.setattr(sys, "path", [one for one in sys.path if "-packages" not in one])
+        patch.setattr(sys, "path", [path for path in sys.path if "-packages" not in path])
         patch.setattr(site, "getsitepackages", lambda: [str(folder)])
         patch.setattr(site, "getusersitepackages", lambda: str(folder))
         patch.setattr(ctypes, "CDLL", load)
         patch.setattr(setuptools, "setup", given.update)
         runpy.run_path(str(ROOT / "setup.py"))
-    names = (one.partition(">")[0] for one in given["install_requires"])
-    return [name for name in names if name.startswith(("opencv", "onnxruntime"))]
+    return given["install_requires"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux needs libGL")
@@ -46,7 +45,32 @@ def requirements(monkeypatch, folder, installed, has_gl):
     ],
 )
 def test_an_installed_variant_stays(monkeypatch, tmp_path, installed, has_gl, wanted):
-    assert requirements(monkeypatch, tmp_path, installed, has_gl) == (wanted or installed)
+    names = (
+        line.partition(">")[0] for line in requirements(monkeypatch, tmp_path, installed, has_gl)
+    )
+    assert [n for n in names if n.startswith(("opencv", "onnxruntime"))] == (wanted or installed)
+
+
+PIN = 'Requires-Dist: cuda-toolkit[cublas,cudart]=={}; platform_system == "Linux"\n'
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does torch come with CUDA")
+@pytest.mark.parametrize(
+    ("torch", "versions"),
+    [
+        (None, [""]),
+        ("Version: 2.6.0\n", [""]),  # which pip will replace
+        ("Version: 2.11.0\n" + PIN.format("13.0.2"), ["==13.0.2"]),
+        ("Version: 2.11.0+cu128\n" + PIN.format("12.8.1"), []),
+        ("Version: 2.13.0+cpu\n", []),
+    ],
+)
+def test_nvcc_comes_where_torch_is_for_cuda_13(torch, versions, monkeypatch, tmp_path):
+    if torch:
+        (info := tmp_path / "torch-2.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: torch\n{torch}")
+    asked = requirements(monkeypatch, tmp_path)
+    assert [line.partition("]")[2] for line in asked if "nvcc" in line] == versions
 
 
 def test_opencv_without_libgl_gets_one_remedy(tmp_path):

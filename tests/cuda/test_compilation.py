@@ -1,4 +1,4 @@
-"""nvcc compiles every kernel, and the library links and loads under a CUDA build of torch."""
+"""nvcc is found, and compiles every kernel. test_null_gpu.py links and loads the library."""
 
 import re
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from darknetpy.ops.runtime import cuda_toolkit, native
+from darknetpy.ops.runtime import cards, cuda_toolkit, native
 from darknetpy.ops.runtime.build import BuildError
 from darknetpy.ops.runtime.cuda_toolkit import NVCC_FLAGS, Toolkit, find_toolkit
 from support import ROOT
@@ -93,7 +93,7 @@ def test_a_toolkit_of_another_version_is_named(no_toolkit, tmp_path):
 def test_without_nvcc_one_line_says_that_the_references_run(no_toolkit, monkeypatch, caplog):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(cards, "architecture", lambda _: 90)
     monkeypatch.setattr(native, "_libraries", {})
     assert not any(native.runs(op, torch.device("cuda", 0)) for op in ("nms", "head_loss"))
     (line,) = caplog.messages

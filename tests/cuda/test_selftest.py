@@ -103,6 +103,7 @@ def card(monkeypatch, tmp_path):
 
     monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    monkeypatch.setattr(CudaLibrary, "devices", lambda _: [GPU])
     monkeypatch.setattr(cuda_library, "check_apart", check)
     return card
 
@@ -110,17 +111,17 @@ def card(monkeypatch, tmp_path):
 def test_the_quick_check_runs_once_per_card_and_build(card, tmp_path):
     for build, uuid, count in (("a", "one", 1), ("a", "one", 1), ("b", "one", 2), ("a", "two", 3)):
         card.uuid = uuid
-        assert CudaLibrary(tmp_path / build).trusted(GPU) == {"head_loss", "nms"}
+        assert CudaLibrary(tmp_path / build, [75]).trusted(GPU) == {"head_loss", "nms"}
         assert card.checks == count
 
 
 def test_an_op_that_fails_is_named_and_not_run(card, tmp_path, monkeypatch, caplog):
     card.verdicts["nms"] = "3 values differ"
     for _ in range(2):  # every run says so
-        monkeypatch.setitem(native._libraries, "cuda", CudaLibrary(tmp_path / "a"))
+        monkeypatch.setitem(native._libraries, "cuda", CudaLibrary(tmp_path / "a", [75]))
         assert native.runs("head_loss", GPU) and not native.runs("nms", GPU)
     assert len(caplog.messages) == 2
-    assert "suppress failed its check on GPU 0 (3 values differ)" in caplog.messages[1]
+    assert "nms failed its check on GPU 0 (3 values differ)" in caplog.messages[1]
 
     monkeypatch.setattr(nms.nms, "reference", lambda *_: "the reference")
     assert nms.nms._run(SimpleNamespace(device=GPU)) == "the reference"

@@ -1,6 +1,7 @@
 """Whether there is a GPU is asked of the driver, so that a machine without one needs no torch."""
 
 import ctypes
+import importlib.util
 import sys
 from types import SimpleNamespace
 
@@ -11,9 +12,10 @@ from darknetpy.model import devices
 
 
 @pytest.fixture
-def driver(monkeypatch):
+def driver(monkeypatch, tmp_path):
     """`driver(status)` is one whose cuInit returns that; None is no driver. Torch cannot load."""
-    monkeypatch.setattr(devices, "_ROCM_DRIVER", "")
+    spec = SimpleNamespace(origin=str(tmp_path / "__init__.py"))
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: spec)
     monkeypatch.setattr(devices, "sys", SimpleNamespace(modules={}))
     monkeypatch.setitem(sys.modules, "torch", None)
 
@@ -40,5 +42,13 @@ def test_no_driver_or_no_card_means_the_cpu(driver, status):
 def test_a_card_or_a_faulty_driver_is_left_to_torch(driver, status):
     driver(status)
     assert devices.find_device("cpu")[0] == devices.CPU
+    with pytest.raises(ImportError, match="torch"):
+        devices.find_device(None)
+
+
+def test_a_torch_for_rocm_is_asked_though_there_is_no_cuda_driver(driver, tmp_path):
+    driver(None)
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libtorch_hip.so").touch()
     with pytest.raises(ImportError, match="torch"):
         devices.find_device(None)

@@ -11,6 +11,8 @@ from subprocess import PIPE
 import psutil
 import pytest
 
+from darknetpy.ops.runtime import build
+from darknetpy.ops.runtime.recipes import BuildRecipe
 from project import ENVIRONMENT, TRAIN, is_alive, run, step_lines, tiny_project, wait_until
 
 BUILD = """
@@ -50,7 +52,7 @@ def test_a_killed_build_leaves_no_process_and_two_at_once_then_share_one(environ
     wait_until(lambda: not any(map(is_alive, below)), seconds=30)
 
     builds = [start_build(environment) for _ in range(2)]
-    paths, logs = zip(*(build.communicate(timeout=600) for build in builds), strict=True)
+    paths, logs = zip(*(process.communicate(timeout=600) for process in builds), strict=True)
     assert paths[0] == paths[1] and paths[0].strip().endswith(".so")
     assert "".join(logs).count("Compiling probe, once") == 1 and "2/2" in "".join(logs)
     assert sorted(
@@ -92,10 +94,23 @@ def test_spaces_in_paths_no_flock_and_a_truncated_library_are_survived(environme
     assert list(library.parent.iterdir()) == [library]
 
 
-def test_a_failed_build_points_to_its_log(environment, tmp_path):
-    _, said = start_build(environment, "-fno-such-flag").communicate(timeout=600)
-    (log,) = (tmp_path / "cache").glob("*.log")
-    assert str(log) in said and "no-such-flag" in log.read_text()
+def test_a_failed_build_points_to_its_log_and_waits_for_other_tools(tmp_path, monkeypatch):
+    monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path))
+    monkeypatch.delenv("DARKNETPY_BUILD_DIR", raising=False)
+    recipe = BuildRecipe("probe", ("cpu/isa.cpp",), (), ("-fno-such-flag",))
+
+    def said():
+        with pytest.raises(build.BuildError) as raised:
+            build.find_or_build(recipe)
+        return str(raised.value)
+
+    first, (log,) = said(), tmp_path.glob("*.log")
+    assert str(log) in first and "no-such-flag" in log.read_text()
+    assert said().startswith(f"{first} (that was an earlier try")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert "no-such-compiler" in said()
+    build.forget_failures()
+    assert not list(tmp_path.glob("*.failed"))
 
 
 def test_without_a_compiler_the_references_train_and_one_line_says_why(environment, tmp_path):

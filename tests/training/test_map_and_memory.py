@@ -1,17 +1,25 @@
 """`-map` never costs the run, and a shortage of memory shows before the first step."""
 
 import re
+import resource
 import sys
 
 import psutil
 import pytest
+import torch
 from training.live import with_patch
 
 from benchmarks.shapes import HEAD, convolution
+from darknetpy import system
 from darknetpy.formats.training_state import read_state
+from darknetpy.ops.runtime.shortage import is_out_of_memory
 from darknetpy.paths import shipped
+from darknetpy.training.memory import cache
+from darknetpy.training.memory.budget import Budget
+from darknetpy.training.parallel.replicas import RankInfo, Replicas
 from project import TRAIN, run, step_lines, tiny_project
 
+GIB = 2**30
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the CPU's cap is Linux's")
 
 
@@ -102,3 +110,49 @@ def test_a_budget_names_the_subdivisions_that_fit_and_auto_picks_them(tmp_path, 
 def peak_memory(process: psutil.Process):
     with open(f"/proc/{process.pid}/status") as status:
         return 1024 * int(re.search(r"VmHWM:\s+(\d+)", status.read())[1])
+
+
+@pytest.fixture
+def cache_gibibytes(monkeypatch):
+    """What each of two replicas may cache, with 14 GiB free and steps that take 1 GiB each."""
+    held = psutil.Process().memory_info().rss
+    monkeypatch.setattr(cache, "free_memory", lambda: 14 * GIB)
+    monkeypatch.setattr(system, "peak_memory", lambda: held + GIB)
+
+    def gibibytes(asked, device="cpu", room=None):
+        limit = None if room is None else held + room
+        budget = Budget(torch.device(device), limit, Replicas(RankInfo(local_count=2)))
+        return round(cache.cache_bytes(asked, budget) / GIB, 1)
+
+    return gibibytes
+
+
+def test_the_cache_stays_inside_free_memory_and_the_budget(cache_gibibytes, caplog):
+    assert [cache_gibibytes(asked) for asked in ("off", "auto", 6 * GIB)] == [0, 2, 3]
+    assert [cache_gibibytes("auto", room=room) for room in (4 * GIB, 0)] == [1, 0]
+    assert cache_gibibytes("auto", "cuda", room=0) == 2 and not caplog.text
+    assert cache_gibibytes(100 * GIB) == 4.8 and "-cache is cut to" in caplog.text
+
+
+@linux_only
+def test_the_cache_stays_inside_ulimit_v(cache_gibibytes, monkeypatch):
+    monkeypatch.setattr(cache, "usable_cores", lambda: 2)
+    usual = resource.getrlimit(resource.RLIMIT_AS)
+    mapped = psutil.Process().memory_info().vms
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + 4 * GIB, usual[1]))
+    try:
+        assert cache_gibibytes("auto") == 0.9  # a third of what the step and the threads leave
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+
+
+@pytest.mark.parametrize(
+    ("text", "short"),
+    [
+        ("GET was unable to find an engine to execute this computation", True),
+        ("could not create a primitive", True),
+        ("could not create a primitive descriptor for a convolution forward primitive", False),
+    ],
+)
+def test_which_of_the_libraries_errors_are_shortages(text, short):
+    assert is_out_of_memory(RuntimeError(text)) == short

@@ -160,7 +160,7 @@ def _run_compiler(recipe: BuildRecipe, folder: Path, log: Path) -> None:
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        start_new_session=True,
+        own_group=True,
     ) as child:
         for line in child.process.stdout or ():
             lines.append(line)

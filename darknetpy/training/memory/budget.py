@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
-import resource
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psutil
 import torch
 
+from darknetpy import system
 from darknetpy.machine import free_memory, return_freed_memory
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import GPU_LOCK
-from darknetpy.training.parallel.replicas import RankInfo, Replicas
+from darknetpy.training.parallel.replicas import Replicas
 
 # The share of the room that a trial must leave unused: for fragmentation, and on a CPU for the
 # decoded images too.
@@ -33,11 +31,8 @@ class Budget:
     """
 
     def __init__(self, device: torch.device, limit: int | None, replicas: Replicas) -> None:
-        if isinstance(replicas, int):
-            replicas = Replicas(RankInfo(local_count=replicas))
         self.device, self.limit, self.replicas = device, limit, replicas
         self.sharers = replicas.local_count  # of the machine's RAM
-        self._system_limit = resource.getrlimit(resource.RLIMIT_DATA)
         self._trial_room = 0
 
     def describe(self) -> str:
@@ -88,17 +83,14 @@ class Budget:
             total = torch.cuda.get_device_properties(self.device).total_memory
             fraction = min((self._used() + room) / total, 1.0)
             torch.cuda.set_per_process_memory_fraction(fraction, self.device)
-        elif sys.platform == "linux":
-            soft, hard = self._system_limit
-            cap = psutil.Process().memory_info().data + room - _free_heap()
-            if soft == resource.RLIM_INFINITY or cap < soft:
-                resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
+        else:
+            system.limit_memory(room)
 
     def _lift(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.set_per_process_memory_fraction(1.0, self.device)
         else:
-            resource.setrlimit(resource.RLIMIT_DATA, self._system_limit)
+            system.limit_memory(None)
 
 
 def release_cached(device: torch.device) -> None:
@@ -111,19 +103,3 @@ def release_cached(device: torch.device) -> None:
     if library := native.library():
         library.release_kept_memory()
     return_freed_memory()
-
-
-class _HeapInfo(ctypes.Structure):
-    _fields_ = (
-        ("before", ctypes.c_size_t * 8),
-        ("free", ctypes.c_size_t),
-        ("top", ctypes.c_size_t),
-    )
-
-
-def _free_heap() -> int:
-    """Holes in glibc's heap: counted as data already, yet not resident until they are used."""
-    if info := getattr(ctypes.CDLL(None), "mallinfo2", None):
-        info.restype = _HeapInfo
-        return info().free
-    return 0

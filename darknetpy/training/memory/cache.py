@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import logging
-import re
-import resource
-import sys
-from pathlib import Path
 
 import psutil
 
+from darknetpy import system
 from darknetpy.machine import address_space_left, free_memory, usable_cores
 from darknetpy.training.memory.budget import Budget
 
@@ -25,7 +22,7 @@ def cache_bytes(asked: str | int, budget: Budget) -> int:
     """Return this replica's share of the machine's cache. Call it after the memory probes."""
     if asked == "off":
         return 0
-    peak = _peak_memory()
+    peak = system.peak_memory()
     released = max(peak - psutil.Process().memory_info().rss, 0)  # each step takes it back
     room = free_memory() // budget.sharers - released
     if budget.limit and budget.device.type == "cpu":
@@ -40,11 +37,3 @@ def cache_bytes(asked: str | int, budget: Budget) -> int:
         total = most * budget.sharers / 2**20
         logger.warning("-cache is cut to %.0f MiB, since training needs the other memory.", total)
     return min(share, most)
-
-
-def _peak_memory() -> int:
-    if sys.platform == "linux":  # where getrusage would count the parent's peak too
-        if found := re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes()):
-            return int(found[1]) * 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -24,8 +24,6 @@ class MemoryProbe:
     def __init__(
         self, spec: NetworkSpec, samples: Samples, budget: Budget, uploader: Uploader
     ) -> None:
-        if not isinstance(uploader, Uploader):
-            budget.replicas, uploader = uploader, Uploader(budget.device)
         self.spec, self.samples, self.budget, self.uploader = spec, samples, budget, uploader
         self.replicas = budget.replicas
         # On a GPU the first pass loads cuDNN's kernels, and so leaves the second less room.

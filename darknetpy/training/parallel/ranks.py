@@ -41,15 +41,15 @@ def torchrun_ranks(gpus: list[str]) -> list[RankInfo]:
     """
     local = len(gpus)
     if local < 2 or os.environ.get("LOCAL_RANK") or os.environ.get("LOCAL_WORLD_SIZE"):
-        return [torchrun_rank(gpus)]
-    machine = torchrun_rank([])
+        return [_described_rank(gpus)]
+    machine = _described_rank([])
     return [
         RankInfo(machine.rank * local + index, machine.count * local, index, local, device)
         for index, device in enumerate(gpus)
     ]
 
 
-def torchrun_rank(gpus: list[str]) -> RankInfo:
+def _described_rank(gpus: list[str]) -> RankInfo:
     rank, count = _variable("RANK", 0), _variable("WORLD_SIZE", 1)
     local_rank = _variable("LOCAL_RANK", 0)
     # Scripts that start the ranks by hand often leave this one out.

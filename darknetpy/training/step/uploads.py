@@ -66,9 +66,3 @@ class Uploader:
                 buffers[index] = torch.empty(tensor.numel(), dtype=tensor.dtype, device=self.device)
             places.append(buffers[index][: tensor.numel()].view(tensor.shape))
         return Batch(*places)
-
-
-def upload_ahead(
-    batches: Generator[Batch, None, None], device: torch.device
-) -> Generator[Batch, None, None]:
-    return Uploader(device).ahead(batches)
