@@ -13,12 +13,13 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
+from darknetpy.ops.cuda.allocator import splitting_large_blocks
 from darknetpy.ops.cuda.host_watch import HostWatch
 from darknetpy.ops.runtime.precision import GPU_LOCK
 from darknetpy.ops.runtime.shortage import is_out_of_memory
@@ -197,7 +198,8 @@ class CudaGraphRunner:
         slots = pool.slots_for(call.inputs)
         kept_free = torch.empty(spare, dtype=torch.uint8, device=self.device)
         graph = torch.cuda.CUDAGraph()
-        with self._side_stream(), _capturing(graph, pool.handle, self.device):
+        reuse = splitting_large_blocks() if size < pool.size else nullcontext()
+        with reuse, self._side_stream(), _capturing(graph, pool.handle, self.device):
             results = call.work(*slots)
         del kept_free
         pool.recordings[call.key] = graph, slots, results

@@ -11,6 +11,7 @@ import torch
 
 from darknetpy import system
 from darknetpy.machine import free_memory, return_freed_memory
+from darknetpy.ops.cuda.allocator import keep_large_blocks_whole
 from darknetpy.ops.runtime import native
 from darknetpy.ops.runtime.precision import GPU_LOCK
 from darknetpy.training.parallel.replicas import Replicas
@@ -44,6 +45,8 @@ class Budget:
     @contextmanager
     def probing(self) -> Iterator[None]:
         """Cap the memory at a margin below the room, starting from empty caches."""
+        if self.device.type == "cuda":
+            keep_large_blocks_whole()
         self._trial_room = int(self._room() * (1 - _TRIAL_MARGINS[self.device.type]))
         self._cap(self._trial_room)
         try:

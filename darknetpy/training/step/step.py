@@ -55,6 +55,7 @@ class Step:
         self.is_whole = True  # False from a fault that left the weights between two steps
         self.precision = precision or Precision("fp32", network.device)
         self.learner = Learner(network, self.flat, self.precision, len(self.parts), beat)
+        self._last_size: torch.Size | None = None
         self._tight_sizes: set[torch.Size] = set()  # of the batches at which memory ran out
         self._draws = any(layer.draws_random_numbers for layer in network.spec.layers)
 
@@ -127,10 +128,12 @@ class Step:
     def _run_mini_batches(
         self, learn: Callable[[Tensor, Tensor, Context], None], batch: Batch, before: Clock
     ) -> None:
-        start, tight = 0, batch.images.is_cuda and batch.images.shape in self._tight_sizes
+        start, size = 0, batch.images.shape
         for part in self.parts:
-            if tight and not self.learner.graph_runner.graphs:
-                torch.cuda.empty_cache()  # whose blocks would fragment this pass
+            # Cached blocks are of no use to another size, and in the way where room is tight.
+            stale, self._last_size = size != self._last_size or size in self._tight_sizes, size
+            if stale and batch.images.is_cuda and not self.learner.graph_runner.graphs:
+                torch.cuda.empty_cache()
             own = slice(start, start := start + part.images)
             learn(batch.images[own], batch.truths[own], self._prepare(part, before))
             self.beat()
