@@ -1,1 +1,1 @@
-"""Measurements of speed, memory and accuracy. Run each as `python -m benchmarks.<name>`."""
+"""Measurements of speed, memory and accuracy. Run each as `python -m benchmarks NAME`."""

@@ -1,6 +1,8 @@
 """Writes ncnn's .param and .bin files, but only once ncnn has got our own results from them.
 
-They are translated from the ONNX model, so that no layer is written a third time.
+They are translated from the ONNX model, so that no layer is written a third time. ncnn's own
+converter, pnnx (20261020), does not serve: its files for yolov2's [reorg], [Gaussian_yolo] and
+strided shortcuts do not load, and those for `normalize_channels` give wrong results.
 """
 
 from __future__ import annotations
