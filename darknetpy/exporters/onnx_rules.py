@@ -44,7 +44,7 @@ def _arithmetic(kind: str, neutral: float) -> Rule:
         if isinstance(a, Value) and a.shape == shape and _is_all(b, neutral):
             return a
         if isinstance(b, Tensor) and b.numel() > 1 and b.ndim < len(shape) and shape[0] == 1:
-            b = b.expand(shape)  # OpenCV before 4.7 cannot broadcast along the last axis
+            b = b.expand(shape)  # OpenCV 4.6 cannot broadcast along the last axis
         return graph.add(kind, a, b)
 
     return rule

@@ -117,6 +117,12 @@ def test_the_weights_tools(cli):
     assert part and whole.startswith(part) and Path("mean.weights").read_bytes()[20:] == whole
 
 
+def test_a_model_is_shrunk(cli):
+    """It starts at 16 times the pixels, so that no noise in the timing can hide a speedup."""
+    cli(f"shrink {FILES} -set width=256 -set height=256 -speedup 2 -time 2s -gpus cpu -out small")
+    assert darknetpy.load("small.weights", device="cpu").spec.net.shape.width < 256
+
+
 def test_every_way_to_detect_gives_the_same_boxes(cli, found):
     from darknetpy import darknet
 
