@@ -157,7 +157,8 @@ def _add_frames(
 
 def _guesses(found: Detections, classes: int, size: tuple[int, int]) -> list[Guess]:
     """Detections has a row for each class of a box."""
-    corners, places = np.unique(found.boxes / np.float32(size * 2), axis=0, return_inverse=True)
+    fractions = found.boxes / np.array(size * 2, np.float32)
+    corners, places = np.unique(fractions, axis=0, return_inverse=True)
     scores = np.zeros((len(corners), classes), np.float32)
     scores[places.ravel(), found.class_ids] = found.scores
     starts, ends = corners[:, :2], corners[:, 2:]

@@ -43,15 +43,15 @@ def sample_sheet(
     samples = [_at_input(dataset, index, spec) for index in chosen] + augmented
     if not samples:
         return None
-    tiles = [_drawn(*sample, names) for sample in samples]
-    down, across = (max(tile.shape[axis] for tile in tiles) + _GAP for axis in (0, 1))
-    rows, columns = math.ceil(len(tiles) / _COLUMNS), min(len(tiles), _COLUMNS)
+    cells = [_drawn(*sample, names) for sample in samples]
+    down, across = (max(cell.shape[axis] for cell in cells) + _GAP for axis in (0, 1))
+    rows, columns = math.ceil(len(cells) / _COLUMNS), min(len(cells), _COLUMNS)
     sheet = np.full((rows * down, columns * across, 3), 40, np.uint8)
-    for place, tile in enumerate(tiles):
-        height, width = tile.shape[:2]
+    for place, cell in enumerate(cells):
+        height, width = cell.shape[:2]
         top = place // _COLUMNS * down + (down - height) // 2
         left = place % _COLUMNS * across + (across - width) // 2
-        sheet[top : top + height, left : left + width] = tile
+        sheet[top : top + height, left : left + width] = cell
     return sheet
 
 

@@ -51,9 +51,13 @@ class ClassNumbers:
         renamed = _renamed(images, known)
         for own, name in enumerate(names):
             unnamed = _UNNAMED.fullmatch(name)
-            guesses = folded.get(name.casefold()), renamed.get(own), unnamed and int(unnamed[1])
+            guesses = (
+                folded.get(name.casefold()),
+                renamed.get(own),
+                int(unnamed[1]) if unnamed else None,
+            )
             for guess in () if own in numbers else guesses:
-                if guess in range(len(self.names)) and guess not in numbers.values():
+                if guess is not None and guess < len(self.names) and guess not in numbers.values():
                     numbers[own] = guess
                     if not unnamed:
                         self.names[guess] = name

@@ -13,9 +13,9 @@ from darknetpy.model.devices import Device
 from darknetpy.model.spec import NetworkSpec
 
 _PASSES = 3  # A step costs the forward pass, and as much again for each of two gradients.
-# On a CPU, fitted to the shipped models: a step takes as long as a matrix product would for this
-# share of the convolutions' operations, plus this many operations for each value of each layer.
-_CONVOLUTION_COST, _VALUE_COST = 0.8, 150
+# On a CPU a step takes as long as a matrix product would for this share of the convolutions'
+# operations, plus this many for each value of each layer. Fitted to yolov4-tiny and Yolo-Fastest.
+_CONVOLUTION_COST, _VALUE_COST = 0.5, 850
 _SIDE = 640  # Of the matrices that are timed.
 _BESIDE_CONVOLUTIONS = 1.5  # On a GPU: a guess at the step's time over that of its convolutions.
 _GPU_IMAGES = 4

@@ -19,6 +19,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.labels import label_path, read_labels
 from darknetpy.formats.names import read_names
+from darknetpy.formats.paths import plain_spelling
 from darknetpy.formats.section import without_warnings
 from darknetpy.formats.text import read_lines
 from darknetpy.model.official import is_official
@@ -46,9 +47,13 @@ class EarlierProject:
 
     def trained_weights(self) -> Path | None:
         """Return the best weights that its cfg has been trained to, if any."""
+        outdated = self.record.outdated_weights
+        return next((x for x in self.weights_files() if x.stat().st_mtime_ns not in outdated), None)
+
+    def weights_files(self) -> list[Path]:
         stem = Path(self.record.files.get("cfg", "")).stem
         paths = (self.backup / f"{stem}_{kind}.weights" for kind in ("best", "final", "last"))
-        return next(filter(os.path.isfile, paths), None)
+        return list(filter(os.path.isfile, paths))
 
     def start_weights(self) -> str | None:
         """Return the weights that its training was to start from, if they are still to be had."""
@@ -179,6 +184,7 @@ def _read_sides(project: EarlierProject) -> None:
     for side in SIDES:
         path = project.file(side)
         for line in filter(None, map(str.strip, read_lines(path, "image list") if path else [])):
+            line = line if line in places else plain_spelling(line)
             if line in places:
                 images[places[line]] = images[places[line]]._replace(side=side)
             elif not line.startswith("#"):

@@ -38,6 +38,8 @@ def read_sources(
     }
     around = [x for x in remembered if Path(named.folder).is_relative_to(x.folder)]
     if Path(named.folder) == own.folder and remembered and not around:
+        folders = [source.folder for source in remembered]
+        notes.tell("The project's sources are read again; to add one, name it first.", folders)
         return {source: gather(source) for source in remembered}
     if around:
         given = {key: value for key, value in named._asdict().items() if value}

@@ -22,7 +22,6 @@ from darknetpy.project.reading.contents import EARLIER_MARK, entries_of
 from darknetpy.project.reading.manifests import OWN_MARK, own_files_in
 from darknetpy.project.record import RECORD_FILE, SIDES, KnownImage, ProjectRecord, boxes_digest
 
-_KEPT_WEIGHTS = ("best", "final", "last")
 _OUR_KEYS = ("classes", *SIDES, "names", "labels", "backup")
 
 
@@ -150,6 +149,9 @@ def _record(
             for known in plan.earlier.record.images
             if known.sha256 not in present
         ]
+    outdated = plan.own.record.outdated_weights if plan.own else []
+    if plan.own and not plan.earlier:
+        outdated = [path.stat().st_mtime_ns for path in plan.own.weights_files()]
     return ProjectRecord(
         str(folder),
         {role: path.name for role, path in paths.items()},
@@ -160,6 +162,7 @@ def _record(
         plan.flags,
         plan.cfg.chosen_length,
         plan.keep_split,
+        outdated,
     )
 
 
@@ -176,8 +179,7 @@ def _set_aside(project: EarlierProject) -> Path:
     if data := project.file("data"):
         lines = [_in_folder(line, moved, aside) for line in read_lines(data, ".data file")]
         _write(aside / data.name, "".join(f"{x}\n" for x in lines).encode(errors="surrogateescape"))
-    stem = Path(project.record.files.get("cfg", "")).stem
-    kept = tuple(f"{stem}_{kind}.weights" for kind in _KEPT_WEIGHTS)
+    kept = tuple(path.name for path in project.weights_files())
     for path in entries_of(project.backup):
         if path.name.startswith(kept) and not path.name.endswith((".state", ".new")):
             _link(path, aside / "backup" / path.name)

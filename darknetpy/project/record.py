@@ -52,6 +52,8 @@ class ProjectRecord:
     flags: list[str] = field(default_factory=list)  # and its switches.
     max_batches: int | None = None  # As `init` chose it; None if the user did.
     keep_split: bool = False
+    # The times of the weights that were there when it began afresh, and so are not its own.
+    outdated_weights: list[int] = field(default_factory=list)
 
     def to_json(self) -> bytes:
         return json.dumps({"version": _VERSION, **vars(self)}).encode()

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.model_record import ModelRecord
+from darknetpy.formats.section import without_warnings
 from darknetpy.formats.weights import Weights
+from darknetpy.layers.head import AnchorHead
 from darknetpy.model.official import OFFICIAL, is_official
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.records import recorded_overrides
 from darknetpy.model.sources import read_trained
-from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.spec import NetworkSpec, parse_spec, read_spec
 from darknetpy.model.transfer import stored_classes
 from darknetpy.model.weights import split_weights, without_port_header
 from darknetpy.paths import shipped_cfgs
@@ -81,18 +83,29 @@ def choose_start(model: str | None, weights: str | None, earlier: EarlierProject
         start = _with_weights(weights)
         start.cfg = named_cfg(model) if model else start.cfg
         start.cfg_is_a_guess &= not model
-    else:
-        trained = earlier.trained_weights()
-        start = _with_weights(weights or (str(trained) if trained else earlier.start_weights()))
-        if model or not start.weights or start.cfg.name == own_cfg.stem or not weights:
-            start.cfg, start.goes_on, start.cfg_is_a_guess = named_cfg(str(own_cfg)), True, False
-            if start.record and start.stored and (weights or trained):
-                changed = recorded_overrides(own_cfg, start.record, {})
-                start.settings = {x: changed[x] for x in changed if x not in _SCHEDULE_KEYS}
+        if not weights and start.cfg.shipped:
+            start.weights = official_weights(start.cfg.name)
         return start
-    if not weights and start.cfg.shipped:
-        start.weights = official_weights(start.cfg.name)
+    trained = earlier.trained_weights()
+    start = _with_weights(weights or (str(trained) if trained else earlier.start_weights()))
+    changed = recorded_overrides(own_cfg, start.record, {}) if weights or trained else {}
+    if weights and start.weights and not model and not _belongs(start, own_cfg, changed):
+        return start
+    start.cfg, start.goes_on, start.cfg_is_a_guess = named_cfg(str(own_cfg)), True, False
+    start.settings = {key: changed[key] for key in changed if key not in _SCHEDULE_KEYS}
     return start
+
+
+def _belongs(start: Start, cfg: Path, overrides: dict[str, str]) -> bool:
+    """Return whether weights can go on with a project's cfg: it has their name and anchors."""
+    if start.cfg.name != cfg.stem:
+        return False
+    if start.cfg.shipped:
+        return True
+    with without_warnings():
+        specs = parse_spec(start.cfg.lines, start.cfg.name), read_spec(cfg, overrides)
+    own, other = ([x.anchors for x in spec.heads if isinstance(x, AnchorHead)] for spec in specs)
+    return own == other
 
 
 def official_weights(model: str) -> str | None:

@@ -174,6 +174,18 @@ def test_weights_lead_to_their_own_anchors(darknetpy, init, pets, pretend_traini
     assert "Name it with -model" in said
 
 
+def test_a_fresh_project_does_not_go_on_from_older_weights(init, pets, voc, pretend_training):
+    first = init("data project -model net.cfg")
+    anchors = first.spec.last_head.anchors
+    pretend_training("project/net.cfg")
+    fresh = init("data project -model net.cfg -fresh -seed 1 -width 96 -height 96")
+    assert fresh.spec.last_head.anchors != anchors
+    voc("data/new.jpg", "dog")
+    assert init("project").command[4] == "-map"
+    older = init("project -weights project/earlier/1/backup/net_best.weights")
+    assert older.spec.last_head.anchors == anchors
+
+
 def test_a_project_of_the_first_version(darknetpy, init, voc, tmp_path, pretend_training):
     """The files in released/ are as release 678d1f9 wrote them, in a folder /pets."""
     shutil.copytree(RELEASED, "pets")

@@ -46,7 +46,7 @@ class LabelMatcher:
 
     def __call__(self, path: str) -> tuple[int, ...]:
         folders = [folder for folder in path.split("/")[:-1] if folder in self._ids]
-        return tuple(sorted({i for one in folders or self._within(path) for i in self._ids[one]}))
+        return tuple(sorted({i for name in folders or self._within(path) for i in self._ids[name]}))
 
     def _within(self, path: str) -> list[str]:
         spans = [

@@ -170,7 +170,9 @@ def _usable_part(whole: DetectionSet) -> DetectionSet:
 
 def write_bad_lists(*scans: Scan) -> None:
     """Write Darknet's two lists of faults in the working directory, if there are any."""
-    files = [x for one in scans for x in one.bad_images + one.bad_label_files + one.missing_labels]
+    files = [
+        x for scan in scans for x in scan.bad_images + scan.bad_label_files + scan.missing_labels
+    ]
     rows = [fault for scan in scans for fault in scan.bad_rows + scan.empty_boxes]
     for name, lines in (("bad.list", [fault.path for fault in files]), ("bad_label.list", rows)):
         if not lines:

@@ -46,7 +46,9 @@ def likeness_when_moved(first: Floats, second: Floats) -> float:
         views = [np.rot90(side, turns) for side in (middle, middle.T) for turns in range(4)]
         across, down = _windows()
         windows = cv2.remap(whole, across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-        correlations = _normalised(windows) @ _normalised(np.reshape(views, (8, -1))).T
+        correlations = (
+            _normalised(np.asarray(windows, np.float32)) @ _normalised(np.reshape(views, (8, -1))).T
+        )
         best = max(best, float(correlations.max()))
     return best
 

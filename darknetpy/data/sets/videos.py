@@ -46,7 +46,7 @@ def find_videos(
         return []
     middle = len(pictures) // 2
     distant = np.median(_differences(pictures, pictures[middle:] + pictures[:middle]))
-    alike = _differences(pictures[1:], pictures[:-1]) < _NEARER * min(distant, 1) - 0.001
+    alike = _differences(pictures[1:], pictures[:-1]) < _NEARER * min(float(distant), 1) - 0.001
     videos, start = [], 0
     for named, frames in series:
         runs = list(_runs(alike[start : start + len(frames) - 1]))
