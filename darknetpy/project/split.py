@@ -226,7 +226,7 @@ class _Splitter:
             ends.update(own[len(own) - round(len(own) * wanted / len(frames)) :])
         photos = {self.photos[frame] for frame in ends}
         drawn = [index for index in free if self.photos[index] in photos]
-        if 0 < len(drawn) < len(free):
+        if self._classes(drawn) and len(drawn) < len(free):  # Backgrounds alone give no score.
             return drawn
         return self._draw(free, self.photos, wanted, is_first, at_any_cost=True)
 
@@ -250,7 +250,11 @@ class _Splitter:
         fit = [x for x in groups if not any(self.images[index].faults for index in groups[x])]
         fit.sort(key=lambda number: min(map(self._lot, groups[number])))
         if at_any_cost:
-            return min((groups[x] for x in fit), key=len, default=[]) if len(groups) > 1 else []
+            fit.sort(key=lambda number: (not classes[number], len(groups[number])))
+            # The only group with boxes is needed for training.
+            with_boxes = sum(map(bool, classes.values()))
+            spared = [number for number in fit if with_boxes > 1 or not classes[number]]
+            return groups[spared[0]] if spared and len(groups) > 1 else []
         drawn: dict[int, None] = {}
         count = 0
         for for_a_class in (True, False):

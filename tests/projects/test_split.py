@@ -147,6 +147,13 @@ def test_the_end_of_a_single_video_is_held_out(darknetpy, init, film):
     assert "0 with other frames" in darknetpy("check set/obj.data")
 
 
+def test_a_video_that_ends_empty_is_scored_on_a_frame_with_boxes(init, photo):
+    for number, rows in enumerate([ROW, ROW, ""]):
+        photo(f"set/frame_{number}.jpg", rows)
+    made = init()
+    assert [made.boxes[stem] for stem in made.on("valid")] == [["class0"]]
+
+
 def test_numbered_photos_are_no_video(init, photo):
     for number in range(20):
         photo(f"set/IMG_{number}.jpg", ROW)
