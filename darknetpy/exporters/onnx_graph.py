@@ -24,17 +24,21 @@ class Value(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
+# A node's input. All but a Value become constants, and None leaves an optional input out.
+Operand = Value | Tensor | np.ndarray | float | list[int] | tuple[int, ...] | None
+
+
 class GraphBuilder:
     def __init__(self) -> None:
         self.scope = ""  # starts the names of new nodes
-        self.float_type: type[np.floating[Any]] = np.float32  # of new constants
+        self.float_type: type[np.floating] = np.float32  # of new constants
         # What a value was made of, for rules that can go back to the parts.
-        self.joined: dict[str, tuple[int, list[Any]]] = {}  # the axis and the parts
+        self.joined: dict[str, tuple[int, list[Value | Tensor]]] = {}  # the axis and the parts
         self.padded: dict[str, tuple[Value, list[int]]] = {}  # with minus infinity
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, onnx.TensorProto] = {}
 
-    def add(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
+    def add(self, kind: str, *inputs: Operand, **attributes: Any) -> Value:
         """Add a node. Inputs are values, or constants: tensors, arrays, floats, integer lists."""
         name = f"{self.scope}/{kind}_{len(self._nodes)}"
         names = [self._name_of(operand) for operand in inputs]
@@ -45,7 +49,7 @@ class GraphBuilder:
         """Add a cast of the value to `float_type`."""
         return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(self.float_type)))
 
-    def _name_of(self, operand: Any) -> str:
+    def _name_of(self, operand: Operand) -> str:
         if isinstance(operand, Value):
             return operand.name
         if operand is None:

@@ -107,7 +107,7 @@ def use_yolov8_layout(model: onnx.ModelProto) -> None:
     )
     graph = GraphBuilder()
     graph.scope = "layout"
-    sides = np.tile(np.float32([width, height]), (1, rows, 2))  # OpenCV 4.6 would not broadcast it
+    sides = np.tile(np.array([width, height], np.float32), (1, rows, 2))  # for OpenCV 4.6
     pixels = graph.add("Mul", Value("boxes"), sides)
     joined = graph.add("Concat", pixels, Value("scores"), axis=2)
     output = graph.add("Transpose", joined, perm=[0, 2, 1]), ("batch", 4 + classes, rows)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknetpy.exporters.onnx_graph import GraphBuilder, Unexportable, Value
+from darknetpy.exporters.onnx_graph import GraphBuilder, Operand, Unexportable, Value
 
 Shape = Sequence[int]
 Rule = Callable[..., Any]
@@ -35,12 +35,12 @@ def _plain(kind: str) -> Rule:
     return lambda graph, _, *operands: graph.add(kind, *operands)
 
 
-def _is_all(operand: Any, number: float) -> bool:
+def _is_all(operand: Operand, number: float) -> bool:
     return not isinstance(operand, Value) and bool((torch.as_tensor(operand) == number).all())
 
 
 def _arithmetic(kind: str, neutral: float) -> Rule:
-    def rule(graph: GraphBuilder, shape: Shape, a: Any, b: Any) -> Value:
+    def rule(graph: GraphBuilder, shape: Shape, a: Operand, b: Operand) -> Value:
         if isinstance(a, Value) and a.shape == shape and _is_all(b, neutral):
             return a
         if isinstance(b, Tensor) and b.numel() > 1 and b.ndim < len(shape) and shape[0] == 1:
@@ -78,34 +78,38 @@ RULES.update(
 
 
 @_rule("alias clone detach")
-def _same(graph: GraphBuilder, shape: Shape, x: Value, **_: Any) -> Value:
+def _same(graph: GraphBuilder, shape: Shape, x: Value, **_: object) -> Value:
     return x
 
 
 @_rule("new_ones new_zeros new_full new_empty")
-def _constant(*arguments: Any, **_: Any) -> None:
+def _constant(*arguments: object, **_: object) -> None:
     return None
 
 
 @_rule("_to_copy")
-def _convert(graph: GraphBuilder, shape: Shape, x: Value, dtype: Any = None, **_: Any) -> Value:
+def _convert(
+    graph: GraphBuilder, shape: Shape, x: Value, dtype: torch.dtype | None = None, **_: object
+) -> Value:
     if dtype and not dtype.is_floating_point:
         raise Unexportable(f"a tensor of {dtype}")
     return graph.cast(x)
 
 
 @_rule("ones_like")
-def _ones(graph: GraphBuilder, shape: Shape, x: Value, **_: Any) -> Value:
+def _ones(graph: GraphBuilder, shape: Shape, x: Value, **_: object) -> Value:
     return graph.add("Add", graph.add("Mul", x, 0.0), 1.0)
 
 
 @_rule("gt")
-def _greater(graph: GraphBuilder, shape: Shape, x: Value, limit: Any) -> Value | None:
+def _greater(graph: GraphBuilder, shape: Shape, x: Value, limit: Operand) -> Value | None:
     return None if _is_all(limit, -math.inf) else graph.add("Greater", x, limit)
 
 
 @_rule("where")
-def _where(graph: GraphBuilder, shape: Shape, condition: Any, a: Any, b: Any) -> Value:
+def _where(
+    graph: GraphBuilder, shape: Shape, condition: Operand, a: Operand, b: Operand
+) -> Operand:
     return a if _is_all(condition, True) else graph.add("Where", condition, a, b)
 
 
@@ -125,14 +129,14 @@ def _gelu(graph: GraphBuilder, shape: Shape, x: Value, approximate: str) -> Valu
 
 
 @_rule("view _unsafe_view reshape unsqueeze squeeze")
-def _reshape(graph: GraphBuilder, shape: Shape, x: Value, *_: Any) -> Value:
+def _reshape(graph: GraphBuilder, shape: Shape, x: Value, *_: object) -> Value:
     return x if x.shape == shape else graph.add("Reshape", x, [-1, *shape[1:]])
 
 
 @_rule("slice")
 def _slice(
-    graph: GraphBuilder, shape: Shape, x: Value, axis: int = 0, start: Any = None, end: Any = None,
-    step: int = 1,
+    graph: GraphBuilder, shape: Shape, x: Value, axis: int = 0, start: int | None = None,
+    end: int | None = None, step: int = 1,
 ) -> Value:  # fmt: skip
     if x.shape == shape:
         return x
@@ -151,7 +155,9 @@ def _slice(
 
 
 @_rule("split split_with_sizes")
-def _split(graph: GraphBuilder, _: Shape, x: Value, sizes: Any, axis: int = 0) -> list[Value]:
+def _split(
+    graph: GraphBuilder, _: Shape, x: Value, sizes: int | list[int], axis: int = 0
+) -> list[Value]:
     pieces = torch.empty(x.shape, device="meta").split(sizes, axis)
     ends = itertools.accumulate(piece.shape[axis] for piece in pieces)
     return [
@@ -182,7 +188,9 @@ def _windows(graph: GraphBuilder, shape: Shape, x: Value, axis: int, size: int, 
 
 
 @_rule("cat")
-def _concatenate(graph: GraphBuilder, shape: Shape, parts: list[Any], axis: int = 0) -> Value:
+def _concatenate(
+    graph: GraphBuilder, shape: Shape, parts: list[Value | Tensor], axis: int = 0
+) -> Value:
     axis %= len(shape)
     model = next(part for part in parts if isinstance(part, Value))
 
@@ -281,7 +289,7 @@ def _average_pool(
 
 
 @_rule("upsample_nearest2d")
-def _upsample(graph: GraphBuilder, shape: Shape, x: Value, *_: Any) -> Value:
+def _upsample(graph: GraphBuilder, shape: Shape, x: Value, *_: object) -> Value:
     scales = np.divide(shape, x.shape, dtype=np.float32)
     return graph.add(
         "Resize", x, None, scales,

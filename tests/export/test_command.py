@@ -36,13 +36,13 @@ def exported(folder, *flags):
 def test_the_command_writes_the_promised_interface(model, tmp_path):
     written = exported(tmp_path)
     declared = {
-        one.name: [d.dim_param or d.dim_value for d in one.type.tensor_type.shape.dim]
-        for one in (*written.graph.input, *written.graph.output)
+        tensor.name: [d.dim_param or d.dim_value for d in tensor.type.tensor_type.shape.dim]
+        for tensor in (*written.graph.input, *written.graph.output)
     }
     assert declared == {
         "images": ["batch", 3, 32, 48], "boxes": ["batch", 288, 4], "scores": ["batch", 288, 3],
     }  # fmt: skip
-    facts = {one.key: json.loads(one.value) for one in written.metadata_props}
+    facts = {entry.key: json.loads(entry.value) for entry in written.metadata_props}
     assert (facts["names"], facts["darknetpy_format"]) == (["disc", "square", "triangle"], 1)
 
 
@@ -118,10 +118,10 @@ def test_nms_in_the_graph_finds_what_the_detector_finds(model, tmp_path):
 
 def test_float16_halves_the_weights_and_keeps_the_interface(model, tmp_path):
     whole, half = exported(tmp_path), exported(tmp_path, "-fp16")
-    kernels = [one for one in half.graph.initializer if len(one.dims) == 4]
-    assert {one.data_type for one in kernels} == {onnx.TensorProto.FLOAT16}
+    kernels = [tensor for tensor in half.graph.initializer if len(tensor.dims) == 4]
+    assert {tensor.data_type for tensor in kernels} == {onnx.TensorProto.FLOAT16}
     images = torch.rand(1, 3, 32, 48)
-    ours, theirs = (onnx_export.run_model(one, images)["scores"] for one in (whole, half))
+    ours, theirs = (onnx_export.run_model(file, images)["scores"] for file in (whole, half))
     np.testing.assert_allclose(theirs, ours, atol=5e-3, strict=True)
 
 

@@ -166,7 +166,7 @@ def _encode(image: Pixels, view: Viewport) -> tuple[int, int, str]:
         return [max(round(side * longest / max(width, height)), 1) for side in (width, height)]
 
     if max(part.shape[:2]) > _MOST_PIXELS:
-        part = cv2.resize(part, fitted(_MOST_PIXELS), interpolation=cv2.INTER_AREA)
+        part = cv2.resize(part, fitted(_MOST_PIXELS), interpolation=cv2.INTER_AREA).view(np.uint8)
     jpeg = cv2.imencode(".jpg", part, [cv2.IMWRITE_JPEG_QUALITY, _QUALITY])[1]
     across, down = fitted(_SIDE)
     return across, down, f"data:image/jpeg;base64,{base64.b64encode(jpeg.tobytes()).decode()}"
