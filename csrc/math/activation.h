@@ -1,27 +1,32 @@
 // The activations that kernels fuse, and their derivatives. The others run in torch.
 #pragma once
 
+#include <stdexcept>
 #include <type_traits>
+#include <utility>
 
 #include "math/common.h"
 
 namespace darknetpy {
 
-// In the order of FUSED_ACTIVATIONS in darknetpy/ops/activations.py.
+// In the order of FUSED_ACTIVATIONS in darknetpy/ops/support.py.
 enum class Activation { linear, leaky, relu, relu6, logistic, mish, swish, count };
 
 constexpr float kLeakySlope = 0.1f;
 
+constexpr float kExpBound = 87.f, kLog2OfE = 1.44269504f;
+constexpr float kLogOf2 = 0.693359375f, kLogOf2Rest = 2.12194440e-4f;  // log 2 is their difference
+constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+
 // exp to 2 ulp, saturating at e^-87 and e^87. It has no call or branch, so its loops vectorise.
 DK_INLINE float bounded_exp(float x) {
-  x = clamp(x, -87.f, 87.f);
+  x = clamp(x, -kExpBound, kExpBound);
 #ifdef __CUDA_ARCH__
   return expf(x);
 #else
-  constexpr float kRounder = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
-  const float shifted = x * 1.44269504f + kRounder;
+  const float shifted = x * kLog2OfE + kRounder;
   const float power = shifted - kRounder;
-  const float r = (x - power * 0.693359375f) + power * 2.12194440e-4f;
+  const float r = (x - power * kLogOf2) + power * kLogOf2Rest;
   float series = 1.f / 5040;
   series = series * r + 1.f / 720;
   series = series * r + 1.f / 120;
@@ -57,6 +62,7 @@ DK_INLINE float activate(float x) {
     const float e = bounded_exp(at_most(x, kMishSaturation)), n = e * (e + 2.f);
     return x * (n / (n + 2.f));
   } else {
+    static_assert(A == Activation::linear, "this activation has no formula");
     return x;
   }
 }
@@ -81,21 +87,20 @@ DK_INLINE float derivative(float x) {
     const float e = bounded_exp(x), n = e * (e + 2.f), inverse = 1.f / (n + 2.f);
     return inverse * (n + 4.f * x * (e * inverse) * (e + 1.f));
   } else {
+    static_assert(A == Activation::linear, "this activation has no derivative");
     return 1.f;
   }
 }
 
 // Calls `body` with the activation as a type, so that loops are compiled once for each.
-template <class Body>
+template <class Body, int Number = 0>
 void with_activation(Activation activation, Body&& body) {
-  switch (activation) {
-#define DK_CASE(name)    \
-  case Activation::name: \
-    return body(std::integral_constant<Activation, Activation::name>{});
-    DK_CASE(leaky) DK_CASE(relu) DK_CASE(relu6) DK_CASE(logistic) DK_CASE(mish) DK_CASE(swish)
-#undef DK_CASE
-    default:
-      return body(std::integral_constant<Activation, Activation::linear>{});
+  if constexpr (Number == int(Activation::count)) {
+    throw std::invalid_argument("unknown activation");
+  } else if (activation == Activation(Number)) {
+    body(std::integral_constant<Activation, Activation(Number)>{});
+  } else {
+    with_activation<Body, Number + 1>(activation, std::forward<Body>(body));
   }
 }
 

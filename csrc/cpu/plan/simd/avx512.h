@@ -15,3 +15,4 @@ DK_INLINE void store(float* to, Vector value, int count) {
 }
 DK_INLINE Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
 DK_INLINE Vector larger(Vector a, Vector b) { return _mm512_max_ps(a, b); }
+DK_INLINE Vector smaller(Vector a, Vector b) { return _mm512_min_ps(a, b); }

@@ -15,6 +15,7 @@ DK_INLINE Vector operator+(Vector a, Vector b) { return {a.low + b.low, a.high +
 DK_INLINE Vector operator-(Vector a, Vector b) { return {a.low - b.low, a.high - b.high}; }
 DK_INLINE Vector operator*(Vector a, Vector b) { return {a.low * b.low, a.high * b.high}; }
 DK_INLINE Vector operator*(float a, Vector b) { return {a * b.low, a * b.high}; }
+DK_INLINE Vector operator/(Vector a, Vector b) { return {a.low / b.low, a.high / b.high}; }
 DK_INLINE void operator+=(Vector& a, Vector b) { a = a + b; }
 
 DK_INLINE Vector broadcast(float value) { return {vdupq_n_f32(value), vdupq_n_f32(value)}; }
@@ -52,6 +53,9 @@ DK_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 }
 DK_INLINE Vector larger(Vector a, Vector b) {
   return {vmaxq_f32(a.low, b.low), vmaxq_f32(a.high, b.high)};
+}
+DK_INLINE Vector smaller(Vector a, Vector b) {
+  return {vminq_f32(a.low, b.low), vminq_f32(a.high, b.high)};
 }
 
 #include "cpu/plan/simd/table.h"

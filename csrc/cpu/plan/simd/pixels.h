@@ -1,22 +1,18 @@
 // The kernels that keep channels apart: activations, pools and depthwise convolutions.
 
-// The compiler vectorises the formula that training uses. It is a long chain of dependent steps,
-// so several vectors go through it side by side.
 template <Activation Kind>
 void activate_add_as(Run in, Run addend, int64_t pixels, int channels, Run out) {
-  constexpr int kTogether = Kind < Activation::logistic ? 1 : 4;
+  constexpr int kTogether = Kind < Activation::logistic ? 1 : 4;  // more hide a long formula's waits
   for (int64_t first = 0; first < pixels; first += kTogether) {
     for (int c = 0; c < channels; c += kLanes) {
-      alignas(64) float values[kTogether * kLanes];
+      Vector values[kTogether];
       DK_UNROLL for (int i = 0; i < kTogether; ++i) {
-        store(values + i * kLanes,
-              load(in.data + std::min(first + i, pixels - 1) * in.stride + c, channels - c));
+        values[i] = load(in.data + std::min(first + i, pixels - 1) * in.stride + c, channels - c);
       }
-#pragma omp simd simdlen(kTogether* kLanes)
-      for (int i = 0; i < kTogether * kLanes; ++i) values[i] = activate<Kind>(values[i]);
+      activate_each<Kind>(values);
       DK_UNROLL for (int i = 0; i < kTogether; ++i) {
         if (first + i >= pixels) break;
-        Vector value = load(values + i * kLanes);
+        Vector value = values[i];
         if (addend.data) {
           const float* other = addend.data + (first + i) * addend.stride + c;
           value += load(other, channels - c);

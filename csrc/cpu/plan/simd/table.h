@@ -9,6 +9,7 @@ DK_INLINE void fetch_soon(const void* address) { __builtin_prefetch(address, 0, 
 
 DK_INLINE Vector leak(Vector value, Vector slope) { return larger(value * slope, value); }
 
+#include "cpu/plan/simd/activations.h"
 #include "cpu/plan/simd/multiply.h"
 #include "cpu/plan/simd/pixels.h"
 #include "cpu/plan/simd/transforms.h"

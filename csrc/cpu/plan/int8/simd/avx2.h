@@ -7,7 +7,6 @@ using Ints = __m256i;
 DK_INLINE Ints multiply_pairs(Ints a, Ints b) { return _mm256_madd_epi16(a, b); }
 DK_INLINE Ints multiply_byte_pairs(Ints a, Ints b) { return _mm256_maddubs_epi16(a, b); }
 DK_INLINE Ints rounded(Vector value) { return _mm256_cvtps_epi32(value); }
-DK_INLINE Vector smaller(Vector a, Vector b) { return _mm256_min_ps(a, b); }
 
 // Bytes as words, each four in the order 0, 2, 1, 3.
 DK_INLINE Ints load_widened(const uint8_t* from) {
