@@ -104,6 +104,17 @@ class CheckedProgram {
     filters_.push_back(filters);
   }
 
+  void convolve_and_pool(View in, View out, std::shared_ptr<Filters> filters, int activation) {
+    require(bool(filters), "expected filters");
+    const Geometry g{layout(in), layout(out)};
+    require(filters->count == g.out.channels && filters->channels == g.in.channels &&
+                filters->height == 1 && filters->width == 1 &&
+                g.out.height == ceil_div(g.in.height, 2) && g.out.width == ceil_div(g.in.width, 2),
+            "the filters or the result do not suit a pooled 1x1 convolution");
+    append(pooled_product(g, *filters, activation_of(activation)), in, out);
+    filters_.push_back(filters);
+  }
+
   // The input is bytes unless `reads_floats`, and the result is if it has levels.
   void convolve_int8(View in, View out, AxisTuple down, AxisTuple across,
                      std::shared_ptr<int8::Filters> filters, std::optional<View> residual,
@@ -215,6 +226,7 @@ void bind_plan(py::module_& module) {
       .def(py::init<int64_t, std::vector<int64_t>>())
       .def("__len__", &CheckedProgram::steps)
       .def("convolve", &CheckedProgram::convolve)
+      .def("convolve_and_pool", &CheckedProgram::convolve_and_pool)
       .def("convolve_int8", &CheckedProgram::convolve_int8)
       .def("pool", &CheckedProgram::pool, "in"_a, "out"_a, "down"_a, "across"_a, "bytes"_a = false)
       .def("repeat", &CheckedProgram::repeat, "in"_a, "out"_a, "side"_a, "bytes"_a = false)

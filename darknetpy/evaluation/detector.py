@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknetpy.data.media.images import Pixels
-from darknetpy.data.sets.dataset import DetectionSet, load_difficult_set
+from darknetpy.data.sets.dataset import DetectionSet
 from darknetpy.evaluation.average_precision import MapResult, MapTally, Matches
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
-from darknetpy.formats.datafile import DataFile
 from darknetpy.infer.predict import Predictor, RawDetections, ResizedImage
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.ops.heads.records import STATISTICS
@@ -123,10 +122,3 @@ def _in_network_frame(
         own = own[(own[:, :4] > 0).all(1)]
         rows[: len(own)] = own * (width, height, width, height, 1) + (left, top, 0, 0, 0)
     return padded
-
-
-def load_difficult(data: DataFile, validation: DetectionSet, classes: int) -> DetectionSet | None:
-    """The boxes that may be found or missed without penalty, if the .data file lists any."""
-    if "difficult" not in data:
-        return None
-    return load_difficult_set(data.file("difficult"), validation, classes)

@@ -218,7 +218,9 @@ class _Trials:
 
         A box's move counts too: as a share of its size, times its best score.
         """
-        model = replace(self._model, precision="int8", ranges=_with_only(self._calibration, layers))
+        model = replace(
+            self._model, precision="int8", calibration=_with_only(self._calibration, layers)
+        )
         plan = self._last_plan = compile(model, self._outputs, sharing=self._last_plan)
         changes = total = 0.0
         for batch, (boxes, scores) in zip(self._batches, self._expected, strict=True):

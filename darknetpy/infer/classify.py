@@ -32,7 +32,7 @@ class ClassPredictor:
     """Classifies with a model: it fits images to the network, and calls a plan."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model = model.snapshot()
+        self.model = model
         self.spec, self.device, self.classes = model.spec, model.device, count_classes(model.spec)
         self.channels, self.height, self.width = self.spec.net.shape
         self._plan = compile(model)

@@ -6,12 +6,13 @@ equals, so `spec.resized(...)` has its shape. The values that are no layer's are
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from darknetpy.layers.base import INPUT, Layer
+from darknetpy.layers.base import INPUT, Layer, Shape
 from darknetpy.layers.convolutional import Convolutional
 from darknetpy.layers.dropout import Dropout
 from darknetpy.layers.head import Head
@@ -52,6 +53,14 @@ class Node:
     result: int
     type: ValueType = FLOAT32  # of the result
 
+    def shape_in(self, spec: NetworkSpec) -> Shape:
+        """The shape of a layer's node's result, where the network has the size of `spec`."""
+        return spec.layers[self.layer.index].shape._replace(channels=self.layer.shape.channels)
+
+    def as_keywords(self) -> dict[str, Any]:
+        """Its fields, from which to make a node of a subclass."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Convolution(Node):
@@ -62,6 +71,13 @@ class Convolution(Node):
     after: str = "linear"
     # For int8: the factors by which the channels of its result, and of its source, are multiplied.
     rescaling: tuple[Floats, Floats] | None = field(default=None, repr=False)
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel of the result is a function of that pixel of one source."""
+        layer = self.layer
+        window = layer.size, layer.stride, layer.padding, layer.groups
+        return window == (1, (1, 1), 0, 1) and len(self.sources) == 1
 
     def folded(self) -> tuple[Floats, Floats]:
         """Weights as (filters, channels, height, width) and biases, with the batch norm in them."""
@@ -155,6 +171,10 @@ class Graph(NamedTuple):
     inputs: tuple[int, ...] = (INPUT,)
     seen: int = 0  # the images that the model was trained on, which [region]'s loss reads
 
+    def readers(self) -> Counter[int]:
+        """How often each value is read. Being an output counts."""
+        return Counter([*self.outputs, *(value for node in self.nodes for value in node.sources)])
+
     def types(self) -> dict[int, ValueType]:
         """The type of the images, and of each node's result."""
         return {INPUT: FLOAT32} | {node.result: node.type for node in self.nodes}
@@ -165,7 +185,6 @@ def lower(model: Model, type: ValueType = FLOAT32) -> Graph:
 
     The nodes share the model's arrays.
     """
-    model = model.snapshot()
     spec = model.spec
     nodes = tuple(_lower_layer(model, layer, type) for layer in spec.layers)
     if heads := tuple(node for node in nodes if isinstance(node, HeadOutput)):

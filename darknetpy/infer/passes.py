@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 from darknetpy.infer.graph import Add, Concat, Convolution, Graph, MaxPool, Node
@@ -38,7 +37,7 @@ def drop_unused(graph: Graph) -> Graph:
 
 def fuse_shortcuts(graph: Graph) -> Graph:
     """Move each sum into the convolution before it, if nothing else reads that."""
-    readers = Counter([*graph.outputs, *(i for node in graph.nodes for i in node.sources)])
+    readers = graph.readers()
     nodes: list[Node] = []
     for node in graph.nodes:
         last = nodes[-1] if nodes else None

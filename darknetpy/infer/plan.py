@@ -62,7 +62,7 @@ def _cpu_backends() -> list[Backend]:
 
 
 def _in_int8(graph: Graph, model: Model, warn: bool) -> Graph:
-    if model.ranges is None:
+    if model.calibration is None:
         raise DarknetError(
             "int8 is calibrated for a .weights file: save one, run `darknetpy calibrate`, and use "
             'Detector or Classifier with precision="int8"'
@@ -72,7 +72,7 @@ def _in_int8(graph: Graph, model: Model, warn: bool) -> Graph:
             "The int8 kernels need native code on an x86 CPU with AVX2. Here torch imitates them, "
             "which is slower than fp32."
         )
-    return quantise(graph, model.ranges)
+    return quantise(graph, model.calibration)
 
 
 class _TorchWhenNeeded:

@@ -36,7 +36,7 @@ class Predictor:
     """Detects with a model: it fits images to the network, and calls a plan."""
 
     def __init__(self, model: Model, letter_box: bool = False, hier_thresh: float = 0.5) -> None:
-        self.model = model = model.snapshot()
+        self.model = model
         self.spec, self.device, self.head = model.spec, model.device, model.spec.last_head
         self.letter_box, self.hier_thresh = letter_box or self.spec.net.letter_box, hier_thresh
         self.channels, self.height, self.width = self.spec.net.shape
@@ -72,14 +72,14 @@ class Predictor:
         """With each image's width and height in `sizes`, the boxes and NMS are in pixels."""
         units = None if sizes is None else np.tile(np.array(sizes, np.float32), 2)
         (boxes,) = self._run((BOXES,), images, threshold, nms, units=units)
-        return _by_image(boxes, len(images))
+        return detections_by_image(boxes, len(images))
 
     def detect_with_statistics(
         self, images: Sequence[ResizedImage], threshold: float, nms: float, truths: Floats
     ) -> tuple[list[RawDetections], Floats]:
         """Return the boxes, and STATISTICS for TRUTHS (see graph.py)."""
         boxes, statistics = self._run((BOXES, STATISTICS), images, threshold, nms, truths=truths)
-        return _by_image(boxes, len(images)), statistics
+        return detections_by_image(boxes, len(images)), statistics
 
     def rows(self, images: Sequence[ResizedImage], threshold: float) -> Floats:
         """Return every prediction before NMS, as ROWS (see graph.py)."""
@@ -109,7 +109,7 @@ class Predictor:
         return [to_host(result) for result in results]
 
 
-def _by_image(boxes: Floats, images: int) -> list[RawDetections]:
+def detections_by_image(boxes: Floats, images: int) -> list[RawDetections]:
     """Split the table BOXES into each image's detections."""
     classes = (boxes.shape[1] - 6) // 2
     owners, rows, kept = boxes[:, 0], boxes[:, 1:-classes], boxes[:, -classes:]

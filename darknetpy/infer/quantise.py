@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeGuard
 
 import numpy as np
@@ -85,9 +85,7 @@ def _in_int8(node: Node, calibration: Calibration) -> Node:
         or could_saturate(np.frombuffer(layer.weights, np.int8).reshape(shape))
     ):
         raise ValueError(f"the weights of layer {node.layer.index} do not suit it")
-    return Int8Convolution(
-        **{f.name: getattr(node, f.name) for f in fields(node)}, calibrated=layer
-    )
+    return Int8Convolution(**node.as_keywords(), calibrated=layer)
 
 
 def quantised_type(low: float, high: float) -> ValueType:

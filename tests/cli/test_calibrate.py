@@ -160,13 +160,13 @@ def test_a_stale_calibration_is_refused(calibrated, changed):
 
 def test_a_calibration_outlives_a_new_input_size_and_header(calibrated):
     write_weights("net.weights", 0, [read_weights("net.weights").values])
-    assert load_model("net.cfg", "net.weights", None, "int8", {"width": "64"}).ranges
+    assert load_model("net.cfg", "net.weights", None, "int8", {"width": "64"}).calibration
 
 
 def test_the_first_version_of_the_file_still_opens(project):
     shutil.copy(Path(__file__).with_name("calibration_v1.json"), CALIBRATION)
     model = load_model("net.cfg", "net.weights", precision="int8")
-    assert model.ranges.layers == {1: Int8Layer(0, 1), 2: Int8Layer(0, 3)}
+    assert model.calibration.layers == {1: Int8Layer(0, 1), 2: Int8Layer(0, 3)}
     assert len(darknetpy.Detector("net.cfg", "net.weights", precision="int8").detect("1.png")) == 2
 
 

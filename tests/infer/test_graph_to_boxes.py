@@ -47,7 +47,7 @@ def test_objectness_first_changes_no_bit(tmp_path, instruction_set, activation, 
     model = detector(tmp_path, activation, keys)
     if precision == "int8":
         calibration = Calibration("", dict.fromkeys([2, 7], Int8Layer(-1, 6)))
-        model = replace(model, precision="int8", ranges=calibration)
+        model = replace(model, precision="int8", calibration=calibration)
     assert is_sparse(model, (BOXES,)) == (instruction_set != "portable")
     sparse, dense = compile(model, [BOXES]), compile(model, [BOXES, ROWS])
     given = {"frames": np.array([[0.1, 0, 0.8, 1]] * 3, "f"), "units": np.full((3, 4), 9, "f")}

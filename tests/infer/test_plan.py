@@ -1,7 +1,9 @@
 """The inference plan against the network's own forward pass on plain torch."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
@@ -182,6 +184,29 @@ def test_passes_fuse_the_shortcut_and_chain_the_pools(build):
     nodes = optimise(lower(build(DETECTOR).to_model())).nodes
     assert not any(isinstance(node, Add) for node in nodes)
     assert [node.size for node in nodes if isinstance(node, MaxPool)] == [2, 5, 5]
+
+
+@pytest.mark.parametrize("sides", [(12, 16), (7, 9), (1, 1)])
+@pytest.mark.parametrize("activation", ["leaky", "mish"])
+def test_fused_pools_change_no_bit(build, instruction_set, activation, sides):
+    layers = [conv(37, activation=activation), pool(2, 2), conv(8, 3), conv(40), route(-2, -1)]
+    network = build([*layers, pool(2, 2), conv(4)], 3, *sides)
+    methods, model = check(network, images := images_for(network)), network.to_model()
+    if instruction_set != "portable":
+        assert Counter(methods) == {"product and pool": 2, "pool": 1, "product": 1, "direct": 1}
+        fused, unfused = (compile(model, outputs)(images.numpy()) for outputs in ([6], [6, 0, 3]))
+        assert np.array_equal(fused[0], unfused[0])
+
+
+@pytest.mark.parametrize("activation", FUSED_ACTIVATIONS)
+def test_activations_at_their_extremes(build, instruction_set, activation):
+    network = build([conv(17, activation=activation, batch_normalize=0)], 1, 1, 205)
+    network.blocks[0].weight.fill_(1), network.blocks[0].bias.zero_()
+    images = torch.tensor([*range(-100, 101), 1e30, -1e30, 1e-3, torch.nan]).view(1, 1, 1, -1)
+    with native.references_only():
+        expected = network(images)
+    found = network.for_inference()(images)
+    torch.testing.assert_close(found, expected, rtol=2e-6, atol=1e-7, equal_nan=True)
 
 
 def test_layers_without_a_native_step_run_in_torch(build):

@@ -13,6 +13,9 @@ std::unique_ptr<Step> direct_convolution(const Geometry&, const Filters&, const 
 std::unique_ptr<Step> winograd_convolution(const Geometry&, const Filters&, const Epilogue&,
                                            const WinogradVariant&);
 
+// A 1x1 convolution and then a max pool of 2 with a stride of 2. The input's rows must adjoin.
+std::unique_ptr<Step> pooled_product(const Geometry&, const Filters&, Activation);
+
 // The Winograd algorithm that does least work here, or null if the direct one does less.
 const WinogradVariant* best_tiling(const Geometry&, const Kernels&);
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from darknetpy.infer.backends.cpu_memory import BufferView, ChannelSlot, concat_parts, lay_out, nest
+from darknetpy.infer.backends.cpu_pools import PooledConvolution, fuse_pools
 from darknetpy.infer.backends.stages import Call, Stage, Timing
 from darknetpy.infer.graph import FLOAT32, Add, Concat, Convolution, Graph, MaxPool, Node, Upsample
 from darknetpy.infer.quantise import Int8Convolution, store_as_bytes
@@ -33,7 +34,7 @@ class CpuBackend:
     def __init__(self) -> None:
         self.library = tuned_library()
         self.has_int8 = bool(self.library and self.library.int8_kernels())
-        self._packed: dict[tuple[int, type, range], object] = {}
+        self._packed: dict[tuple[int, bool, range], object] = {}
 
     def supports(self, node: Node) -> bool:
         if not self.library or node.type != FLOAT32:
@@ -50,6 +51,7 @@ class CpuBackend:
 
     def compile(self, graph: Graph) -> list[Stage]:
         assert self.library
+        graph = fuse_pools(graph)
         filters = {n.result: self._pack(n) for n in graph.nodes if isinstance(n, Convolution)}
         run = NativeStage(self.library, store_as_bytes(graph), filters)
         return [Stage(run.sources, run.results, run)]
@@ -76,9 +78,12 @@ class CpuBackend:
     def _pack(self, node: Convolution, filters: slice = _ALL) -> object:
         """The weights as csrc/cpu/plan reads them."""
         assert self.library
-        if (
-            key := (node.layer.index, type(node), range(node.layer.filters)[filters])
-        ) not in self._packed:
+        key = (
+            node.layer.index,
+            isinstance(node, Int8Convolution),
+            range(node.layer.filters)[filters],
+        )
+        if key not in self._packed:
             if isinstance(node, Int8Convolution):
                 self._packed[key] = self.library.Int8Filters(*(a[filters] for a in node.integers))
             else:
@@ -91,6 +96,7 @@ class Program(Protocol):
     """CheckedProgram in csrc/bind/plan.cpp."""
 
     convolve: Callable[..., None]
+    convolve_and_pool: Callable[..., None]
     convolve_int8: Callable[..., None]
     pool: Callable[..., None]
     repeat: Callable[..., None]
@@ -146,6 +152,8 @@ def _reads_planes(node: Node) -> bool:
     """A dense convolution copies the rows that it reads anyway, so it takes NCHW as it is."""
     if not isinstance(node, Convolution) or node.layer.groups != 1 or len(node.sources) > 1:
         return False
+    if isinstance(node, PooledConvolution):
+        return False
     return not isinstance(node, Int8Convolution) or node.layer.weight_shape[1] <= 4
 
 
@@ -167,6 +175,7 @@ class _Compiler:
     def compile(self, width: int, height: int, planar: bool) -> _Compiled:
         spec = self.spec.resized(width, height)
         shapes = {INPUT: spec.net.shape} | {layer.index: layer.shape for layer in spec.layers}
+        shapes |= {node.result: node.shape_in(spec) for node in self.nodes}
         views, arena = lay_out(self.nodes, self.places, shapes, self.tensors)
         if planar:
             views[INPUT] = views[INPUT]._replace(pixel=1, channel=height * width)
@@ -208,10 +217,12 @@ def _add_convolution(
 ) -> None:
     layer = node.layer
     axes = [(layer.size, stride, layer.padding, layer.dilation) for stride in layer.stride]
-    activations = map(FUSED_ACTIVATIONS.index, (layer.activation, node.after))
+    activations = [FUSED_ACTIVATIONS.index(name) for name in (layer.activation, node.after)]
     residual = sources[1] if len(sources) > 1 else None
     operands = sources[0], result, *axes, filters, residual, *activations
-    if isinstance(node, Int8Convolution):
+    if isinstance(node, PooledConvolution):
+        program.convolve_and_pool(*sources, result, filters, activations[0])
+    elif isinstance(node, Int8Convolution):
         result_levels = None if node.type == FLOAT32 else node.type[1:]
         program.convolve_int8(*operands, node.levels[1:], reads_floats, result_levels)
     else:

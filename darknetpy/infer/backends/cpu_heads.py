@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,10 +27,15 @@ class CpuHeadBackend:
     """Unlike the convolutions, these kernels exist for every instruction set."""
 
     def __init__(self) -> None:
-        self._library = native.library("cpu")
+        self._loaded = native.library("cpu")
+
+    @property
+    def _library(self) -> ModuleType:
+        assert self._loaded
+        return self._loaded
 
     def supports(self, node: Node) -> bool:
-        if not self._library:
+        if not self._loaded:
             return False
         if isinstance(node, Decode | Statistics):
             return all(type(head.layer) in _NATIVE_HEADS for head in node.heads)
@@ -95,7 +101,7 @@ class CpuHeadBackend:
 
 def head_anchors(head: AnchorHead, context: Context, x: Floats) -> tuple[Floats, NDArray[np.int32]]:
     """All the anchors as fractions of the image, and the numbers of this head's."""
-    unit = np.array(head.anchor_unit(context, x), np.float32)  # type: ignore[arg-type]
+    unit = np.array(head.anchor_unit(context, x), np.float32)
     return np.array(head.anchors, np.float32) / unit, np.array(head.mask, np.int32)
 
 

@@ -7,7 +7,6 @@ a short list. Each number is summed in the same order as before, so the boxes ke
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -37,15 +36,13 @@ def objectness_first(graph: Graph, backend: CpuBackend) -> Graph:
     decode = made.get(ROWS)
     if not isinstance(decode, Decode) or ROWS in graph.outputs:
         return graph
-    readers = Counter([*graph.outputs, *(i for node in graph.nodes for i in node.sources)])
+    readers = graph.readers()
     heads = []
     for head, source in zip(decode.heads, decode.sources[2:], strict=True):
         conv = made.get(source)
         if not (type(head.layer) is Yolo and isinstance(conv, Convolution)):
             return graph
-        layer = conv.layer
-        is_pointwise = (layer.size, layer.stride, layer.padding, layer.groups) == (1, (1, 1), 0, 1)
-        if not (is_pointwise and readers[source] == len(conv.sources) == 1):
+        if not (conv.is_pointwise and readers[source] == 1):
             return graph
         heads.append((head.layer, conv))
     moved = [conv for _, conv in heads]
