@@ -2,7 +2,7 @@
 
     pip install onnx onnxruntime openvino ncnn
     pip install --no-deps --target cv4 "opencv-python-headless<5"
-    python -m benchmarks.inference --opencv4 cv4 --darknet PATH/TO/darknet --chart inference.png
+    python -m benchmarks --data FOLDER inference --opencv4 cv4 --darknet PATH/TO/darknet
 
 Each runtime's outputs must equal plain torch's before it is timed.
 """
@@ -18,18 +18,18 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs
 from benchmarks.harness.turns import contender, take_turns
 from benchmarks.peers import runtimes as peers
 from darknetpy.paths import shipped
 
 OURS = "darknetpy"
-# The cfg, the input's side, and how many times the fastest peer's speed we must reach.
+# The input's side, and how many times the fastest peer's speed we must reach.
 NETWORKS = {
-    "yolov4-tiny": (shipped("cfg") / "yolov4-tiny.cfg", 416, 1.25),
-    "yolov7-tiny": (shipped("cfg") / "yolov7-tiny.cfg", 416, 1.25),
-    "yolov4": (shipped("cfg") / "yolov4.cfg", 416, 1.25),
-    "yolo-fastest": (runs.SHARED / "data/weights/yolo-fastest/yolo-fastest-1.1.cfg", 320, 1.1),
+    "yolov4-tiny": (416, 1.5),
+    "yolov7-tiny": (416, 1.4),
+    "yolov4": (416, 1.4),
+    "yolo-fastest": (320, 1.3),
 }
 RUNTIMES = {  # with the module that each needs
     OURS: ("darknetpy", peers.ours),
@@ -43,14 +43,29 @@ TOLERANCE = 1e-4  # of an output's largest value
 OPENCV_TOLERANCE = 1e-3  # its Darknet importer adds 1e-6 to a variance, not 1e-5
 
 
+def cfg_and_side(network: str) -> tuple[Path, int]:
+    if network == "yolo-fastest":
+        return data.find("weights/yolo-fastest/yolo-fastest-1.1.cfg"), NETWORKS[network][0]
+    return shipped("cfg") / f"{network}.cfg", NETWORKS[network][0]
+
+
+def installed_runtimes() -> list[str]:
+    return [name for name, (module, _) in RUNTIMES.items() if importlib.util.find_spec(module)]
+
+
+def add_timing_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=0.2, help="the length of a turn")
+
+
 def measure(network: str, options: argparse.Namespace) -> dict[str, float]:
     # Imported here, since the contenders' processes import this module and need no torch.
     from benchmarks.harness.inference_models import write_models
 
-    cfg, side, _ = NETWORKS[network]
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
         folder = Path(scratch)
-        expected = write_models(cfg, side, folder)
+        expected = write_models(*cfg_and_side(network), folder)
         jobs: dict[str, tuple[Any, ...]] = {
             name: (RUNTIMES[name][1], folder, options.threads) for name in options.runtimes
         }
@@ -79,24 +94,21 @@ def draw(results: dict[str, dict[str, float]], path: Path) -> None:
         colours = ["#d1495b" if name == OURS else "#8d99ae" for name in names]
         bars = axes.barh(names, [1 / seconds[name] for name in names], color=colours)
         axes.bar_label(bars, fmt=lambda rate: f"{rate:.{int(rate < 20)}f}", padding=3)
-        axes.set(title=f"{network}, {NETWORKS[network][1]} pixels", xlabel="images a second")
+        axes.set(title=f"{network}, {NETWORKS[network][0]} pixels", xlabel="images a second")
         axes.margins(x=0.12)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
 
 
 def main() -> int:
-    installed = [name for name, (module, _) in RUNTIMES.items() if importlib.util.find_spec(module)]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=installed)
+    parser.add_argument("--runtimes", nargs="+", choices=RUNTIMES, default=installed_runtimes())
     parser.add_argument("--opencv4", type=Path, help="a folder that holds OpenCV 4's cv2")
     parser.add_argument("--darknet", type=Path, help="its binary, built with AVX and OpenMP")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=0.2, help="the length of a turn")
+    add_timing_options(parser)
     parser.add_argument("--chart", type=Path, help="a picture to write")
     options = parser.parse_args()
     options.runtimes = list(dict.fromkeys([OURS, "torch", *options.runtimes]))
@@ -104,10 +116,7 @@ def main() -> int:
         print(f"Left out: {', '.join(absent)}")
     results, missed = {}, False
     for network in options.networks:
-        cfg, _, target = NETWORKS[network]
-        if not cfg.is_file():
-            print(f"{network}: skipped, as there is no {cfg}")
-            continue
+        _, target = NETWORKS[network]
         results[network] = seconds = measure(network, options)
         print(f"{network}, ms:", ", ".join(f"{n} {1000 * s:.2f}" for n, s in seconds.items()))
         rival = min((name for name in seconds if name != OURS), key=seconds.__getitem__)
@@ -120,7 +129,3 @@ def main() -> int:
     if options.chart:
         draw(results, options.chart)
     return int(missed)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

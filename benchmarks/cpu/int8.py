@@ -1,114 +1,169 @@
-"""The forward pass at batch 1 in int8, beside peers that their own tools have quantised.
+"""The official yolov4-tiny in int8, beside our float32 and peers that their own tools quantised.
 
     pip install onnx onnxruntime openvino nncf
-    python -m benchmarks.cpu.int8 --models FOLDER
+    python -m benchmarks --data FOLDER int8
 
-Each runtime's outputs must be near those of plain torch in float32 before it is timed.
+All are calibrated on the same 100 images of coco-mini, without labels, and scored on all of it.
+Then each is timed from a photo's pixels to its boxes.
 """
 
 from __future__ import annotations
 
 import argparse
+import importlib.util
+import json
 import multiprocessing
+import os
+import random
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from benchmarks.harness import runs
+from benchmarks.cpu import boxes
+from benchmarks.cpu.detection import write_official_model
+from benchmarks.harness import data, runs
 from benchmarks.harness.turns import contender, take_turns
-from benchmarks.inference import NETWORKS
+from benchmarks.inference import OURS, add_timing_options
 from benchmarks.peers import quantisers, runtimes
+from darknetpy.api.calibration import SAMPLES
+from darknetpy.data.media.images import read_image
+from darknetpy.data.sets.dataset import DetectionSet, load_validation_set
+from darknetpy.evaluation.average_precision import MapTally
+from darknetpy.evaluation.detector import MAP_THRESHOLD
+from darknetpy.infer.graph import BOXES
+from darknetpy.infer.plan import compile
+from darknetpy.infer.predict import NMS_LIMIT, Predictor, detections_by_image
+from darknetpy.model.loading import load_model
+from darknetpy.ops.support import tuned_library
 
-OURS, FLOAT32 = "darknetpy", "darknetpy in float32"
-TARGETS = {"yolov4-tiny": 1.25, "yolov7-tiny": 1.25}  # times the fastest peer's speed
-RUNTIMES: dict[str, tuple[Callable[..., None], str, Callable[..., Any]]] = {
-    OURS: (quantisers.ours, "net.int8.json", runtimes.ours_on_arrays),
-    "OpenVINO": (quantisers.nncf, "nncf.xml", runtimes.openvino),
-    "ONNX Runtime, QDQ": (quantisers.onnx_runtime, "net.QDQ.onnx", runtimes.onnx_runtime),
-    "ONNX Runtime, QOperator": (
-        quantisers.onnx_runtime,
-        "net.QOperator.onnx",
-        runtimes.onnx_runtime,
-    ),
+Result = TypeVar("Result")
+
+FLOAT32 = "darknetpy in float32"
+LEAST_SHARE, MOST_LOSS = 0.97, 0.01  # of the multiplications in int8, and of mAP
+SPEEDUP, SPEEDUP_WITH_VNNI, LEAD = 1.55, 2.0, 1.25  # over our float32, and over the fastest peer
+
+
+class Peer(NamedTuple):
+    module: str  # that it needs
+    quantise: Callable[[Path, Path], None]
+    file: str
+    make: Callable[..., runtimes.Forward]
+
+
+PEERS = {
+    "OpenVINO": Peer("nncf", quantisers.nncf, "nncf.xml", runtimes.openvino),
+    **{
+        f"ONNX Runtime, {form}": Peer(
+            "onnxruntime", quantisers.onnx_runtime, f"net.{form}.onnx", runtimes.onnx_runtime
+        )
+        for form in ("QDQ", "QOperator")
+    },
 }
 
 
-def write_float32(network: str, folder: Path) -> None:
-    from benchmarks.harness.inference_models import write_models
-
-    cfg, side, _ = NETWORKS[network]
-    folder.mkdir(parents=True, exist_ok=True)
-    np.savez(folder / "expected.npz", *write_models(cfg, side, folder))
+def in_own_process(work: Callable[..., Result], *arguments: object) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
 
 
-def prepare(network: str, folder: Path) -> None:
-    """Write the models that the folder lacks, each in a process of its own."""
-    jobs: list[tuple[Any, ...]] = [("expected.npz", write_float32, network, folder)]
-    jobs += [(file, tool, folder, folder / file) for tool, file, _ in RUNTIMES.values()]
-    for file, *job in jobs:
-        if not (folder / file).exists():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                process.submit(*job).result()
+def coco_mini() -> DetectionSet:
+    """Its paths are relative, so this process moves to its folder."""
+    os.chdir(data.find("coco-mini"))
+    return load_validation_set(Path("valid.txt"), 80)
 
 
-def measure(folder: Path, options: argparse.Namespace) -> dict[str, float]:
-    expected = list(np.load(folder / "expected.npz").values())
-    jobs: dict[str, tuple[Any, ...]] = {
-        name: (make, folder, options.threads, "int8" if name == OURS else file)
-        for name, (_, file, make) in RUNTIMES.items()
+def calibrate_ours(folder: Path) -> None:
+    """Write the model, the samples as the peers' tools take them, and our calibration."""
+    import darknetpy
+
+    write_official_model(folder)
+    paths = random.Random(0).sample(coco_mini().images, SAMPLES)
+    predictor = Predictor(load_model(folder / "net.cfg", folder / "net.weights"))
+    resized = (predictor.fit(read_image(path, 3)).pixels for path in paths)
+    np.save(folder / "samples.npy", [np.rint(255 * pixels).astype(np.uint8) for pixels in resized])
+    (folder / "samples.txt").write_text("".join(f"{path.absolute()}\n" for path in paths))
+    (folder / "samples.data").write_text(f"train = {folder / 'samples.txt'}\n")
+    report = darknetpy.calibrate(
+        folder / "samples.data", folder / "net.cfg", folder / "net.weights"
+    )
+    (folder / "share.json").write_text(json.dumps(report.int8_share))
+
+
+def mean_average_precision(
+    make: Callable[..., runtimes.Forward], folder: Path, *rest: object
+) -> float:
+    """Of a runtime's forward pass, with Darknet's resize, decoding and NMS around it."""
+    forward, model = make(folder, *rest), load_model(folder / "net.cfg", folder / "net.weights")
+    predictor, dataset, tally = Predictor(model), coco_mini(), MapTally(model.spec.classes)
+    to_boxes = compile(model, [BOXES], inputs=model.spec.outputs)
+    for index, path in enumerate(dataset.images):
+        pixels = np.asarray(predictor.fit(read_image(path, 3)).pixels)
+        outputs = forward(np.ascontiguousarray(pixels.transpose(2, 0, 1)[None]))
+        (table,) = to_boxes(*outputs, threshold=MAP_THRESHOLD, nms=NMS_LIMIT)
+        tally.add(detections_by_image(np.asarray(table), 1)[0], dataset.truths(index))
+    return tally.result(0).map
+
+
+def measure(folder: Path, options: argparse.Namespace) -> tuple[dict[str, float], dict[str, float]]:
+    """Return each contender's mAP, and its seconds. What the folder holds already is kept."""
+    if not (folder / "share.json").exists():
+        in_own_process(calibrate_ours, folder)
+    ours = {OURS: "int8", FLOAT32: "fp32"}
+    jobs = {name: (runtimes.ours_on_arrays, precision) for name, precision in ours.items()}
+    for name in options.peers:
+        if not (folder / PEERS[name].file).exists():
+            in_own_process(PEERS[name].quantise, folder, folder / PEERS[name].file)
+        jobs[name] = PEERS[name].make, PEERS[name].file
+    scores = {
+        name: in_own_process(mean_average_precision, make, folder, options.threads, which)
+        for name, (make, which) in jobs.items()
     }
-    jobs[FLOAT32] = runtimes.ours_on_arrays, folder, options.threads
     with ExitStack() as running:
-        timers, errors = {}, {}
-        for name, job in jobs.items():
-            outputs, timers[name] = running.enter_context(contender(*job))
-            pairs = zip(outputs, expected, strict=True)
-            errors[name] = np.max([np.sqrt(np.mean((a - b) ** 2)) / b.std() for a, b in pairs])
-            if not errors[name] <= options.tolerance:
-                raise SystemExit(f"{name} is off by {errors[name]:.1%} for {folder.name}")
-        seconds = take_turns(timers, options.rounds, options.seconds)
-    for name in jobs:
-        print(f"  {name:24} {1000 * seconds[name]:7.2f} ms, off by {errors[name]:.1%}")
-    return seconds
+        found, timers = {}, {}
+        for name, (make, which) in jobs.items():
+            detect = (boxes.ours,) if name in ours else (boxes.around, make)
+            job = contender(*detect, folder, options.threads, which)
+            found[name], timers[name] = running.enter_context(job)
+        if wrong := [name for name in jobs if not boxes.agree(found[name], found[FLOAT32])]:
+            raise SystemExit(f"{wrong[0]} finds other boxes than float32:\n{found[wrong[0]]}")
+        return scores, take_turns(timers, options.rounds, options.seconds)
 
 
 def main() -> int:
+    installed = [name for name, peer in PEERS.items() if importlib.util.find_spec(peer.module)]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(TARGETS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=installed)
     parser.add_argument("--models", type=Path, help="a folder that keeps the quantised models")
-    parser.add_argument("--prepare", action="store_true", help="only write the models")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=0.2, help="the length of a turn")
-    parser.add_argument(
-        "--tolerance",
-        type=float,
-        default=0.05,
-        help="the root mean square error allowed, as a share of the outputs' standard deviation",
-    )
-    options, missed = parser.parse_args(), False
+    add_timing_options(parser)
+    options, library = parser.parse_args(), tuned_library()
+    if not (kernels := library and library.int8_kernels()):
+        raise SystemExit("This CPU has no int8 kernels.")
     with tempfile.TemporaryDirectory() as scratch:
-        for network in options.networks:
-            prepare(network, folder := (options.models or Path(scratch)) / network)
-            if options.prepare:
-                continue
-            print(network)
-            seconds = measure(folder, options)
-            rival = min(RUNTIMES.keys() - {OURS}, key=seconds.__getitem__)
-            for name, target in (rival, TARGETS.get(network, 0)), (FLOAT32, 1):
-                ratio = seconds[name] / seconds[OURS]
-                missed |= ratio < target
-                verdict = f"; target {target}: {runs.verdict(ratio >= target)}" if target else ""
-                print(f"  {ratio:.2f} times {name}{verdict}", flush=True)
-    return int(missed)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+        (folder := (options.models or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
+        scores, seconds = measure(folder, options)
+        share = json.loads((folder / "share.json").read_text())
+    print(f"yolov4-tiny on {kernels}")
+    for name in scores:
+        print(f"  {name:24} {1000 * seconds[name]:7.2f} ms, mAP@0.50 {scores[name]:.4f}")
+    loss = scores[FLOAT32] - scores[OURS]
+    verdicts = {
+        f"{share:.1%} of the multiplications in int8; target {LEAST_SHARE:.0%}": share
+        >= LEAST_SHARE,
+        f"loses {loss:.4f} of mAP; target {MOST_LOSS}": loss <= MOST_LOSS,
+    }
+    rivals = {FLOAT32: SPEEDUP_WITH_VNNI if "VNNI" in kernels else SPEEDUP}
+    if options.peers:
+        rivals[min(options.peers, key=seconds.__getitem__)] = LEAD
+    for name, target in rivals.items():
+        ratio = seconds[name] / seconds[OURS]
+        verdicts[f"{ratio:.2f} times {name}; target {target}"] = ratio >= target
+    for finding, met in verdicts.items():
+        print(f"  {finding}: {runs.verdict(met)}")
+    return int(not all(verdicts.values()))

@@ -1,8 +1,6 @@
-"""The mAP that int8 loses, as `darknetpy calibrate` reports it.
+"""The mAP that int8 loses with `calibrate`'s defaults, for several trained networks.
 
-    python -m benchmarks.cpu.int8_accuracy --cards TRAINED.weights
-
-The weights for --cards are those of recipes/cards-mini.cfg, trained on data/cards.
+python -m benchmarks --data FOLDER int8-accuracy
 """
 
 from __future__ import annotations
@@ -11,43 +9,39 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs
 
 MOST_LOSS = 0.015
-_WEIGHTS = runs.SHARED / "data/weights"
-COCO_MODELS = {
-    "yolo-fastest/yolo-fastest-1.1.cfg": "yolo-fastest/yolo-fastest-1.1.weights",
-    "yolo-fastest/yolo-fastest-1.1-xl.cfg": "yolo-fastest/yolo-fastest-1.1-xl.weights",
-    "yolo-lite/trial6.cfg": "yolo-lite/trial6_653550.weights",
+# Each one's .data file, cfg and weights in the data folder. The first cfg is shipped.
+MODELS = {
+    "yolov4-tiny": ("coco-mini/coco.data", None, "yolov4-tiny/yolov4-tiny.weights"),
+    **{
+        name: ("coco-mini/coco.data", f"yolo-fastest/{name}.cfg", f"yolo-fastest/{name}.weights")
+        for name in ("yolo-fastest-1.1", "yolo-fastest-1.1-xl")
+    },
+    "yolo-lite": ("coco-mini/coco.data", "yolo-lite/trial6.cfg", "yolo-lite/trial6_653550.weights"),
+    "aquarium": ("aquarium/obj.data", "aquarium/aquarium.cfg", "aquarium/aquarium.weights"),
 }
 
 
-def loses_little(data: Path, cfg: Path, weights: Path) -> bool:
-    with runs.scratch_copy(data.parent) as folder:
-        (folder / "net.weights").symlink_to(weights.resolve())
-        output = runs.output_of(folder, "calibrate", data.name, cfg, "net.weights")
+def loses_little(name: str, lists: Path, cfg: Path | str, weights: Path) -> bool:
+    with runs.scratch_copy(lists.parent) as folder:
+        (folder / "net.weights").symlink_to(weights)
+        output = runs.output_of(folder, "calibrate", lists.name, cfg, "net.weights")
     found = re.search(r"mAP@0.50: (\S+) in float32, (\S+) in int8", output)
     assert found, output
     loss = float(found[1]) - float(found[2])
-    print(cfg.stem, *output.splitlines()[1:], sep="\n  ")
+    print(name, *output.splitlines()[1:], sep="\n  ")
     print(f"  loses {loss:.4f}; target {MOST_LOSS}: {runs.verdict(loss <= MOST_LOSS)}", flush=True)
     return loss <= MOST_LOSS
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--cards", type=Path)
-    options, coco = parser.parse_args(), runs.SHARED / "data/coco-mini/coco.data"
-    jobs = [(coco, _WEIGHTS / cfg, _WEIGHTS / weights) for cfg, weights in COCO_MODELS.items()]
-    if options.cards:
-        cfg = runs.SHARED / "recipes/cards-mini.cfg"
-        jobs.append((runs.SHARED / "data/cards/obj.data", cfg, options.cards))
-    else:
-        print("The cards are left out: give --cards.")
-    return int(sum(not loses_little(*job) for job in jobs) > 0)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    missed = False
+    for name in parser.parse_args().models:
+        lists, cfg, weights = MODELS[name]
+        files = data.find(f"weights/{cfg}") if cfg else name, data.find(f"weights/{weights}")
+        missed |= not loses_little(name, data.find(lists), *files)
+    return int(missed)

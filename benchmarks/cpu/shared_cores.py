@@ -1,6 +1,6 @@
 """The forward pass beside one busy process for each core: the default threads, and one thread.
 
-python -m benchmarks.cpu.shared_cores
+python -m benchmarks --data FOLDER shared-cores
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.harness import runs
 from benchmarks.harness.turns import Timer, contender, take_turns
-from benchmarks.inference import NETWORKS
+from benchmarks.inference import NETWORKS, cfg_and_side
 from benchmarks.peers.runtimes import ours_on_arrays
 from darknetpy.machine import compute_threads, usable_cores
 
@@ -55,7 +55,7 @@ def main() -> int:
     options, missed = parser.parse_args(), False
     for network in options.networks:
         with tempfile.TemporaryDirectory() as scratch:
-            cfg, side, _ = NETWORKS[network]
+            cfg, side = cfg_and_side(network)
             shape = random_network(cfg, side, Path(scratch)).spec.net.shape
             np.save(Path(scratch, "input.npy"), np.random.default_rng(0).random((1, *shape), "f"))
             idle, busy = measure(Path(scratch), options)
@@ -71,7 +71,3 @@ def main() -> int:
             f"  {ratio:.2f} times one thread's time; target {MOST_SLOWDOWN}: {verdict}", flush=True
         )
     return int(missed)
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

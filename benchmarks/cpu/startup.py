@@ -1,7 +1,7 @@
 """One photo from the shell: `darknetpy detector test` against a bare OpenCV 4 script.
 
     pip install --target cv4 --no-deps "opencv-python-headless<5"
-    python -m benchmarks.cpu.startup --opencv4 cv4
+    python -m benchmarks --data FOLDER startup --opencv4 cv4
 
 Each run is a new process, timed from its start to its exit. darknetpy also draws and saves the
 picture, which the script does not.
@@ -20,12 +20,18 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import runs
+from benchmarks.harness import data, runs
 
 TIME_TARGET = 2.0  # times the script's
 MEMORY_TARGET = 150e6  # bytes
 SURE = 50  # percent: the two resize differently, so fainter detections may differ
 
+DEFAULT_FILES = {
+    "cfg": "weights/yolo-fastest/yolo-fastest-1.1.cfg",
+    "weights": "weights/yolo-fastest/yolo-fastest-1.1.weights",
+    "names": "weights/yolo-fastest/coco.names",
+    "photo": "images/dog.jpg",
+}
 OPENCV_SCRIPT = """
 import sys, cv2
 cfg, weights, names, photo = sys.argv[1:]
@@ -72,17 +78,15 @@ def check_agreement(ours: Run, theirs: Run) -> None:
 
 
 def main() -> int:
-    model = runs.SHARED / "data/weights/yolo-fastest"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--opencv4", type=Path, required=True, help="a folder with OpenCV 4's cv2")
-    parser.add_argument("--cfg", type=Path, default=model / "yolo-fastest-1.1.cfg")
-    parser.add_argument("--weights", type=Path, default=model / "yolo-fastest-1.1.weights")
-    parser.add_argument("--names", type=Path, default=model / "coco.names")
-    parser.add_argument("--photo", type=Path, default=runs.SHARED / "data/images/dog.jpg")
+    for name, path in DEFAULT_FILES.items():
+        parser.add_argument(f"--{name}", type=Path, help=f"by default the data folder's {path}")
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     files = cfg, weights, names, photo = [
-        path.resolve() for path in (options.cfg, options.weights, options.names, options.photo)
+        (getattr(options, name) or data.find(path)).resolve()
+        for name, path in DEFAULT_FILES.items()
     ]
     # Read without darknetpy: a child's peak memory starts from this process's.
     text = cfg.read_text()
@@ -108,15 +112,11 @@ def main() -> int:
         rounds = [one_round() for _ in range(options.rounds)]
     seconds, peaks = [], []
     for label, own in zip(contenders, zip(*rounds, strict=True), strict=True):
-        seconds.append(statistics.median(one.seconds for one in own))
-        peaks.append(max(one.peak_bytes for one in own))
+        seconds.append(statistics.median(run.seconds for run in own))
+        peaks.append(max(run.peak_bytes for run in own))
         print(f"{label:10s} {seconds[-1]:.3f} s  {peaks[-1] / 1e6:.0f} MB")
     ratio = seconds[0] / seconds[1]
     met = ratio <= TIME_TARGET, peaks[0] < MEMORY_TARGET
     print(f"{ratio:.2f} times the script's time; target {TIME_TARGET}: {runs.verdict(met[0])}")
     print(f"Memory under {MEMORY_TARGET / 1e6:.0f} MB: {runs.verdict(met[1])}")
     return 0 if all(met) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

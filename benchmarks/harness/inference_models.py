@@ -1,9 +1,10 @@
-"""Writes one network, with random weights, in the formats that the peers read."""
+"""Writes one network, with random or given weights, in the formats that the peers read."""
 
 from __future__ import annotations
 
 import itertools
 import re
+import shutil
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -38,9 +39,14 @@ def random_network(cfg: Path, side: int, folder: Path) -> Network:
     return network
 
 
-def write_models(cfg: Path, side: int, folder: Path) -> list[np.ndarray]:
+def write_models(
+    cfg: Path, side: int, folder: Path, weights: Path | None = None
+) -> list[np.ndarray]:
     """Returns the outputs that plain torch gives for input.npy."""
     network = random_network(cfg, side, folder)
+    if weights:
+        shutil.copyfile(weights, folder / "net.weights")
+        network = darknetpy.load(folder / "net.cfg", weights, "cpu").requires_grad_(False)
     images = torch.rand(1, *network.spec.net.shape)
     np.save(folder / "input.npy", images.numpy())
     np.save(folder / "heads.npy", [head.index for head in network.spec.heads])
@@ -48,9 +54,8 @@ def write_models(cfg: Path, side: int, folder: Path) -> list[np.ndarray]:
     classes = network.spec.last_head.classes
     (folder / "net.names").write_text("thing\n" * classes)
     (folder / "net.data").write_text(f"classes={classes}\nnames=net.names\n")
-    graph = drop_unused(
-        drop_identities(lower(network.to_model()))
-    )  # fusing is each peer's own business
+    # Fusing is each peer's own business.
+    graph = drop_unused(drop_identities(lower(network.to_model())))
     _write_ncnn(graph, folder)
     with native.references_only(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of tracing, which is meant: the size is fixed

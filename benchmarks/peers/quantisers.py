@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-_SAMPLES = 4
 
-
-def _samples(folder: Path) -> list[Any]:
-    """Pictures of noise like input.npy, as (1, channels, height, width) with 256 levels."""
-    shape, rng = np.load(folder / "input.npy").shape, np.random.default_rng(0)
-    return [rng.integers(0, 256, shape).astype(np.float32) / 255 for _ in range(_SAMPLES)]
-
-
-def ours(folder: Path, target: Path) -> None:
-    """With every layer in int8, as the peers' tools have by default."""
-    from darknetpy.formats.calibration import Calibration, write_calibration
-    from darknetpy.infer.calibrate import Calibrator
-    from darknetpy.model.calibrated import model_digest
-    from darknetpy.model.loading import load_model
-
-    model = load_model(folder / "net.cfg", folder / "net.weights", "cpu")
-    calibrator = Calibrator(model)
-    for sample in _samples(folder):
-        calibrator.observe(np.rint(sample[0].transpose(1, 2, 0) * 255).astype(np.uint8))
-    ranges = calibrator.choose(math.inf, lambda *_: None).ranges
-    with target.open("wb") as file:
-        write_calibration(file, Calibration(model_digest(model), ranges))
+def _samples(folder: Path) -> Iterator[np.ndarray]:
+    """The images of samples.npy, each as (1, channels, height, width)."""
+    for pixels in np.load(folder / "samples.npy"):
+        yield np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32) / 255
 
 
 def nncf(folder: Path, target: Path) -> None:
@@ -44,8 +26,10 @@ def nncf(folder: Path, target: Path) -> None:
     model = openvino.Core().read_model(folder / "net.onnx")
     # Its remedy for saturation on AVX2, which by default only the first layer gets.
     safe = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
-    samples = nncf.Dataset(_samples(folder))
-    model = nncf.quantize(model, samples, subset_size=_SAMPLES, advanced_parameters=safe)
+    samples = list(_samples(folder))
+    # Leaky activations need ranges that are not symmetric, which this preset gives them.
+    settings = {"preset": nncf.QuantizationPreset.MIXED, "advanced_parameters": safe}
+    model = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), **settings)
     openvino.save_model(model, target, compress_to_fp16=False)
 
 

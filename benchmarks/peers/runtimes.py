@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.harness.turns import Timer
 
-Forward = Callable[[], list[Any]]
+Forward = Callable[..., list[np.ndarray]]  # of NCHW images, by default the folder's input.npy
 
 
 def _network(folder: Path, threads: int) -> tuple[Any, Any]:
@@ -31,7 +31,7 @@ def _network(folder: Path, threads: int) -> tuple[Any, Any]:
 def ours(folder: Path, threads: int) -> Forward:
     network, images = _network(folder, threads)
     plan = network.for_inference()
-    return lambda: [output.numpy() for output in plan(images)]
+    return lambda images=images: [output.numpy() for output in plan(images)]
 
 
 def ours_on_arrays(folder: Path, threads: int, precision: str = "fp32") -> Forward:
@@ -42,7 +42,7 @@ def ours_on_arrays(folder: Path, threads: int, precision: str = "fp32") -> Forwa
 
     plan = compile(load_model(folder / "net.cfg", folder / "net.weights", "cpu", precision))
     images = np.load(folder / "input.npy")
-    return lambda: plan(images)
+    return lambda images=images: plan(images)
 
 
 def plain_torch(folder: Path, threads: int) -> Forward:
@@ -54,7 +54,7 @@ def plain_torch(folder: Path, threads: int) -> Forward:
 
     network, images = _network(folder, threads)
     plan = native.references_only()(TensorPlan(optimise(lower(network.to_model()))))
-    return lambda: [output.numpy() for output in plan(images)]
+    return lambda images=images: [output.numpy() for output in plan(images)]
 
 
 def opencv(folder: Path, threads: int, version_4: Path | None = None) -> Forward:
@@ -74,7 +74,7 @@ def opencv(folder: Path, threads: int, version_4: Path | None = None) -> Forward
         names = net.getUnconnectedOutLayersNames()
     images = np.load(folder / "input.npy")
 
-    def forward() -> list[Any]:
+    def forward(images: np.ndarray = images) -> list[np.ndarray]:
         net.setInput(images)
         return list(net.forward(names))
 
@@ -89,8 +89,8 @@ def onnx_runtime(folder: Path, threads: int, file: str = "net.onnx") -> Forward:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(folder / file, options, ["CPUExecutionProvider"])
-    feed = {"images": np.load(folder / "input.npy")}
-    return lambda: session.run(None, feed)
+    images = np.load(folder / "input.npy")
+    return lambda images=images: session.run(None, {"images": images})
 
 
 def openvino(folder: Path, threads: int, file: str = "net.onnx") -> Forward:
@@ -104,7 +104,8 @@ def openvino(folder: Path, threads: int, file: str = "net.onnx") -> Forward:
     }
     model = openvino.Core().compile_model(folder / file, "CPU", settings)
     request, images = model.create_infer_request(), np.load(folder / "input.npy")
-    return lambda: list(request.infer([images], share_inputs=True, share_outputs=True).values())
+    shared = {"share_inputs": True, "share_outputs": True}
+    return lambda images=images: list(request.infer([images], **shared).values())
 
 
 def ncnn(folder: Path, threads: int) -> Forward:
@@ -118,7 +119,7 @@ def ncnn(folder: Path, threads: int) -> Forward:
     net.load_model(str(folder / "net.bin"))
     images, names = np.load(folder / "input.npy"), net.output_names()
 
-    def forward() -> list[Any]:
+    def forward(images: np.ndarray = images) -> list[np.ndarray]:
         with net.create_extractor() as extractor:
             extractor.input("images", ncnn.Mat(images[0]))
             return [np.array(extractor.extract(name)[1])[None] for name in names]
