@@ -200,4 +200,4 @@ def test_fast_trains_a_classifier_whose_scores_fail_in_an_outage():
         for image in images[:3]:
             image.write_bytes(b"")
         with pytest.raises(DarknetError, match="3 of 10 validation images cannot be read"):
-            run.task.measure(run.network.eval(), range(10), 1, lambda: None)
+            run.task.measure(run.network.eval().to_model(), range(10), 1, lambda: None)
