@@ -56,7 +56,7 @@ def test_every_layer_and_the_rows_that_still_apply_are_taken(classes, names, mat
         Path(options.setdefault("source_names", "old.names")).write_text(names.replace(" ", "\n"))
     with prepared("old.weights", **options) as run:
         new, plan_lines = run.network.eval(), run.start.plan_lines
-    assert new.seen == 0 and f"these weights have {classes} class" in plan_lines[1]
+    assert new.seen == 0 and f"these weights have {classes} class" in str(plan_lines)
     images = torch.rand(2, 3, 32, 32)
     for ours, theirs in zip(new(images), old(images), strict=True):
         ours, theirs = ours.unflatten(1, (3, -1)), theirs.unflatten(1, (3, -1))

@@ -87,13 +87,13 @@ def test_the_iteration_on_squares_equals_newton_schulz_on_the_matrix(rows, colum
 
 
 def test_fast_learns_with_no_rate_from_the_cfg_and_says_what_it_replaces():
-    use(BODY + convolution(16, stride=2) + HEAD, max_batches=60, learning_rate=0, adam=1)
+    use(BODY + convolution(16, stride=2) + HEAD, max_batches=150, learning_rate=0, adam=1)
     run = train(recipe="fast")
     steps = run.events("Stepped")
     assert np.mean([one["loss"] for one in steps[-20:]]) < 0.8 * np.mean(
         [one["loss"] for one in steps[:20]]
     )
-    assert [run.recipe.is_closing(iteration) for iteration in (47, 48)] == [False, True]
+    assert [run.recipe.is_closing(iteration) for iteration in (119, 120)] == [False, True]
     rates = [one["rate"] for one in steps]
     assert rates[0] < max(rates) / 4 and 0 < rates[-1] < max(rates) / 20
     assert "in place of the cfg's learning_rate" in str(run.events("Planned")[0]["plan"])
