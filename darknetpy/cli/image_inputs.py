@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from darknetpy import system
 from darknetpy.cli.output import messages
 from darknetpy.data.media.images import Pixels, read_image
 from darknetpy.errors import DarknetError
@@ -23,7 +23,9 @@ class ImageInputs:
         """`more` are the further images that a shell's wildcard gives."""
         given = given and typed_path(given)
         if given:
-            remedy = f"Give it on standard input instead: < {printable(shlex.quote(given))}"
+            remedy = (
+                f"Give it on standard input instead: < {printable(system.command_line([given]))}"
+            )
             refuse_list_as_image(given, remedy)
         self.folder = Path(given) if given and os.path.isdir(given) else None
         self.are_many = bool(self.folder or more)

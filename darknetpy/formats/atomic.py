@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from darknetpy import system
 from darknetpy.errors import DarknetError
 from darknetpy.formats.files import IMAGE_START, StrPath
 
@@ -85,7 +86,7 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         with suppress(OSError):
             shutil.copymode(target, temporary)
-        os.replace(temporary, target)
+        system.replace(temporary, target)
     finally:
         with suppress(OSError):
             temporary.unlink()

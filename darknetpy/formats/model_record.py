@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from darknetpy import system
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.files import StrPath
@@ -94,7 +95,7 @@ def recording(weights: StrPath, chunks: Iterable[bytes], record: ModelRecord) ->
         file.write(record_bytes(record, sha256_of(chunks)))
     yield
     try:
-        os.replace(pending, record_path(weights))
+        system.replace(pending, record_path(weights))
     except OSError as error:
         raise DarknetError(f"cannot write the file: {error.strerror}.", pending) from error
 

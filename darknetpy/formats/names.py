@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 _IMAGENET = 21_842, 1000
 
 
-def read_names(path: StrPath, classes: int | None = None, extra_ok: bool = False) -> list[str]:
+def read_names(path: StrPath, classes: int | None = None) -> list[str]:
     """Read `classes` names, or any number."""
     text = read_text(path, "names file")
     if text.code_page:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from darknetpy import system
 from darknetpy.errors import DarknetError
 from darknetpy.formats.calibration import calibration_path, parse_calibration, read_calibration
 from darknetpy.formats.model_zip import is_zip, open_zip
@@ -40,7 +40,7 @@ def with_calibration(model: Model) -> Model:
     source = model.spec.path
     is_alone = source == model.weights_path or is_official(source)
     files = [source] if is_alone else [source, model.weights_path]
-    command = shlex.join(["darknetpy", "calibrate", "obj.data", *map(str, files)])
+    command = system.command_line(["darknetpy", "calibrate", "obj.data", *map(str, files)])
     remedy = f"Run this, with your .data file for obj.data: {command}"
     path = calibration_path(model.weights_path)
     if os.path.exists(path):

@@ -152,9 +152,11 @@ def test_damaged_images_are_named_once(darknetpy):
     for split in ("train", "valid"):
         os.truncate(f"images/{split}0.jpg", 0)
         os.truncate(f"images/{split}2.jpg", 900)
+    assert "2 of 10 images cannot be used" in darknetpy(f"{TRAIN} -map", status=1)
+    Path("valid.txt").write_text(Path("valid.txt").read_text() + "images/valid1.jpg\n" * 30)
     output = darknetpy(f"{TRAIN} -map -map_every 1")
     assert [output.count(f"{x}.jpg") for x in ("train0", "train2", "valid0", "valid2")] == [1] * 4
-    assert "unique_truth_count = 20" in output
+    assert "unique_truth_count = 80" in output
 
 
 def test_a_colour_backbone_for_a_grey_network_is_refused(darknetpy):
