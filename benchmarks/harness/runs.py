@@ -12,7 +12,6 @@ from pathlib import Path
 
 import psutil
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
 DARKNETPY = [sys.executable, "-m", "darknetpy"]
 STEP_LINE = re.compile(r" (\d+): (\S+), \S+ avg loss, .* hours left")
 
