@@ -88,7 +88,8 @@ def test_the_native_kernels_build_and_equal_their_references(tmp_path):
 
 def test_training_leaves_its_chart_and_events_and_learns(cli):
     assert any(Path("board").rglob("events.*")) and any(Path().rglob("chart*.png"))
-    cli(f"detector map {FILES} -coco -plots plots -review review -out map.json")
+    # At a threshold of 1 every label is missed, so the review has pictures to show.
+    cli(f"detector map {FILES} -thresh 1 -coco -plots plots -review review -out map.json")
     assert json.loads(Path("map.json").read_text())["map"] > 0.2
     assert any(Path("plots").glob("*.png"))
     assert "data:image/jpeg" in Path("review/index.html").read_text()
