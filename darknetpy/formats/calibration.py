@@ -37,13 +37,6 @@ class Calibration:
     filter_scales: Mapping[int, tuple[float, ...]] = field(default_factory=dict, repr=False)
     path: Path | None = None  # where it was read from, for messages
 
-    @property
-    def ranges(self) -> Calibration:
-        return self
-
-
-Ranges = Calibration
-
 
 def calibration_path(weights: Path) -> Path:
     return weights.with_name(f"{weights.name.removesuffix('.weights')}.int8.json")
