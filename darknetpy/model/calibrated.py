@@ -55,7 +55,7 @@ def with_calibration(model: Model) -> Model:
         )
     if calibration.model_sha256 != model_digest(model):
         raise DarknetError(f"this calibration is for other weights or another cfg. {remedy}", path)
-    return replace(model, precision="int8", calibration=calibration, ranges=calibration)
+    return replace(model, precision="int8", calibration=calibration)
 
 
 def stored_calibration(model: Model) -> bytes | None:

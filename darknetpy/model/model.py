@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,6 @@ class Model:
     precision: str = "fp32"  # as asked for; `ops.runtime.precision` settles it
     weights_path: Path | None = None  # if the arrays are a file's
     calibration: Calibration | None = None  # which int8 needs
-    ranges: Calibration | None = None
     names: tuple[str, ...] | None = None  # in the order of the network's classes
     best_thresh: float | None = None  # the threshold of the highest F1 when it was last scored
     tile_scales: tuple[float, ...] = ()  # at which it looks in tiles, if it was trained on tiles
@@ -51,17 +50,7 @@ class Model:
             )
         return self.best_thresh
 
-    def snapshot(self) -> Model:
-        """The model itself, since it never changes."""
-        return self
-
     def stored_arrays(self) -> list[NDArray[np.float32]]:
         """Return the arrays, flat, in the order of a .weights file."""
         pairs = zip(self.spec.layers, self.arrays, strict=True)
         return [own[array.name].ravel() for layer, own in pairs for array in layer.arrays()]
-
-
-class ModelSource(Protocol):
-    """A Model or a Network."""
-
-    def snapshot(self) -> Model: ...

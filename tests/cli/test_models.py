@@ -266,7 +266,8 @@ def mirror(trained, tmp_path, monkeypatch):
     entry = official.OfficialWeights(len(content), hashlib.sha256(content).hexdigest(), folders)
     monkeypatch.setitem(official.OFFICIAL, "yolov4-tiny", entry)
     monkeypatch.setattr("darknetpy.model.sources.official_record", lambda name: trained)
-    monkeypatch.setenv("DARKNETPY_CACHE", str(tmp_path / "cache"))
+    # Not DARKNETPY_CACHE, since the native library would be built again there.
+    monkeypatch.setattr(official, "cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("DARKNETPY_WEIGHTS_URL", raising=False)

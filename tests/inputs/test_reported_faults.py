@@ -156,7 +156,8 @@ def test_damaged_images_are_named_once(darknetpy):
     Path("valid.txt").write_text(Path("valid.txt").read_text() + "images/valid1.jpg\n" * 30)
     output = darknetpy(f"{TRAIN} -map -map_every 1")
     assert [output.count(f"{x}.jpg") for x in ("train0", "train2", "valid0", "valid2")] == [1] * 4
-    assert "unique_truth_count = 80" in output
+    repeated = len(Path("images/valid1.txt").read_text().splitlines())
+    assert f"unique_truth_count = {20 + 30 * repeated} " in output
 
 
 def test_a_colour_backbone_for_a_grey_network_is_refused(darknetpy):
