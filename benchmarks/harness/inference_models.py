@@ -59,8 +59,8 @@ def write_models(
     _write_ncnn(graph, folder)
     with native.references_only(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of tracing, which is meant: the size is fixed
-        module = torch.nn.Module()
-        module.forward = TensorPlan(graph).__call__
+        module, plan = torch.nn.Module(), TensorPlan(graph)
+        module.forward = lambda x: plan(x)  # the exporter would pass the plan's defaults too
         onnx = folder / "net.onnx"
         torch.onnx.export(module, (images,), onnx, input_names=["images"], dynamo=False)
         return [output.numpy() for output in network(images)]
