@@ -170,6 +170,13 @@ def test_the_first_version_of_the_file_still_opens(project):
     assert len(darknetpy.Detector("net.cfg", "net.weights", precision="int8").detect("1.png")) == 2
 
 
+def test_the_second_version_of_the_file_still_opens(project):
+    shutil.copy(Path(__file__).parents[1] / "cpu/calibration_v2.json", CALIBRATION)
+    calibration = load_model("net.cfg", "net.weights", precision="int8").calibration
+    assert len(calibration.layers[2].weights) == 32 * 32 and len(calibration.filter_scales[1]) == 32
+    assert len(darknetpy.Detector("net.cfg", "net.weights", precision="int8").detect("1.png")) == 2
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
