@@ -9,6 +9,7 @@ sweep       over 20 sizes of memory, no run that passed its trial runs out
 from __future__ import annotations
 
 import argparse
+import gc
 import logging
 import re
 import subprocess
@@ -113,15 +114,17 @@ def sweep_here(model: str) -> None:
 
     logging.getLogger("darknetpy").addHandler(said := BufferingHandler(10**6))
     run, failed = BlankRun(model, fast=model == "yolov7-tiny"), False
-    least = run.least_memory()
+    gc.freeze()  # or the trials' collections would take most of the time
+    least, fewest = run.least_memory(), run.spec.net.subdivisions
     above = np.linspace(least, 1.3 * least, SIZES // 2)
     for free in map(int, [*above[::-1], *np.geomspace(0.95 * least, 0.2 * least, SIZES // 2)]):
         said.flush()
         try:
-            step = run.fit(free, auto=free < least)
+            step = run.fit(free, fewest)
         except DarknetError:
             print(f"  {free:6d} MiB: refused by the trial", flush=True)
             continue
+        fewest = step.split.net.subdivisions
         try:
             run.train(step)
             text = " ".join(record.getMessage() for record in said.buffer)
@@ -131,7 +134,7 @@ def sweep_here(model: str) -> None:
             if not is_out_of_memory(error):
                 raise
             outcome, failed = "RAN OUT", True
-        print(f"  {free:6d} MiB: subdivisions={step.split.net.subdivisions}, {outcome}", flush=True)
+        print(f"  {free:6d} MiB: subdivisions={fewest}, {outcome}", flush=True)
         del step
     sys.exit(failed)
 

@@ -52,10 +52,13 @@ class BlankRun:
         self.replicas, self.uploader = Replicas(RankInfo()), Uploader(GPU)
         self._card_mib = torch.cuda.get_device_properties(GPU).total_memory // MIB
 
-    def fit(self, free_mib: int, auto: bool) -> Step:
-        """Run the trials on a card that has so much for this process, and return their step."""
+    def fit(self, free_mib: int, fewest: int | None) -> Step:
+        """Run the trials on a card that has so much for this process, and return their step.
+
+        With `fewest`, the subdivisions are the first from there that fit.
+        """
         probe = self._probe(free_mib)
-        step = probe.fitting_step(self._make_step, 1 if auto else None)
+        step = probe.fitting_step(self._make_step, fewest)
         if not probe.fits(lambda: self._score(step, batches=1)):
             raise DarknetError("scoring does not fit")
         return step
@@ -77,7 +80,7 @@ class BlankRun:
         """Take steps at several sizes, with a score in their midst. A shortage is raised."""
         sizes = self.sizes
         largest, middle, second = sizes[-1], sizes[len(sizes) // 2], sizes[max(len(sizes) - 2, 0)]
-        schedule = [*[largest] * 2, middle, second, largest, *[middle, largest] * 2]
+        schedule = [*[largest] * 3, *[middle] * 3, second, largest, middle]
         self.budget.enforce(threads=0)
         clock = Clock(0, self.spec.net.batch, 10**6)
         step.parts = step.parts[:MINI_BATCHES]

@@ -1,7 +1,7 @@
 // The cards and their properties, errors, settings and the trace.
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -154,11 +154,11 @@ LIBRARY_API cuCtxGetCurrent(void** context) {
 }
 
 // Gloo sends through this call, so the trace shows when the host takes part in a collective.
-extern "C" ssize_t sendmsg(int socket, const msghdr* message, int flags) {
-  using Send = ssize_t (*)(int, const msghdr*, int);
-  static const auto real = reinterpret_cast<Send>(dlsym(RTLD_NEXT, "sendmsg"));
-  trace("socket");
-  return real(socket, message, flags);
+extern "C" ssize_t writev(int file, const iovec* parts, int count) {
+  static const auto real = reinterpret_cast<decltype(&writev)>(dlsym(RTLD_NEXT, "writev"));
+  struct stat status;
+  if (!fstat(file, &status) && S_ISSOCK(status.st_mode)) trace("socket");
+  return real(file, parts, count);
 }
 
 }  // namespace null_gpu

@@ -24,6 +24,7 @@ from darknetpy.infer.predict import Predictor
 from darknetpy.model.devices import find_device
 from darknetpy.ops.cuda import graph as cuda_graph
 from darknetpy.ops.cuda import layout, search_progress
+from darknetpy.ops.cuda.allocator import keep_large_blocks_whole
 from darknetpy.ops.runtime import cards, native
 from darknetpy.training.memory.budget import Budget
 from darknetpy.training.parallel import nccl
@@ -73,7 +74,9 @@ def steady_step(trainer):
 
 @pytest.mark.parametrize(("fast", "launches"), [(False, 10), (True, 9)])
 def test_a_steady_step_is_a_few_launches_and_no_wait(fast, launches, tmp_path, caplog):
-    trace = steady_step(Trainer(make_network(tmp_path, VARIED, GPU), fast=fast))
+    network = make_network(tmp_path, VARIED, GPU)
+    network.aligned_loss = fast
+    trace = steady_step(Trainer(network, fast=fast))
     assert set(trace.counts) <= {"launch", "replay", "wait-behind"} and not caplog.messages
     assert trace.counts["replay"] == 2 + fast and trace.launches <= launches
 
@@ -82,6 +85,7 @@ HEADS = {
     "yolo": HEAD + "truth_thresh=.5\niou_thresh=.2\niou_loss=ciou\nobjectness_smooth=1\n",
     "region": REGION + "classfix=2\nfocal_loss=1\n",
     "gaussian": GAUSSIAN + "truth_thresh=.5\n",
+    "aligned": HEAD,
     "classifier": "[avgpool]\n[softmax]\n",
 }
 
@@ -90,6 +94,7 @@ HEADS = {
 def test_without_our_kernels_a_step_is_a_graph_too(head, tmp_path, caplog):
     trainer = Trainer(make_network(tmp_path, convolution(3, stride=4) + HEADS[head], GPU))
     batch = on_card()
+    trainer.step.network.aligned_loss = head == "aligned"
     if head == "classifier":
         batch = batch._replace(truths=torch.zeros(4, 3, device=GPU))
     with native.references_only():
@@ -179,10 +184,21 @@ def test_a_run_that_passes_its_trial_on_a_small_card_goes_on(free, workspace, mo
     monkeypatch.setenv("NULL_TAKEN_MB", "0")  # so that the run's own setting is undone
     # cuDNN keeps each shape's workspace, so each case has shapes of its own.
     run = BlankRun("yolov3-tiny", {"batch": "60" if workspace else "64"})
-    step = run.fit(free, auto=True)
+    step = run.fit(free, fewest=1)
     torch.cuda.reset_peak_memory_stats()
     run.train(step)
     assert step.split.net.subdivisions > 1 and torch.cuda.max_memory_reserved() > free * MIB / 2
+
+
+def test_the_graphs_of_smaller_sizes_share_the_largest_ones_memory(tmp_path):
+    keep_large_blocks_whole()
+    trainer = Trainer(make_network(tmp_path, convolution(256) + SIMPLE, GPU))
+    batches = [on_card(side) for side in (512, 448, 384, 320)]
+    trainer.train(*batches, *batches, batches[0])
+    largest_alone = torch.cuda.memory_reserved()
+    trainer.train(*batches)
+    assert trainer.graph_runner.graphs == 4 and largest_alone > 1000 * MIB
+    assert torch.cuda.memory_reserved() < 1.1 * largest_alone
 
 
 def test_uploads_keep_the_order_run_one_batch_ahead_and_allocate_nothing():
