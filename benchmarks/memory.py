@@ -1,6 +1,6 @@
 """Host memory of training and scoring on the CPU, from the system's count of resident pages.
 
-python -m benchmarks memory [map] [flat] [validation] [ranking]
+python -m benchmarks memory [map] [map-small] [flat] [validation] [ranking]
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,18 +38,24 @@ def detections_in(output: str) -> int:
     return int(re.findall(r"detections_count = (\d+)", output)[-1])
 
 
-def with_map(folder: Path) -> tuple[str, bool]:
-    cfg = (shipped("cfg") / "yolov4-tiny-3l.cfg").read_text()
+def with_map(model: str, batch: int, subdivisions: int, folder: Path) -> tuple[str, bool]:
+    cfg = (shipped("cfg") / f"{model}.cfg").read_text()
     shapes.make_project(
         folder, 64, 16, cfg.replace("classes=80", "classes=3").replace("=255", "=24")
     )
-    keys = "batch=64", "subdivisions=2", "width=416", "height=416", "max_batches=2"
+    keys = (
+        f"batch={batch}",
+        f"subdivisions={subdivisions}",
+        "width=416",
+        "height=416",
+        "max_batches=2",
+    )
     flags = [word for key in keys for word in ("-set", key)]
     without, _ = peak_and_output(folder, *TRAIN, *flags)
     scoring, output = peak_and_output(folder, *TRAIN, *flags, "-map_every", 1)
     if output.count("mean_average_precision") != 2:
         raise SystemExit("the run did not score")
-    text = f"yolov4-tiny-3l peaks at {without:.0f} MiB, and at {scoring:.0f} MiB with -map"
+    text = f"{model} peaks at {without:.0f} MiB, and at {scoring:.0f} MiB with -map"
     return f"{text}: {scoring / without:.3f} times, target 1.05", scoring <= 1.05 * without
 
 
@@ -110,7 +117,13 @@ def ranking(folder: Path) -> tuple[str, bool]:
     return f"{text}, torch included, target 1024", peak <= 1024
 
 
-PARTS = {"map": with_map, "flat": flat, "validation": validation, "ranking": ranking}
+PARTS = {
+    "map": partial(with_map, "yolov4-tiny-3l", 64, 2),
+    "map-small": partial(with_map, "yolov4-tiny", 8, 1),
+    "flat": flat,
+    "validation": validation,
+    "ranking": ranking,
+}
 
 
 def main() -> int:

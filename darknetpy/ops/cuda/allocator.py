@@ -28,7 +28,11 @@ def keep_large_blocks_whole() -> None:
 
 @contextmanager
 def splitting_large_blocks() -> Iterator[None]:
-    """Let the block's tensors take parts of larger ones' memory, as torch's default does."""
+    """Let the block's tensors take parts of larger ones' memory, as torch's default does.
+
+    A capture needs that. Smaller graphs then share a larger one's blocks, and when memory is short
+    the allocator does not free whole blocks, which the graph may already use.
+    """
     if not _in_force:
         yield
         return

@@ -13,7 +13,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -198,9 +198,12 @@ class CudaGraphRunner:
         slots = pool.slots_for(call.inputs)
         kept_free = torch.empty(spare, dtype=torch.uint8, device=self.device)
         graph = torch.cuda.CUDAGraph()
-        reuse = splitting_large_blocks() if size < pool.size else nullcontext()
-        with reuse, self._side_stream(), _capturing(graph, pool.handle, self.device):
-            results = call.work(*slots)
+        with self._side_stream(), splitting_large_blocks():
+            frees = _device_frees()
+            with _capturing(graph, pool.handle, self.device):
+                results = call.work(*slots)
+            if _device_frees() != frees:  # the graph would use memory that is gone
+                raise torch.OutOfMemoryError("the allocator freed memory during the capture")
         del kept_free
         pool.recordings[call.key] = graph, slots, results
         self.captures += 1
@@ -337,6 +340,10 @@ def _capturing(
     finally:
         if collecting:
             gc.enable()
+
+
+def _device_frees() -> int:
+    return torch.cuda.memory_stats().get("num_device_free", 0)
 
 
 def _clear_up(pool: tuple[int, int], device: torch.device) -> None:

@@ -83,12 +83,11 @@ CUDA_API cudaHostAlloc(void** address, size_t bytes, unsigned) {
 CUDA_API cudaFree(void* address) {
   const auto held = lock();
   if (!address) return cudaSuccess;
-  if (capture_forbids()) return spoil_capture("cudaFree");
+  if (const cudaError_t error = cudaDeviceSynchronize()) return error;  // as a real one does
   const auto found = blocks.find(static_cast<char*>(address));
   if (found == blocks.end()) return fail(cudaErrorInvalidValue);
   const auto [bytes, card] = found->second;
   if (card != kHost) used[card] -= bytes;
-  trace("wait");  // as a real cudaFree does
   munmap(address, bytes + 1);
   blocks.erase(found);
   return cudaSuccess;

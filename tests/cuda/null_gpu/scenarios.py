@@ -186,7 +186,9 @@ def test_a_run_that_passes_its_trial_on_a_small_card_goes_on(free, workspace, mo
     run = BlankRun("yolov3-tiny", {"batch": "60" if workspace else "64"})
     step = run.fit(free, fewest=1)
     torch.cuda.reset_peak_memory_stats()
-    run.train(step)
+    with traced() as trace:
+        run.train(step)
+    assert not trace.counts["breach"]
     assert step.split.net.subdivisions > 1 and torch.cuda.max_memory_reserved() > free * MIB / 2
 
 
