@@ -62,7 +62,7 @@ def run(folder, *words, status=0, timeout=600, **options):
     done = subprocess.run(
         [*COMMAND, *map(str, words)],
         cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout,
-        **options,
+        errors="replace", **options,
     )  # fmt: skip
     assert done.returncode == status, done.stdout[-3000:]
     assert "Traceback" not in done.stdout, done.stdout[-3000:]
