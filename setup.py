@@ -112,6 +112,7 @@ setup(
         "pybind11>=2.12",
         "ninja>=1.11",
         "setuptools>=65",  # torch's extension builder imports it
+        'ziglang>=0.16; sys_platform == "win32"',  # a clang, so that Visual Studio is not needed
         "av>=14.1",  # reads and writes video
         "certifi>=2023.7.22",  # the authorities that https video is verified against
         "chardet>=7.7",

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <pybind11/numpy.h>
-#include <unistd.h>
+
+#include <thread>
 
 namespace darknetpy::bind {
 
@@ -40,7 +41,7 @@ class Unlocked {
     try {
       PyEval_RestoreThread(state_);
     } catch (...) {  // Python is ending this thread, which from 3.14 on it would park too.
-      for (;;) pause();
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
     }
   }
 

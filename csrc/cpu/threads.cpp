@@ -1,8 +1,5 @@
 #include "cpu/threads.h"
 
-#include <pthread.h>
-#include <signal.h>
-
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -10,6 +7,10 @@
 #include <thread>
 #include <vector>
 
+#ifndef _WIN32
+#include <pthread.h>
+#include <signal.h>
+#endif
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -61,6 +62,19 @@ int64_t drain(std::vector<TaskRange>& ranges, const Job& job, int rank) {
 void run_alone(const Job& job) {
   for (int64_t task = 0; task < job.tasks; ++task) job.call(job.body, task, 0);
 }
+
+// Threads started meanwhile inherit the mask, and so leave signals to the program's own threads.
+struct SignalsBlocked {
+#ifndef _WIN32
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+  sigset_t before;
+#endif
+};
 
 // Where threads wait for a condition on atomic variables: first spinning, then asleep.
 class alignas(128) SpinWait {
@@ -129,14 +143,11 @@ class ThreadPool {
   // Starts the helpers that are missing. Those that the system refuses leave their tasks to the others.
   void start_helpers() {
     if (started_ == size()) return;
-    sigset_t all, before;  // helpers inherit the mask, and so leave signals to the program's threads
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
+    [[maybe_unused]] const SignalsBlocked blocked;
     try {
       for (; started_ < size(); ++started_) std::thread([this, rank = started_] { help(rank); }).detach();
     } catch (const std::exception&) {
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   int size() const { return int(ranges_.size()); }
@@ -189,10 +200,12 @@ ThreadPool* idle_pools = nullptr;
 thread_local ThreadPool* own_pool = nullptr;
 std::atomic<int (*)()> thread_count_source{[] { return 1; }};
 
+#ifndef _WIN32
 // A child has none of its parent's threads, so it forgets their pools and starts new ones.
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { process_mutex.lock(); }, [] { process_mutex.unlock(); },
                    [] { idle_pools = nullptr, process_mutex.unlock(); });
+#endif
 
 ThreadPool* take_pool(int threads) {
   {

@@ -64,8 +64,8 @@ void tensor_core_convolution(Tensor x, Tensor weights, std::vector<int64_t> wind
 }  // namespace
 
 DK_OPS(library) {
-  library.impl("finish_convolution", TORCH_BOX(&finish_convolution));
-  library.impl("tensor_core_convolution", TORCH_BOX(&tensor_core_convolution));
+  library.impl("finish_convolution", DK_BOX(&finish_convolution));
+  library.impl("tensor_core_convolution", DK_BOX(&tensor_core_convolution));
 }
 
 }  // namespace darknetpy::bind

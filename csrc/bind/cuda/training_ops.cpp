@@ -105,11 +105,11 @@ void pool_gradient(Tensor gradient, Tensor winners, Pair /* sides */, int64_t si
 }  // namespace
 
 DK_OPS(library) {
-  library.impl("normalise_pool", TORCH_BOX(&normalise_pool));
-  library.impl("pooled_backward_sums", TORCH_BOX(&pooled_backward_sums));
-  library.impl("pooled_backward_input", TORCH_BOX(&pooled_backward_input));
-  library.impl("pool_with_winners", TORCH_BOX(&pool_with_winners));
-  library.impl("pool_gradient", TORCH_BOX(&pool_gradient));
+  library.impl("normalise_pool", DK_BOX(&normalise_pool));
+  library.impl("pooled_backward_sums", DK_BOX(&pooled_backward_sums));
+  library.impl("pooled_backward_input", DK_BOX(&pooled_backward_input));
+  library.impl("pool_with_winners", DK_BOX(&pool_with_winners));
+  library.impl("pool_gradient", DK_BOX(&pool_gradient));
 }
 
 }  // namespace darknetpy::bind

@@ -210,15 +210,15 @@ DK_OPS(library) {
     torch_get_num_threads(&threads);
     return int(threads);
   });
-  library.impl("convolve", TORCH_BOX(&convolve));
-  library.impl("convolve_input_gradient", TORCH_BOX(&convolve_input_gradient));
-  library.impl("convolve_weight_gradient", TORCH_BOX(&convolve_weight_gradient));
-  library.impl("conv_norm_forward", TORCH_BOX(&conv_norm_forward));
-  library.impl("conv_norm_backward", TORCH_BOX(&conv_norm_backward));
-  library.impl("drop_out", TORCH_BOX(&drop_out));
-  library.impl("scale_pixels", TORCH_BOX(&scale_pixels));
-  library.impl("pool_with_winners", TORCH_BOX(&pool_with_winners));
-  library.impl("pool_gradient", TORCH_BOX(&pool_gradient));
+  library.impl("convolve", DK_BOX(&convolve));
+  library.impl("convolve_input_gradient", DK_BOX(&convolve_input_gradient));
+  library.impl("convolve_weight_gradient", DK_BOX(&convolve_weight_gradient));
+  library.impl("conv_norm_forward", DK_BOX(&conv_norm_forward));
+  library.impl("conv_norm_backward", DK_BOX(&conv_norm_backward));
+  library.impl("drop_out", DK_BOX(&drop_out));
+  library.impl("scale_pixels", DK_BOX(&scale_pixels));
+  library.impl("pool_with_winners", DK_BOX(&pool_with_winners));
+  library.impl("pool_gradient", DK_BOX(&pool_gradient));
 }
 
 }  // namespace darknetpy::bind

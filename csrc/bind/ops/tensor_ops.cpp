@@ -163,18 +163,18 @@ void resize_image(Tensor image, int64_t height, int64_t width, std::vector<int64
 }  // namespace
 
 DK_OPS(library) {
-  library.impl("channel_moments", TORCH_BOX(&channel_moments));
-  library.impl("normalise_activate", TORCH_BOX(&normalise_activate));
-  library.impl("normalise_into", TORCH_BOX(&normalise_activate));
-  library.impl("normalise_backward_sums", TORCH_BOX(&normalise_backward_sums));
-  library.impl("normalise_backward_input", TORCH_BOX(&normalise_backward_input));
-  library.impl("head_loss", TORCH_BOX(&head_loss));
-  library.impl("rate_candidates", TORCH_BOX(&rate_candidates));
-  library.impl("aligned_loss", TORCH_BOX(&aligned_loss));
-  library.impl("head_decode", TORCH_BOX(&head_decode));
-  library.impl("nms", TORCH_BOX(&nms));
-  library.impl("momentum_update", TORCH_BOX(&momentum_update));
-  library.impl("resize_image", TORCH_BOX(&resize_image));
+  library.impl("channel_moments", DK_BOX(&channel_moments));
+  library.impl("normalise_activate", DK_BOX(&normalise_activate));
+  library.impl("normalise_into", DK_BOX(&normalise_activate));
+  library.impl("normalise_backward_sums", DK_BOX(&normalise_backward_sums));
+  library.impl("normalise_backward_input", DK_BOX(&normalise_backward_input));
+  library.impl("head_loss", DK_BOX(&head_loss));
+  library.impl("rate_candidates", DK_BOX(&rate_candidates));
+  library.impl("aligned_loss", DK_BOX(&aligned_loss));
+  library.impl("head_decode", DK_BOX(&head_decode));
+  library.impl("nms", DK_BOX(&nms));
+  library.impl("momentum_update", DK_BOX(&momentum_update));
+  library.impl("resize_image", DK_BOX(&resize_image));
 }
 
 }  // namespace darknetpy::bind

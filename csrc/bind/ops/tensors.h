@@ -6,6 +6,7 @@
 #include <torch/csrc/stable/tensor.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <initializer_list>
 #include <stdexcept>
 #include <vector>
@@ -17,6 +18,23 @@
 #define DK_OPS(library) STABLE_TORCH_LIBRARY_IMPL(darknetpy_native, CUDA, library)
 #else
 #define DK_OPS(library) STABLE_TORCH_LIBRARY_IMPL(darknetpy_native, CPU, library)
+#endif
+
+#if defined(_LIBCPP_VERSION) && !defined(__APPLE__)
+// Pip's clang brings a C++ runtime of its own, whose exceptions torch's cannot catch.
+template <void (*boxed)(StableIValue*, uint64_t, uint64_t)>
+void with_torch_errors(StableIValue* stack, uint64_t inputs, uint64_t outputs) {
+  char message[512];
+  try {
+    return boxed(stack, inputs, outputs);
+  } catch (const std::exception& error) {
+    std::snprintf(message, sizeof message, "%s", error.what());
+  }
+  aoti_torch_check(false, __func__, __FILE__, __LINE__, message);
+}
+#define DK_BOX(op) with_torch_errors<TORCH_BOX(op)>
+#else
+#define DK_BOX(op) TORCH_BOX(op)
 #endif
 
 namespace darknetpy::bind {

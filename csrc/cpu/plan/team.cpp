@@ -1,9 +1,11 @@
 #include "cpu/plan/team.h"
 
+#include <new>
+
+#ifndef _WIN32
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <new>
+#endif
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -12,10 +14,19 @@
 namespace darknetpy::plan {
 namespace {
 
-constexpr int64_t kHugePage = 2 << 20;
 constexpr std::align_val_t kCacheLine{64};
 
 }  // namespace
+
+#ifdef _WIN32  // whose heap gives large blocks straight back, and whose huge pages need a privilege
+Buffer::Buffer(int64_t floats) : size_(floats) {
+  const int64_t bytes = ceil_div(floats, int64_t{1024}) * 4096;
+  data_ = {static_cast<float*>(operator new(bytes, kCacheLine)), Release{bytes}};
+}
+
+void Buffer::Release::operator()(float* data) const { operator delete(data, kCacheLine); }
+#else
+constexpr int64_t kHugePage = 2 << 20;
 
 Buffer::Buffer(int64_t floats) : size_(floats) {
   static const int64_t page = sysconf(_SC_PAGESIZE);
@@ -42,6 +53,7 @@ void Buffer::Release::operator()(float* data) const {
   if (bytes < kHugePage) return operator delete(data, kCacheLine);
   munmap(data, bytes);
 }
+#endif
 
 #if defined(__x86_64__)
 FlushDenormals::FlushDenormals() : before_(_mm_getcsr()) { _mm_setcsr(before_ | 0x8040); }

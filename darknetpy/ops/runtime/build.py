@@ -20,7 +20,7 @@ from pathlib import Path
 from darknetpy.children import ChildProcess
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
-from darknetpy.ops.runtime.recipes import BuildRecipe
+from darknetpy.ops.runtime.recipes import ZIG, BuildRecipe
 from darknetpy.paths import PACKAGE, cache_folder
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ def _build_unless_failed(recipe: BuildRecipe, cache: Path) -> Path:
 def _describe_tools(recipe: BuildRecipe) -> str:
     """Return a text that changes when a compiler, Python's headers, torch or a setting does."""
     nvcc = Path(recipe.environment.get("CUDA_HOME", ""), "bin", "nvcc")
-    programs = [*os.environ.get("CXX", "c++").split(), "gcc", str(nvcc)]
+    programs = [*os.environ.get("CXX", "c++").split(), "gcc", str(nvcc), ZIG or "zig"]
     files = [*filter(None, map(shutil.which, programs)), sysconfig.get_config_h_filename()]
     changed = {path: os.stat(path).st_ctime for path in files if os.path.exists(path)}
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_TOOL_VARIABLES))
@@ -108,12 +108,8 @@ def build(recipe: BuildRecipe, destination: Path) -> Path:
     """Compile into a folder, where the library appears whole or not at all. One build at a time."""
     from darknetpy.locks import has_flock
 
-    compiler, stem = os.environ.get("CXX", "c++"), recipe.file_stem()
-    if not shutil.which((compiler.split() or [""])[0]):
-        raise BuildError(
-            f"the C++ compiler `{compiler}` was not found: install one "
-            "(`apt install g++`) or name it in CXX"
-        )
+    _require_compiler(recipe)
+    stem = recipe.file_stem()
     for damaged in destination.glob(f"{stem}-*.so"):
         if not _is_whole(damaged):
             logger.warning("%s is damaged, so it is built again.", damaged)
@@ -134,6 +130,21 @@ def build(recipe: BuildRecipe, destination: Path) -> Path:
     return target
 
 
+def _require_compiler(recipe: BuildRecipe) -> None:
+    if ZIG and not recipe.cuda_flags:
+        return
+    if sys.platform == "win32" and not recipe.cuda_flags:
+        raise BuildError("their compiler is missing: `pip install ziglang`")
+    if sys.platform == "win32":
+        if not shutil.which("cl"):
+            raise BuildError("nvcc needs Microsoft's compiler: start in a Visual Studio prompt")
+    elif not shutil.which(((compiler := os.environ.get("CXX", "c++")).split() or [""])[0]):
+        raise BuildError(
+            f"the C++ compiler `{compiler}` was not found: install one (`apt install g++`, or "
+            "`pip install ziglang` for the CPU's kernels) or name it in CXX"
+        )
+
+
 def _find(stem: str, folder: Path) -> Path | None:
     with suppress(OSError):
         return next(filter(_is_whole, sorted(folder.glob(f"{stem}-*.so"))), None)
@@ -151,7 +162,7 @@ def _checksum(content: bytes) -> str:
 
 def _run_compiler(recipe: BuildRecipe, folder: Path, log: Path) -> None:
     began = time.monotonic()
-    logger.info("Compiling %s, once; this takes up to a minute.", recipe.name)
+    logger.info("Compiling %s, once; this takes a few minutes.", recipe.name)
     job, lines = {"recipe": dataclasses.asdict(recipe), "folder": str(folder)}, []
     with ChildProcess(
         "darknetpy.ops.runtime.compiler",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.machinery
 import importlib.util
 import logging
 import os
@@ -113,10 +114,11 @@ def _load_cpu() -> ModuleType:
     path = find_or_build(recipes.CPU)
     _load_torchs_openmp()
     try:
-        spec = importlib.util.spec_from_file_location(recipes.CPU.name, path)
-        assert spec and spec.loader
+        loader = importlib.machinery.ExtensionFileLoader(recipes.CPU.name, str(path))
+        spec = importlib.util.spec_from_file_location(recipes.CPU.name, path, loader=loader)
+        assert spec
         module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        loader.exec_module(module)
     except ImportError as error:
         raise BuildError(f"{path} does not load ({error}): delete it to have it rebuilt") from error
     if widest := os.environ.get("DARKNETPY_ISA"):

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
+import os
+import platform
+import shutil
 import sys
 import sysconfig
 from dataclasses import dataclass, field
@@ -15,8 +19,34 @@ _STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 # The two -fno flags let loops with comparisons vectorise. Unlike fast-math they change no result.
 _OPTIMISE = ("-O3", "-fno-math-errno", "-fno-trapping-math")
 HOST_FLAGS = (*_OPTIMISE, "-fvisibility=hidden", _STABLE_ABI)
-# Apple's compiler has no OpenMP runtime, so there training uses the threads of cpu/threads.h.
-_OPENMP = "-fopenmp-simd" if sys.platform == "darwin" else "-fopenmp"
+
+
+def _find_zig() -> str | None:
+    """Return the program with pip's clang in it, if that is to compile the CPU's libraries."""
+    has_own = "CXX" in os.environ or shutil.which("c++")
+    if sys.platform == "darwin" or (sys.platform != "win32" and has_own):
+        return None
+    spec = importlib.util.find_spec("ziglang")
+    return shutil.which("zig", path=Path(spec.origin).parent) if spec and spec.origin else None
+
+
+ZIG = _find_zig()
+# Without a target it would use this very CPU's instructions everywhere, and not by dispatch.
+_MACHINE = (
+    platform.machine().lower().replace("amd64", "x86_64") if sys.platform != "win32" else "x86_64"
+)
+_ZIG_TARGET = (
+    "-target",
+    f"{_MACHINE}-{'windows' if sys.platform == 'win32' else 'linux'}-gnu",
+    "-s",
+)
+if _MACHINE == "x86_64":  # zig turns this off, and then no function may ask for 512-bit vectors
+    _ZIG_FEATURES: tuple[str, ...] = ("-Xclang", "-target-feature", "-Xclang", "+evex512")
+else:
+    _ZIG_FEATURES = ()
+# With no OpenMP runtime, as in these two compilers, training uses the threads of cpu/threads.h.
+_OPENMP = "-fopenmp-simd" if ZIG or sys.platform == "darwin" else "-fopenmp"
+_TARGET = (_OPENMP, *_ZIG_TARGET) if ZIG else (_OPENMP,)
 
 
 @dataclass(frozen=True)
@@ -48,16 +78,27 @@ _CPU_LIBRARY = "libdarknetpy_cpu.so"  # the name under which the ops find it, on
 # Torch's builder names its own libraries last. Unused, they are left out.
 if sys.platform == "darwin":
     _STANDALONE: tuple[str, ...] = (f"-Wl,-dead_strip_dylibs,-install_name,@rpath/{_CPU_LIBRARY}",)
+elif sys.platform == "win32":
+    _STANDALONE = ()
+elif ZIG:
+    _STANDALONE = (f"-Wl,--as-needed,-Bsymbolic,-soname,{_CPU_LIBRARY}",)
 else:
     _STANDALONE = (f"-Wl,--as-needed,-Bsymbolic-functions,-soname,{_CPU_LIBRARY}", "-lstdc++")
+
+# A DLL exports everything, as the ops need, only if no symbol is marked for it.
+_VISIBILITY = (
+    ("-DPYBIND11_EXPORT=",)
+    if sys.platform == "win32"
+    else ("-fvisibility-inlines-hidden", "-fno-semantic-interposition")
+)
 
 # Every CPU kernel, as a Python module over NumPy arrays. It does not link torch.
 CPU = BuildRecipe(
     "darknetpy_cpu",
     sources=("cpu/**/*.cpp", "bind/*.cpp"),
     headers=("*.h", "math/*.h", "bind/*.h", "cpu/**/*.h"),
-    host_flags=(*_OPTIMISE, "-fvisibility-inlines-hidden", "-fno-semantic-interposition", _OPENMP),
-    link_flags=(*_STANDALONE, _OPENMP),
+    host_flags=(*_OPTIMISE, *_VISIBILITY, *_TARGET, *(_ZIG_FEATURES if ZIG else ())),
+    link_flags=(*_STANDALONE, *_TARGET),
 )
 
 
@@ -67,7 +108,7 @@ def cpu_ops(cpu_library: Path) -> BuildRecipe:
         "darknetpy_ops",
         sources=("bind/ops/*.cpp",),
         headers=("*.h", "math/*.h", "bind/ops/*.h", "cpu/**/*.h"),
-        host_flags=(*HOST_FLAGS, "-O1", _OPENMP),
-        link_flags=("-L.", "-ldarknetpy_cpu", _OPENMP),
+        host_flags=(*HOST_FLAGS, "-O1", *_TARGET),
+        link_flags=_TARGET if sys.platform == "win32" else ("-L.", "-ldarknetpy_cpu", *_TARGET),
         links={_CPU_LIBRARY: str(cpu_library)},
     )
