@@ -27,7 +27,7 @@ import darknetpy
 from benchmarks.harness import data, runs
 from benchmarks.harness.turns import Timer, contender, take_turns
 from benchmarks.peers.plain_torch import plain_forward
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops.runtime import native
 from darknetpy.paths import shipped
 
@@ -41,12 +41,12 @@ CHANNELS_LAST_TOLERANCE = 0.1
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-def in_torch(network: Network, images: Tensor) -> list[Tensor]:
+def in_torch(network: NetworkModule, images: Tensor) -> list[Tensor]:
     with native.references_only():  # or the pools would be ours
         return plain_forward(network, images)
 
 
-def in_planar_torch(network: Network, images: Tensor) -> list[Tensor]:
+def in_planar_torch(network: NetworkModule, images: Tensor) -> list[Tensor]:
     for weight in network.parameters():
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
     return in_torch(network, images.contiguous())
@@ -145,7 +145,7 @@ def main() -> int:
     with runs.scratch_copy(data.find("bccd")) as folder, ExitStack() as running:
         (cfg := folder / f"{options.model}.cfg").write_text(text)
         _, expected = passes(cfg, in_planar_torch, threads)()
-        our_bytes, found = passes(cfg, Network.__call__, threads)()
+        our_bytes, found = passes(cfg, NetworkModule.__call__, threads)()
         require_near("darknetpy", found, expected, TOLERANCE)
         jobs: dict[str, Any] = {
             "torch": ({}, passes, cfg, in_torch),

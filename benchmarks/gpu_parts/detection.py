@@ -16,7 +16,7 @@ from benchmarks.harness.inference_models import random_network
 from benchmarks.harness.turns import take_turns, time_calls
 from benchmarks.peers.plain_torch import plain_boxes, plain_forward
 from darknetpy.infer.predict import NMS_LIMIT, Predictor
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops.runtime.precision import activation_type, cudnn_settings
 from darknetpy.paths import shipped
 
@@ -59,9 +59,9 @@ def _survivors(rows: Tensor, threshold: float, nms: Nms) -> Tensor:
 class _Eager:
     """The network in plain torch, then torch's decoding and a peer's NMS."""
 
-    def __init__(self, network: Network, precision: str, nms: Nms) -> None:
+    def __init__(self, network: NetworkModule, precision: str, nms: Nms) -> None:
         self.precision, self.dtype, self.nms = precision, activation_type(precision), nms
-        self.network = Network(network.spec).to(network.device).eval().requires_grad_(False)
+        self.network = NetworkModule(network.spec).to(network.device).eval().requires_grad_(False)
         self.network.load_state_dict(network.state_dict())
         for block in self.network.blocks:
             if block.stored():
@@ -77,7 +77,7 @@ class _Eager:
         return _survivors(self.rows(image), threshold, self.nms).cpu()
 
 
-def _compare(setting: Setting, network: Network, image: np.ndarray, nms: Nms) -> float:
+def _compare(setting: Setting, network: NetworkModule, image: np.ndarray, nms: Nms) -> float:
     """Checks ours against the peers in float32. Returns a threshold that leaves CANDIDATES."""
     ours = Predictor(network.to_model())
     fitted = [ours.fit(image)]

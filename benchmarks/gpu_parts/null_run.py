@@ -14,7 +14,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import default_batch, in_shrinking_batches
 from darknetpy.infer.predict import NMS_LIMIT, Predictor, RawDetections, ResizedImage
 from darknetpy.layers.net import Net
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.model.training_sizes import training_sizes
 from darknetpy.ops.runtime.precision import settle_precision
@@ -44,7 +44,7 @@ class BlankRun:
         self, model: str, keys: Mapping[str, str] | None = None, fast: bool = False
     ) -> None:
         self.spec = spec = read_spec(shipped("cfg") / f"{model}.cfg", dict(keys or {}))
-        self.network = Network(spec).to(GPU).train()
+        self.network = NetworkModule(spec).to(GPU).train()
         flat, self.sizes = FlatWeights(self.network), training_sizes(spec)
         self.optimiser = MuonOptimiser(flat, spec, 0, 1000) if fast else Optimiser(flat, spec.net)
         self.precision = Precision(settle_precision(None, GPU, "tf32"), GPU, len(self.sizes) == 1)

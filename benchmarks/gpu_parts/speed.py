@@ -18,7 +18,7 @@ from benchmarks.gpu_parts import steps
 from benchmarks.gpu_parts.setting import Setting, Skipped, gap
 from benchmarks.harness.turns import time_calls
 from benchmarks.peers.plain_torch import plain_forward
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops import batch_norm as ops
 from darknetpy.ops.cuda import pooled_norm
 from darknetpy.ops.runtime import native
@@ -101,7 +101,7 @@ def _compare(model: str, setting: Setting) -> None:
     strict.searches = False
     pixels = strict.pixels(steps.make_batch(images, side, setting.device).images)
     for forward, dtype in (
-        (Network.forward, torch.float32),
+        (NetworkModule.forward, torch.float32),
         (plain_forward, torch.float32),
         (plain_forward, torch.float64),
     ):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.peers.plain_torch import plain_forward
 from darknetpy.data.stream import Batch
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.paths import shipped
 from darknetpy.training.clock import Clock
@@ -22,16 +22,16 @@ from darknetpy.training.step.optimiser import Optimiser
 from darknetpy.training.step.precision import Precision
 from darknetpy.training.step.step import Step
 
-Forward = Callable[[Network, Tensor], list[Tensor]]
+Forward = Callable[[NetworkModule, Tensor], list[Tensor]]
 
 TRUTHS = 8  # in each image
 
 
-def make_network(model: str, images: int, side: int, device: torch.device) -> Network:
+def make_network(model: str, images: int, side: int, device: torch.device) -> NetworkModule:
     """A shipped cfg, with the same initial weights every time."""
     keys = {"batch": images, "subdivisions": 1, "width": side, "height": side}
     spec = read_spec(shipped("cfg") / f"{model}.cfg", {k: str(v) for k, v in keys.items()})
-    return Network(spec, generator=torch.Generator().manual_seed(0)).to(device).train()
+    return NetworkModule(spec, generator=torch.Generator().manual_seed(0)).to(device).train()
 
 
 def make_batch(images: int, side: int, device: torch.device) -> Batch:
@@ -42,7 +42,7 @@ def make_batch(images: int, side: int, device: torch.device) -> Batch:
 
 
 def our_step(
-    network: Network, precision: Precision, fast: bool = False
+    network: NetworkModule, precision: Precision, fast: bool = False
 ) -> tuple[Step, Callable[[Batch], object]]:
     """The Step, and a call of it at a rate of 0, so that every step does the same work."""
     net, alone = network.spec.net, WeightAveraging(Replicas(RankInfo()))
@@ -53,7 +53,7 @@ def our_step(
 
 
 def torch_step(
-    network: Network, precision: Precision, forward: Forward = plain_forward
+    network: NetworkModule, precision: Precision, forward: Forward = plain_forward
 ) -> Callable[[Batch], object]:
     """Both passes and torch's fused SGD. It has no loss: each head's output is its own gradient."""
     parameters = list(network.parameters())

@@ -18,13 +18,13 @@ from darknetpy.infer.backends.plain_torch import TensorPlan
 from darknetpy.infer.graph import Concat, Convolution, Graph, MaxPool, Node, Upsample, lower
 from darknetpy.infer.passes import drop_identities, drop_unused
 from darknetpy.layers.base import INPUT
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops.runtime import native
 
 _NCNN_ACTIVATIONS = {"linear": "", "leaky": "9=2 -23310=1,0.1", "logistic": "9=4", "mish": "9=5"}
 
 
-def random_network(cfg: Path, side: int, folder: Path) -> Network:
+def random_network(cfg: Path, side: int, folder: Path) -> NetworkModule:
     """With values that neither die out nor overflow. Leaves net.cfg and net.weights."""
     text = re.sub(r"(?m)^(width|height)\s*=.*", rf"\1={side}", cfg.read_text())
     (folder / "net.cfg").write_text(re.sub(r"(?m)^(batch|subdivisions)\s*=.*", r"\1=1", text))

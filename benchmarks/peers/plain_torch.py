@@ -16,11 +16,11 @@ from darknetpy.layers.maxpool import Maxpool
 from darknetpy.layers.route import Route
 from darknetpy.layers.upsample import Upsample
 from darknetpy.layers.yolo import Yolo
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops.activations import LEAKY_SLOPE, activate
 
 
-def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
+def plain_forward(network: NetworkModule, images: Tensor) -> list[Tensor]:
     """Activations work in place where they can, and outputs go after their last use."""
     last_reader = {source: layer.index for layer in network.spec.layers for source in layer.sources}
     values = {INPUT: images}
@@ -58,7 +58,7 @@ def plain_forward(network: Network, images: Tensor) -> list[Tensor]:
     return [values[index] for index in network.spec.outputs]
 
 
-def plain_boxes(network: Network, outputs: list[Tensor]) -> Tensor:
+def plain_boxes(network: NetworkModule, outputs: list[Tensor]) -> Tensor:
     """For each image, the [yolo] heads' rows of x, y, w, h, objectness and scores."""
     _, height, width = network.spec.net.shape
     rows = []

@@ -13,7 +13,7 @@ from benchmarks.harness import runs
 from darknetpy.data.stream import Batch
 from darknetpy.formats.training_state import Record
 from darknetpy.layers.context import Context
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.paths import shipped
 from darknetpy.training.clock import Clock
@@ -36,7 +36,7 @@ def median_seconds(work: Callable[[], object]) -> float:
 def main() -> int:
     argparse.ArgumentParser(description=__doc__).parse_args()
     spec = read_spec(shipped("cfg") / "yolov4-tiny.cfg", {"batch": "64", "subdivisions": "8"})
-    network = Network(spec).train()
+    network = NetworkModule(spec).train()
     network.aligned_loss = True
     flat = FlatWeights(network)
     optimisers = {

@@ -18,7 +18,7 @@ from darknetpy.model.model import Model
 from darknetpy.values import checked
 
 if TYPE_CHECKING:
-    from darknetpy.model.module import Network
+    from darknetpy.api.network import Network
 
 CfgOrNetwork: TypeAlias = "StrPath | Network"
 

@@ -15,15 +15,15 @@ from darknetpy.formats.files import StrPath
 from darknetpy.formats.outputs import refuse_overwriting
 from darknetpy.infer.backends.plain_torch import TensorPlan
 from darknetpy.infer.plan import compile
-from darknetpy.model import module
 from darknetpy.model.devices import DeviceName
 from darknetpy.model.loading import load_model
+from darknetpy.model.module import NetworkModule
 from darknetpy.values import checked
 
 Result = TypeVar("Result")
 
 
-class Network(module.Network):
+class Network(NetworkModule):
     """Maps NCHW images, RGB from 0 to 1, to a list with each detection head's raw input.
 
     For a classifier the list holds its output. `darknetpy.load` makes a Network.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -95,8 +95,8 @@ class Convolution(Node):
             return weight, bias
         with np.errstate(all="ignore"):  # weights that diverged give no boxes, and no warning
             # Only operators, since the arrays of a network that is training may be on a GPU.
-            spread: Floats = (self.arrays["rolling_variance"] + NORM_EPSILON) ** 0.5
-            factor: Floats = self.arrays["scale"] * (1 / spread)
+            spread = cast("Floats", (self.arrays["rolling_variance"] + NORM_EPSILON) ** 0.5)
+            factor = self.arrays["scale"] * (1 / spread)
             return weight * factor[:, None, None, None], bias - self.arrays["rolling_mean"] * factor
 
 

@@ -97,9 +97,9 @@ def model_from_weights(
     if stored and len(arrays) < len(spec.layers):
         message = f"this backbone holds the first {len(arrays)} layers. The others are untrained."
         logger.warning("%s", located(message, stored.path))
-    from darknetpy.model.module import Network
+    from darknetpy.model.module import NetworkModule
 
-    return Network(spec, stored, backbone=backbone_ok).to_model()
+    return NetworkModule(spec, stored, backbone=backbone_ok).to_model()
 
 
 def settle_device(

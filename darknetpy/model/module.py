@@ -87,7 +87,7 @@ class HeadLoss(NamedTuple):
     statistics: Tensor
 
 
-class Network(nn.Module):
+class NetworkModule(nn.Module):
     """Maps NCHW images, RGB from 0 to 1, to each detection head's input or a classifier's output.
 
     The public class in api/network.py adds `for_inference`, which needs the planner.
@@ -220,7 +220,7 @@ class Network(nn.Module):
         aligned = self.aligned_losses(inputs, truths, context) if self.aligned_loss else {}
         head_losses = []
         for objective, x in zip(objectives, inputs, strict=True):
-            block = self.layers[objective.index]
+            block = cast("Block", self.layers[objective.index])
             loss = aligned.get(objective.index)
             delta, statistics = loss or objective.loss(block, context, x, truths)
             if objective.training.onlyforward:

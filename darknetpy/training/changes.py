@@ -26,7 +26,7 @@ def has_other_classes(earlier: ModelRecord, names: Sequence[str] | None) -> bool
 
 def changed_keys(earlier: NetworkSpec, spec: NetworkSpec) -> list[str]:
     """Return the plan's line on the keys that differ between two cfgs with the same layers."""
-    changes = []
+    changes: list[str] = []
     for before, now in zip(_sections(earlier), _sections(spec), strict=True):
         old, new = dict(before.items()), dict(now.items())
         keys = [

@@ -17,7 +17,7 @@ from darknetpy.formats.model_record import ModelRecord, recording, write_record
 from darknetpy.formats.training_state import Buffers, Record, read_state, write_checkpoint
 from darknetpy.formats.weights import weights_chunks
 from darknetpy.model.model import Model
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.training.backup import Backup
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import Emit, Saved
@@ -37,7 +37,7 @@ class Checkpoints:
     backup: Backup
     numbered: Milestones
     last: Milestones
-    network: Network
+    network: NetworkModule
     optimiser: Optimiser
     sync: SyncMode
     record: Record
@@ -72,7 +72,7 @@ class Checkpoints:
         self.require_finite()
         self._save_resumable("final", self.record, self._gather(self.optimiser.state()))
 
-    def save_best(self, scored: Network | Model) -> None:
+    def save_best(self, scored: NetworkModule | Model) -> None:
         if self._keeps_earlier_best:
             self.backup.keep_best()
         self._keeps_earlier_best = False

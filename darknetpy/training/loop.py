@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from darknetpy.data.stream import Batch
 from darknetpy.errors import DarknetError
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock
 from darknetpy.training.launcher.link import LauncherLink
@@ -37,7 +37,7 @@ class Loop:
     recipe: Recipe
     step: Step
     sync: SyncMode
-    network: Network
+    network: NetworkModule
     weights: FlatWeights
     length: RunLength
     progress: Progress

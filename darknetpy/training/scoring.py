@@ -20,7 +20,7 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.model.devices import Device
 from darknetpy.model.loading import model_from_weights
 from darknetpy.model.model import Model
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.training.checkpoints import Checkpoints
 from darknetpy.training.clock import Clock, Milestones
 from darknetpy.training.events import Scored
@@ -51,7 +51,7 @@ class Scoring:
 
     task: Task
     due: Milestones | None  # None in a run that does not score
-    network: Network
+    network: NetworkModule
     replicas: Replicas
     record: Record
     checkpoints: Checkpoints
@@ -205,7 +205,7 @@ class Scoring:
             )
         return None
 
-    def _conclude(self, scored: Network | Model, measured: _Measured) -> None:
+    def _conclude(self, scored: NetworkModule | Model, measured: _Measured) -> None:
         if measured.trouble == _Stopped.__name__:
             return
         record, iteration = self.record, scored.seen // scored.spec.net.batch
@@ -279,7 +279,7 @@ class BackgroundScoring(Scoring):
         done_before = -1
         while True:
             busy = bool(self._pending and wait([self._pending[1]], timeout=0.2).not_done)
-            busy, done = self.replicas.all_gather([busy, self._images_done])[0]
+            busy, done = self.replicas.all_gather((busy, self._images_done))[0]
             if not busy:
                 return
             if done > done_before:

@@ -7,6 +7,7 @@ import math
 import secrets
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,7 +18,7 @@ from darknetpy.formats.printable import counted
 from darknetpy.formats.section import without_warnings
 from darknetpy.formats.training_state import Buffers, Record, read_record
 from darknetpy.formats.weights import Weights, read_seen
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.official import is_official
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.records import has_same_layers, record_spec, shared_backbone
@@ -40,7 +41,7 @@ _OBJECTNESS_BIAS = -4.5  # an object in about 1% of the predictions
 
 @dataclass
 class Start:
-    network: Network  # only the leader's has the right weights yet
+    network: NetworkModule  # only the leader's has the right weights yet
     record: Record
     buffers: Buffers = field(default_factory=dict)  # for this replica's optimiser
     # Only the leader has the rest.
@@ -54,10 +55,11 @@ def find_start(options: TrainOptions, data: DataFile, backup: Backup, sync: Sync
     replicas = sync.replicas
     restarted = replicas.any(is_restart())  # each machine counts only its own failures
     if not replicas.leads:
-        overrides, record, seen = replicas.all_gather(None)[0]
+        blank: tuple[dict[str, str], dict[str, Any], int] = {}, {}, 0
+        overrides, record, seen = replicas.all_gather(blank)[0]
         # Its own flags go last, so that a difference between the machines shows.
         spec = _read_spec(replace(options, overrides=overrides | options.overrides))
-        start = Start(Network(spec), Record(**record))
+        start = Start(NetworkModule(spec), Record(**record))
         start.network.seen, start.buffers = seen, replicas.scatter([])
         return start
     job = _job_of(options)
@@ -126,7 +128,7 @@ def _read_start(
     choose_length(record, options, spec.net)
 
     generator = torch.Generator().manual_seed(torch_seed(record.seed, Purpose.INITIAL_WEIGHTS))
-    network = Network(spec, weights, backbone=True, generator=generator)
+    network = NetworkModule(spec, weights, backbone=True, generator=generator)
     network.seen = iteration * spec.net.batch
     loaded = {index for index, arrays in enumerate(stored) if "bias" in arrays}
     fast = record.recipe == "fast"
@@ -161,7 +163,7 @@ def _read_weights(
     if not options.weights:
         return options, None, []
     weights, earlier = read_trained(options.weights)
-    weights, lines = without_port_header(spec, weights), []
+    weights, lines = without_port_header(spec, weights), list[str]()
     if is_official(options.weights):
         options = replace(options, clear=True)
     if earlier is None:
@@ -227,7 +229,7 @@ def _refuse_finished(
 
 
 @torch.no_grad()
-def _set_priors(network: Network, loaded: set[int], objectness: float, classes: bool) -> None:
+def _set_priors(network: NetworkModule, loaded: set[int], objectness: float, classes: bool) -> None:
     """Give new heads a low objectness bias, since nearly every cell is empty.
 
     From Darknet's bias of 0, the first steps are spent on silencing thousands of cells, and wreck

@@ -4,7 +4,7 @@ import torch
 
 from benchmarks.shapes import HEAD, cfg_text, convolution
 from darknetpy.data.stream import Batch
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.replicas import RankInfo, Replicas
@@ -40,7 +40,9 @@ VARIED = (
 def make_network(folder, layers, device, **net):
     net = {"batch": 4, "subdivisions": 2, "width": 16, "height": 16, "burn_in": 0} | net
     (folder / "net.cfg").write_text(cfg_text(layers, **net))
-    network = Network(read_spec(folder / "net.cfg"), generator=torch.Generator().manual_seed(1))
+    network = NetworkModule(
+        read_spec(folder / "net.cfg"), generator=torch.Generator().manual_seed(1)
+    )
     for name, buffer in network.named_buffers():
         if name.endswith("rolling_variance"):
             buffer.fill_(0.8)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from darknetpy.layers.context import Context
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from support import recordings
 
@@ -16,7 +16,7 @@ def test_every_recorded_loss(gpu_with_kernels):
     for case in cases:
         with np.load(case / "io.npz") as file:
             recorded = dict(file)
-        network = Network(read_spec(case / "model.cfg")).to(gpu_with_kernels)
+        network = NetworkModule(read_spec(case / "model.cfg")).to(gpu_with_kernels)
         head, (_, height, width) = network.spec.last_head, network.spec.net.shape
         inputs = (torch.tensor(recorded[key]).to(network.device) for key in ("input", "truth"))
         context = Context((width, height), seen=int(recorded["seen"]))

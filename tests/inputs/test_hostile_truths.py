@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from darknetpy.layers.context import Context
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from project import tiny_cfg
 
@@ -18,7 +18,7 @@ def delta_for(request, tmp_path, kernels):
     path = tmp_path / "net.cfg"
     path.write_text(tiny_cfg(f"[conv]\nfilters=8\nstride=8\n{request.param}\nclasses=3\n"))
     spec = read_spec(path)
-    block, x = Network(spec).layers[-1], torch.linspace(-1, 1, 128).reshape(1, 8, 4, 4)
+    block, x = NetworkModule(spec).layers[-1], torch.linspace(-1, 1, 128).reshape(1, 8, 4, 4)
     context = Context(input_size=(32, 32), seen=10**6)
     return lambda *rows: spec.last_head.loss(block, context, x, torch.tensor([rows]))[0]
 

@@ -8,7 +8,7 @@ from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.layers.base import ACTIVATIONS
 from darknetpy.layers.context import Context
 from darknetpy.layers.table import LAYERS
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops import activations
 
 STEM = "conv filters=4 size=3 pad=1 activation=tanh"
@@ -84,7 +84,7 @@ def test_shape_saving_and_the_fast_plan(layers, tmp_path, caplog):
     assert len(list(network.spec.table())) == len(network.layers) + 2
 
     network.save_weights(tmp_path / "net.weights")
-    again = Network(network.spec, read_weights(tmp_path / "net.weights")).eval()
+    again = NetworkModule(network.spec, read_weights(tmp_path / "net.weights")).eval()
     assert torch.equal(last_output(again, images), output)
     write_weights(tmp_path / "model.weights", 0, network.to_model().stored_arrays())
     assert (tmp_path / "model.weights").read_bytes() == (tmp_path / "net.weights").read_bytes()

@@ -6,7 +6,7 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.infer.plan import compile
 from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.ops.nms import nms
 from support import reference_cases
@@ -15,7 +15,9 @@ NMS_EXPONENTS = {"nms_default": -1.0, "nms_greedynms": 0.6, "nms_diounms": 0.9}
 
 
 def load(case):
-    network = Network(read_spec(case / "model.cfg"), read_weights(case / "model.weights")).eval()
+    network = NetworkModule(
+        read_spec(case / "model.cfg"), read_weights(case / "model.weights")
+    ).eval()
     recorded = np.load(case / "io.npz")
     return network, torch.tensor(recorded["input"]), recorded
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from darknetpy.formats.weights import read_weights
 from darknetpy.layers.context import Context
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.ops import convolution
 from darknetpy.ops.activations import activate
@@ -27,7 +27,9 @@ def in_double(x, weight, geometry, norm, activation, *_):
     "case", reference_cases("train", "quirk_*") + reference_cases("train", "weighted_*")
 )
 def test_against_finite_differences(case, monkeypatch):
-    network = Network(read_spec(case / "model.cfg"), read_weights(case / "start.weights")).train()
+    network = NetworkModule(
+        read_spec(case / "model.cfg"), read_weights(case / "start.weights")
+    ).train()
     precise = copy.deepcopy(network).double()
     images = torch.tensor(np.load(case / "batches.npz")["images"][0, :2]) / 255
     recorded, heads = np.load(case / "first_iteration.npz"), network.spec.objectives

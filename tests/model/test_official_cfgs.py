@@ -7,7 +7,7 @@ import torch
 
 import darknetpy
 from darknetpy.errors import DarknetError
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser
@@ -82,7 +82,7 @@ def test_an_architecture_trains_a_step(path, first_of_each_architecture):
         pytest.skip("another cfg has the same architecture")
     torch.manual_seed(0)
     spec = at_a_small_size(read_spec(path))
-    network = Network(spec).train()
+    network = NetworkModule(spec).train()
     network.seen = 10**6 * spec.net.batch  # past any timed `stopbackward`
     for name, buffer in network.named_buffers():
         if name.endswith("rolling_variance"):

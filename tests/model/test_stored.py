@@ -8,12 +8,12 @@ from nets import spec_of
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.weights import Weights
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 
 
 def blocks(folder, layers, count, version=(0, 2, 5)):
     weights = Weights(version, 0, np.arange(count, dtype=np.float32) + 10, Path("net.weights"))
-    return Network(spec_of(folder, layers, (2, 1, 1)), weights).blocks
+    return NetworkModule(spec_of(folder, layers, (2, 1, 1)), weights).blocks
 
 
 def test_dontload_skips_a_layer_without_reading(tmp_path):

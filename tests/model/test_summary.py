@@ -3,7 +3,7 @@ import torch
 
 from darknetpy.layers.context import Context
 from darknetpy.model.memory import training_bytes
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.ops import convolution, pool
 from darknetpy.paths import shipped
@@ -35,7 +35,7 @@ def test_it_prints_darknets_table_and_the_sizes_without_torch(tmp_path):
 
 def peak_of_tensors(spec):
     """Of one mini-batch forward and backward, by torch's own count of its allocations."""
-    network = Network(spec).train()
+    network = NetworkModule(spec).train()
     for parameter in network.parameters():
         parameter.grad = torch.zeros_like(parameter)
     with torch.profiler.profile(profile_memory=True) as profile:

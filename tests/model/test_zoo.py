@@ -11,7 +11,7 @@ from darknetpy.formats.weights import read_weights
 from darknetpy.infer.plan import compile
 from darknetpy.layers.context import Context
 from darknetpy.layers.region import Region
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from support import SHARED, reference_cases
 
@@ -54,7 +54,9 @@ def test_outputs(path, tmp_path):
     weights = read_weights(tmp_path / "weights")
     weights.path.unlink()  # some are half a gigabyte
     _, height, width = sample["input"]
-    network = Network(read_spec(CFGS / record["cfg"], {"width": width, "height": height}), weights)
+    network = NetworkModule(
+        read_spec(CFGS / record["cfg"], {"width": width, "height": height}), weights
+    )
     image = torch.tensor(maker.make_input(sample["input"], sample["input_seed"]))
 
     layers = [one["layer"] for one in sample["outputs"]]

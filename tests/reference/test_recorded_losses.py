@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from darknetpy.layers.context import Context
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from support import reference_cases
 
@@ -15,7 +15,7 @@ NUMBER = r"-?nan|-?\d+\.\d+"
 @pytest.mark.parametrize("case", reference_cases("loss"))
 def test_delta_cost_and_console_line(case, kernels):
     recorded = np.load(case / "io.npz")
-    network = Network(read_spec(case / "model.cfg"))
+    network = NetworkModule(read_spec(case / "model.cfg"))
     head, block = network.spec.last_head, network.layers[-1]
     _, height, width = network.spec.net.shape
     context = Context(input_size=(width, height), seen=int(recorded["seen"]))

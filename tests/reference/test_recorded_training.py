@@ -6,7 +6,7 @@ import torch
 
 from darknetpy.data.stream import Batch
 from darknetpy.formats.weights import read_weights
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 from darknetpy.training.clock import Clock
 from darknetpy.training.parallel.replicas import RankInfo, Replicas
@@ -29,7 +29,7 @@ WRONG_BACKWARD = reference_cases("train", "quirk_*") + reference_cases("train", 
 def train(case):
     """Yields the network, loss and rate after each recorded batch."""
     spec = read_spec(case / "model.cfg")
-    network, net = Network(spec, read_weights(case / "start.weights")).train(), spec.net
+    network, net = NetworkModule(spec, read_weights(case / "start.weights")).train(), spec.net
     step = Step(
         network, Optimiser(FlatWeights(network), net), WeightAveraging(Replicas(RankInfo())), net, 0
     )

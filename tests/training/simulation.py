@@ -8,13 +8,15 @@ import torch
 from darknetpy.data.augment.detection_samples import DetectionSamples
 from darknetpy.data.sets.dataset import load_training_set
 from darknetpy.formats.weights import read_weights
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
 
 
 def write_start(folder):
     """Random weights as start.weights, with variances that let them detect."""
-    network = Network(read_spec(folder / "net.cfg"), generator=torch.Generator().manual_seed(0))
+    network = NetworkModule(
+        read_spec(folder / "net.cfg"), generator=torch.Generator().manual_seed(0)
+    )
     for name, buffer in network.named_buffers():
         if name.endswith("rolling_variance"):
             buffer.fill_(0.2)
@@ -34,7 +36,7 @@ def simulate(folder, seed, replicas, sync_every, rate_scale):
     spec = read_spec(folder / "net.cfg")
     net = spec.net
     samples = DetectionSamples(load_training_set(folder / "train.txt", 3, 200), spec, seed)
-    first = Network(spec, read_weights(folder / "start.weights")).train()
+    first = NetworkModule(spec, read_weights(folder / "start.weights")).train()
     networks = [copy.deepcopy(first) for _ in range(replicas)]
     optimisers = [darknets_sgd(network) for network in networks]
     index = 0

@@ -19,7 +19,7 @@ _OPTIONS = (
 def init(arguments: Arguments) -> None:
     given = arguments.values
     device, _ = find_device(next(iter(arguments.devices), None))
-    sides = {side: given[side] for side in ("width", "height") if side in given}
+    sides: dict[str, object] = {side: given[side] for side in ("width", "height") if side in given}
     project = projects.init(
         arguments["folder"],
         **{key: given[key] for key in _OPTIONS if key in given},

@@ -54,7 +54,7 @@ def _pool_in_convolutions(graph: Graph) -> Graph:
     replaced: dict[Node, list[Node]] = {}
     for pool in filter(_halves, graph.nodes):
         if _can_pool(conv := made.get(pool.sources[0]), readers):
-            own = conv.as_keywords() | {"result": pool.result}
+            own = replace(conv, result=pool.result).as_keywords()
             replaced |= {conv: [PooledConvolution(**own, pool=pool.layer)], pool: []}
     return _with_replaced(graph, replaced)
 

@@ -154,4 +154,4 @@ def _fault(job: Job, tiling: Tiling, expected: Tensor, allowed: float) -> str:
 
 def _cache_of(device: torch.device) -> DeviceCache | None:
     library = native.library("cuda") if device.type == "cuda" else None
-    return library and DeviceCache("convolutions", library.path, device)
+    return DeviceCache("convolutions", library.path, device) if library else None

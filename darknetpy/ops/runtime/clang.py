@@ -35,6 +35,8 @@ def compile_for_windows(recipe: BuildRecipe, zig: Path, folder: Path, jobs: int)
     import ninja
     import pybind11
 
+    ninja_syntax = importlib.import_module("ninja.ninja_syntax")  # whose type stubs are wrong
+
     torch_spec = importlib.util.find_spec("torch")
     assert torch_spec and torch_spec.origin
     torch = Path(torch_spec.origin).parent
@@ -60,7 +62,7 @@ def compile_for_windows(recipe: BuildRecipe, zig: Path, folder: Path, jobs: int)
     linked = f"{recipe.file_stem()}{_BLANK_CHECKSUM}.so"
     # Ninja reads its file as UTF-8.
     with (folder / "build.ninja").open("w", encoding="utf-8") as file:
-        rules = ninja.Writer(file, width=10**6)
+        rules = ninja_syntax.Writer(file, width=10**6)
         rules.rule(
             "compile",
             f"{_command([zig, 'c++', *flags])} -MD -MF $out.d -c $in -o $out",

@@ -31,22 +31,16 @@ def _find_zig() -> str | None:
 
 
 ZIG = _find_zig()
-# Without a target it would use this very CPU's instructions everywhere, and not by dispatch.
-_MACHINE = (
-    platform.machine().lower().replace("amd64", "x86_64") if sys.platform != "win32" else "x86_64"
-)
-_ZIG_TARGET = (
-    "-target",
-    f"{_MACHINE}-{'windows' if sys.platform == 'win32' else 'linux'}-gnu",
-    "-s",
-)
-if _MACHINE == "x86_64":  # zig turns this off, and then no function may ask for 512-bit vectors
-    _ZIG_FEATURES: tuple[str, ...] = ("-Xclang", "-target-feature", "-Xclang", "+evex512")
-else:
-    _ZIG_FEATURES = ()
+_MACHINE = "x86_64" if sys.platform == "win32" else platform.machine()
+# Without a target, zig would use this very CPU's instructions everywhere, and not by dispatch.
+_ZIG_TARGET = f"{_MACHINE}-{'windows' if sys.platform == 'win32' else 'linux'}-gnu"
 # With no OpenMP runtime, as in these two compilers, training uses the threads of cpu/threads.h.
 _OPENMP = "-fopenmp-simd" if ZIG or sys.platform == "darwin" else "-fopenmp"
-_TARGET = (_OPENMP, *_ZIG_TARGET) if ZIG else (_OPENMP,)
+_TARGET = (_OPENMP, "-target", _ZIG_TARGET, "-s") if ZIG else (_OPENMP,)
+# zig turns this feature off, and then no function may ask for 512-bit vectors.
+_WIDE = (
+    ("-Xclang", "-target-feature", "-Xclang", "+evex512") if ZIG and _MACHINE == "x86_64" else ()
+)
 
 
 @dataclass(frozen=True)
@@ -76,8 +70,9 @@ def find_sources(patterns: tuple[str, ...]) -> list[Path]:
 
 _CPU_LIBRARY = "libdarknetpy_cpu.so"  # the name under which the ops find it, once it is loaded
 # Torch's builder names its own libraries last. Unused, they are left out.
+_STANDALONE: tuple[str, ...]
 if sys.platform == "darwin":
-    _STANDALONE: tuple[str, ...] = (f"-Wl,-dead_strip_dylibs,-install_name,@rpath/{_CPU_LIBRARY}",)
+    _STANDALONE = (f"-Wl,-dead_strip_dylibs,-install_name,@rpath/{_CPU_LIBRARY}",)
 elif sys.platform == "win32":
     _STANDALONE = ()
 elif ZIG:
@@ -97,7 +92,7 @@ CPU = BuildRecipe(
     "darknetpy_cpu",
     sources=("cpu/**/*.cpp", "bind/*.cpp"),
     headers=("*.h", "math/*.h", "bind/*.h", "cpu/**/*.h"),
-    host_flags=(*_OPTIMISE, *_VISIBILITY, *_TARGET, *(_ZIG_FEATURES if ZIG else ())),
+    host_flags=(*_OPTIMISE, *_VISIBILITY, *_TARGET, *_WIDE),
     link_flags=(*_STANDALONE, *_TARGET),
 )
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from darknetpy.layers.base import Array, Layer
 from darknetpy.layers.convolutional import Convolutional
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 
 _ALIGNMENT = 16  # floats, for wide loads
 _LEARNS, _ROLLS, _FIXED = range(3)
@@ -39,7 +39,7 @@ class Slot(NamedTuple):
 
 
 class FlatWeights:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: NetworkModule) -> None:
         burn_in = network.spec.net.schedule.burn_in
         entries = [
             (_rule(block.spec, array, burn_in), tensor)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from darknetpy.layers.context import Context
 from darknetpy.layers.head import AnchorHead
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops.cuda.graph import CudaGraphRunner
 from darknetpy.ops.cuda.search_progress import SearchProgress
 from darknetpy.ops.heads.records import STATISTICS
@@ -31,7 +31,7 @@ class Learner:
 
     def __init__(
         self,
-        network: Network,
+        network: NetworkModule,
         flat: FlatWeights,
         precision: Precision,
         mini_batches: int,

@@ -14,7 +14,7 @@ from darknetpy.data.randomness import Purpose, torch_seed
 from darknetpy.data.stream import Batch
 from darknetpy.layers.context import Context
 from darknetpy.layers.net import Net
-from darknetpy.model.module import Network
+from darknetpy.model.module import NetworkModule
 from darknetpy.ops.runtime.shortage import is_out_of_memory
 from darknetpy.training.clock import Clock
 from darknetpy.training.memory.budget import release_cached
@@ -40,7 +40,7 @@ class SplitMiniBatch(NamedTuple):
 class Step:
     def __init__(
         self,
-        network: Network,
+        network: NetworkModule,
         optimiser: Optimiser,
         sync: SyncMode,
         net: Net,
