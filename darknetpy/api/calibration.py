@@ -15,11 +15,12 @@ from tqdm import tqdm
 from darknetpy import values
 from darknetpy.api.arguments import fraction, model_of, switch, whole_number
 from darknetpy.data.media.images import Pixels
-from darknetpy.data.sets.class_set import load_class_set, read_class_labels
+from darknetpy.data.sets.class_set import load_class_set
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import read_ahead
+from darknetpy.evaluation.class_labels import labels_in_model_order
 from darknetpy.evaluation.classifier import read_leaves, running_accuracy
-from darknetpy.evaluation.run_map import Assessment
+from darknetpy.evaluation.run_map import MapRun
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.calibration import calibration_path, write_calibration
 from darknetpy.formats.datafile import DataFile, read_data
@@ -31,6 +32,8 @@ from darknetpy.infer.predict import Predictor
 from darknetpy.infer.timing import least_seconds
 from darknetpy.model.calibrated import with_calibration
 from darknetpy.model.model import Model
+from darknetpy.results.postprocess import DEFAULT_POSTPROCESS
+from darknetpy.results.tiles import tiles_of
 from darknetpy.values import checked
 
 logger = logging.getLogger(__name__)
@@ -106,7 +109,7 @@ def calibrate_model(
         images = read_ahead(paths, model.spec.net.shape.channels)
         for image in bar(images, "Sampling", len(paths), unit="image"):
             if image is not None:
-                calibrator.observe(image)
+                calibrator.observe(_as_seen(model, image, random.Random(count)))
                 count, example = count + 1, image
         if example is None:
             raise data.error("train", "none of the sampled images can be read. Check their paths.")
@@ -135,6 +138,13 @@ def calibrate_model(
     )
 
 
+def _as_seen(model: Model, image: Pixels, draws: random.Random) -> Pixels:
+    """Return the image, or one of its tiles for a model that was trained on tiles."""
+    _, height, width = model.spec.net.shape
+    scales = model.tile_scales
+    return draws.choice(tiles_of(image, (width, height), scales)) if scales else image
+
+
 def _choose(calibrator: Calibrator, tolerance: float, bar: tqdm) -> Choice:
     def on_trial(done: int, total: int) -> None:
         bar.total = total
@@ -151,21 +161,22 @@ def _choose(calibrator: Calibrator, tolerance: float, bar: tqdm) -> Choice:
 
 def _inference(model: Model, letter_box: bool, image: Pixels) -> Callable[[], object]:
     if model.spec.heads:
-        return functools.partial(Predictor(model, letter_box), [image], _THRESHOLD)
+        detect = DEFAULT_POSTPROCESS.with_tiles_of(model).detect
+        return functools.partial(detect, Predictor(model, letter_box), [image], _THRESHOLD)
     return functools.partial(ClassPredictor(model), [image])
 
 
 def _scorer(data: DataFile, model: Model, letter_box: bool) -> Callable[[Model], float]:
     """Check the validation list now, and return what gives a model's mAP or accuracy on it."""
     if model.spec.heads:
-        assessment = Assessment(data, model.spec, model.names)
+        map_run = MapRun(data, model.spec, model.names)
 
         def mean_average_precision(model: Model) -> float:
             predictor = Predictor(model, letter_box)
-            return assessment.run(predictor, 0.5, _THRESHOLD, 0, False, None)[0].map
+            return map_run.run(predictor)[0].map
 
         return mean_average_precision
-    labels = read_class_labels(data, count_classes(model.spec))
+    labels = labels_in_model_order(data, count_classes(model.spec), model.names)
     images, leaves = load_class_set(data.valid_list(), labels, False), read_leaves(data, model.spec)
 
     def accuracy(model: Model) -> float:

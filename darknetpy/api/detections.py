@@ -51,28 +51,30 @@ class Detections:
     track_ids: NDArray[np.int64] | None  # from `Detector.track`; -1 until a track is confirmed
     path: Path | None  # of the image, if it was a file
 
-    def __init__(self, shown: VisibleDetections, image: LoadedImage, frame_id: int = 1) -> None:
+    def __init__(self, visible: VisibleDetections, image: LoadedImage, frame_id: int = 1) -> None:
         self._frame_id = frame_id
         self._source, self._size = image.source, image.pixels.shape[1::-1]
         self.path = image.source.path if isinstance(image.source, ImageFile) else None
-        places, class_ids = shown.scores.nonzero()
-        order = np.argsort(-shown.scores[places, class_ids], kind="stable")
-        self._set_rows(shown, places[order], class_ids[order])
+        places, class_ids = visible.scores.nonzero()
+        order = np.argsort(-visible.scores[places, class_ids], kind="stable")
+        self._set_rows(visible, places[order], class_ids[order])
 
     def _set_rows(
-        self, shown: VisibleDetections, places: NDArray[np.intp], class_ids: NDArray[np.intp]
+        self, visible: VisibleDetections, places: NDArray[np.intp], class_ids: NDArray[np.intp]
     ) -> None:
-        """`places` are the numbers of the rows' boxes in `shown`."""
-        self._shown, self._places = shown, places
-        centres, sizes = np.hsplit(shown.boxes[places], 2)
+        """`places` are the numbers of the rows' boxes in `visible`."""
+        self._visible, self._places = visible, places
+        centres, sizes = np.hsplit(visible.boxes[places], 2)
         corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
         self.boxes = (corners * np.tile(self._size, 2)).astype(np.float32)
-        self.scores = shown.scores[places, class_ids].astype(np.float32)
+        self.scores = visible.scores[places, class_ids].astype(np.float32)
         self.class_ids = class_ids.astype(np.int64)
-        self.names = [shown.names[class_id] for class_id in class_ids.tolist()]
+        self.names = [visible.names[class_id] for class_id in class_ids.tolist()]
         self.track_ids = None
-        if shown.track_ids is not None:
-            self.track_ids = np.array([track or -1 for track in shown.track_ids], np.int64)[places]
+        if visible.track_ids is not None:
+            self.track_ids = np.array([track or -1 for track in visible.track_ids], np.int64)[
+                places
+            ]
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -103,8 +105,8 @@ class Detections:
             return self._row(operator.index(chosen))
         places, class_ids = self._places[chosen], self.class_ids[chosen]
         selection = copy.copy(self)
-        shown, places = self._shown.only(places, class_ids)
-        selection._set_rows(shown, places, class_ids)
+        visible, places = self._visible.only(places, class_ids)
+        selection._set_rows(visible, places, class_ids)
         return selection
 
     def _row(self, row: int) -> Detection:
@@ -131,12 +133,12 @@ class Detections:
 
     def draw(self) -> NDArray[np.uint8]:
         """Return a copy of the image with boxes and captions, as a BGR array for `cv2.imwrite`."""
-        drawn = self._shown.drawn_on(picture_of(self._source))
+        drawn = self._visible.drawn_on(picture_of(self._source))
         return np.asarray(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR), np.uint8)
 
     def to_json(self) -> str:
         """Return an object like those in the array that `detector test -out` writes."""
-        return self._shown.json_frame(self._frame_id, self._filename)
+        return self._visible.json_frame(self._frame_id, self._filename)
 
     def crops(self) -> list[NDArray[np.uint8]]:
         """Return each row's part of the image as a BGR array, of one pixel at least."""

@@ -16,7 +16,7 @@ from darknetpy.api.arguments import (
 )
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.evaluation import Evaluation
-from darknetpy.evaluation.run_map import Assessment
+from darknetpy.evaluation.run_map import MapRun
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.files import StrPath
 from darknetpy.infer.predict import Predictor
@@ -60,10 +60,10 @@ def evaluate(
     lists = read_data(checked("data", data, values.path))
     model = model_of(cfg, weights, device, precision, overrides)
     limits = iou_thresh, threshold(model, thresh)
-    assessment = Assessment(lists, model.spec, model.names, split)
+    map_run = MapRun(lists, model.spec, model.names, split)
     postprocess = postprocess.with_tiles_of(model, tile)
     predictor = Predictor(model, letter_box)
-    return assessment.run(
+    return map_run.run(
         predictor, *limits, points, coco, plots, review=review, postprocess=postprocess
     )[1]
 

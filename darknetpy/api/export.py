@@ -70,6 +70,13 @@ def export(
     if (options.yolov8 or options.nms) and not model.spec.heads:
         flag = "-layout yolov8" if options.yolov8 else "-nms"
         raise DarknetError(f"{flag} is for detectors, and this is a classifier", model.spec.path)
+    if model.tile_scales and options.yolov8:
+        raise DarknetError(
+            "this model was trained on tiles, and programs that read -layout yolov8 give it whole "
+            "frames: train without -tile, or leave out -layout and cut the tiles yourself"
+        )
+    if model.tile_scales and options.suffix != ".zip":
+        logger.warning("%s", model.tiles_advice)
     if options.nms and wants_best:
         options = replace(options, nms=options.nms._replace(thresh=model.threshold("best")))
     if options.suffix == ".param":

@@ -19,7 +19,7 @@ from darknetpy.data.media.images import Pixels
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.batches import read_ahead
 from darknetpy.evaluation.evaluation import Evaluation
-from darknetpy.evaluation.run_map import Assessment
+from darknetpy.evaluation.run_map import MapRun
 from darknetpy.formats.atomic import atomic_write, make_folder, numbering
 from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.files import StrPath
@@ -130,8 +130,8 @@ def _free_stem(out: str) -> Path:
 
 def _scorer(data: DataFile) -> Callable[[Model], _Scored]:
     def score(model: Model) -> _Scored:
-        assessment = Assessment(data, model.spec, model.names)
-        return _Scored(model, assessment.run(Predictor(model), 0.5, _THRESHOLD, 0, False, None)[1])
+        map_run = MapRun(data, model.spec, model.names)
+        return _Scored(model, map_run.run(Predictor(model))[1])
 
     return score
 

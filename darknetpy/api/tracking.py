@@ -47,9 +47,9 @@ class Tracks(Iterator[Detections]):
         except BaseException:
             self.close()
             raise
-        shown = self._detect(frame.pixels)
-        self._tracker.update(shown, *self._size, frame.number)
-        return Detections(shown, LoadedImage(frame.pixels, frame.pixels), number)
+        visible = self._detect(frame.pixels)
+        self._tracker.update(visible, *self._size, frame.number)
+        return Detections(visible, LoadedImage(frame.pixels, frame.pixels), number)
 
     def close(self) -> None:
         self._frames = enumerate(())

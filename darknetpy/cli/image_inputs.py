@@ -20,7 +20,7 @@ from darknetpy.formats.printable import printable
 
 class ImageInputs:
     def __init__(self, given: str | None, more: Sequence[str] = ()) -> None:
-        """`more` are the further images that a shell's wildcard gives."""
+        """`more` are the further images or folders that a shell's wildcard gives."""
         given = given and typed_path(given)
         if given:
             remedy = (
@@ -30,9 +30,7 @@ class ImageInputs:
         self.folder = Path(given) if given and os.path.isdir(given) else None
         self.are_many = bool(self.folder or more)
         # None while they are still to come from standard input.
-        self.paths = [given, *more] if given else None
-        if self.folder:
-            self.paths = [*map(os.fspath, images_in(self.folder)), *more]
+        self.paths = [path for word in (given, *more) for path in _images(word)] if given else None
         self.status = 0  # for the command's exit
 
     def read(
@@ -54,6 +52,10 @@ class ImageInputs:
                     on_fault(number, path, error)
             else:
                 yield number, path, image
+
+
+def _images(word: str) -> list[str]:
+    return list(map(os.fspath, images_in(Path(word)))) if os.path.isdir(word) else [word]
 
 
 def predicted_line(path: str, began: float) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 from typing import Any
 
 from darknetpy.compat import c_library, c_types
@@ -26,6 +27,8 @@ def load_net_custom(cfg: AnyPath, weights: AnyPath, clear: int, batch: int) -> N
     as_int("clear", clear)
     batch = as_int("batch", batch)
     model = load_model(as_path("cfg", cfg), as_path("weights", weights), c_library.settings.device)
+    if model.tile_scales:
+        logging.getLogger(__name__).warning("%s", model.tiles_advice)
     if c_library.settings.verbose:
         c_library.report(model.spec.table())
     return NetworkHandle(model, max(batch, 1))
@@ -136,7 +139,7 @@ def do_nms_sort(detections: Detections, total: int, classes: int, thresh: float)
     total, thresh = _nms_arguments(detections, total, classes, thresh)
     if total:
         rows = c_types.rows_of(detections, total)
-        rows[:, 5:] = _suppressed(rows, thresh)
+        rows[:, 5:] = _nms_scores(rows, thresh)
         c_types.store_scores(detections, rows)
 
 
@@ -145,7 +148,7 @@ def do_nms_obj(detections: Detections, total: int, classes: int, thresh: float) 
     total, thresh = _nms_arguments(detections, total, classes, thresh)
     if total:
         rows = c_types.rows_of(detections, total)
-        rows[:, 4:] *= _suppressed(rows[:, [0, 1, 2, 3, 4, 4]], thresh) > 0
+        rows[:, 4:] *= _nms_scores(rows[:, [0, 1, 2, 3, 4, 4]], thresh) > 0
         c_types.store_scores(detections, rows)
 
 
@@ -177,7 +180,7 @@ def _store(number: int, target: Any) -> None:
         raise DarknetError(f"a number is returned through pointer(c_int(0)), not {target!r}")
 
 
-def _suppressed(rows: Floats, limit: float) -> Floats:
+def _nms_scores(rows: Floats, limit: float) -> Floats:
     return host.nms(rows[None], limit, PLAIN_NMS)[0]
 
 

@@ -59,15 +59,15 @@ class DetectorScore:
         sizes: dict[int, tuple[int, int]] = {}
 
         def detect(items: list[tuple[int, ResizedImage]]) -> list[tuple[int, RawDetections]]:
-            numbers, fitted = zip(*items, strict=True)
+            numbers, resized = zip(*items, strict=True)
             settings = MAP_THRESHOLD, postprocess.class_nms
             if self._has_loss:
-                truths = _in_network_frame([dataset.truths(i) for i in numbers], fitted)
-                found, statistics = predictor.detect_with_statistics(fitted, *settings, truths)
+                truths = _in_network_frame([dataset.truths(i) for i in numbers], resized)
+                found, statistics = predictor.detect_with_statistics(resized, *settings, truths)
                 self._statistics += statistics
                 self._images += len(truths)
             else:
-                found = predictor.detect(fitted, *settings)
+                found = predictor.detect(resized, *settings)
             found = [postprocess.across_classes(predictor, boxes) for boxes in found]
             return list(zip(numbers, found, strict=True))
 
@@ -114,11 +114,11 @@ class DetectorScore:
 
 
 def _in_network_frame(
-    truths: list[NDArray[np.float32]], fitted: Sequence[ResizedImage]
+    truths: list[NDArray[np.float32]], resized: Sequence[ResizedImage]
 ) -> NDArray[np.float32]:
     """Return the truths that have an area, as fractions of the input, padded for the loss."""
     padded = np.zeros((len(truths), max(1, *map(len, truths)), 5), np.float32)
-    for rows, own, (_, (left, top, width, height)) in zip(padded, truths, fitted, strict=True):
+    for rows, own, (_, (left, top, width, height)) in zip(padded, truths, resized, strict=True):
         own = own[(own[:, :4] > 0).all(1)]
         rows[: len(own)] = own * (width, height, width, height, 1) + (left, top, 0, 0, 0)
     return padded

@@ -65,8 +65,8 @@ def detect_all(
     )
 
     def detect(items: list[tuple[int, Size, ResizedImage]]) -> list[ImageResults]:
-        positions, sizes, fitted = zip(*items, strict=True)
-        found = predictor.detect(fitted, THRESHOLD, NMS_LIMIT, sizes)
+        positions, sizes, resized = zip(*items, strict=True)
+        found = predictor.detect(resized, THRESHOLD, NMS_LIMIT, sizes)
         found = [renumbered(in_pixels, postprocess.renumbering) for in_pixels in found]
         return list(map(_image_results, positions, sizes, found))
 
@@ -77,8 +77,8 @@ def detect_all(
 
     if postprocess.tile:
         return itertools.starmap(detect_tiled, readable)
-    fitted = ((position, size, predictor.fit(image)) for position, size, image in readable)
-    return in_shrinking_batches(detect, fitted, default_batch(predictor.device))
+    resized = ((position, size, predictor.fit(image)) for position, size, image in readable)
+    return in_shrinking_batches(detect, resized, default_batch(predictor.device))
 
 
 def _image_results(position: int, size: Size, in_pixels: RawDetections) -> ImageResults:

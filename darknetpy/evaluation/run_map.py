@@ -32,7 +32,7 @@ def data_set_classes(
     return names, renumbering(model_names, names, path) if model_names else None
 
 
-class Assessment:
+class MapRun:
     def __init__(
         self,
         data: DataFile,
@@ -51,11 +51,11 @@ class Assessment:
     def run(
         self,
         predictor: Predictor,
-        iou_thresh: float,
-        thresh: float,
-        points: int,
-        coco: bool,
-        plots: StrPath | None,
+        iou_thresh: float = 0.5,
+        thresh: float = 0.25,
+        points: int = 0,
+        coco: bool = False,
+        plots: StrPath | None = None,
         on_image: Callable[[], object] = lambda: None,
         review: StrPath | None = None,
         postprocess: PostprocessOptions | None = None,

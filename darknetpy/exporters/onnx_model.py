@@ -166,6 +166,7 @@ def describe(proto: onnx.ModelProto, model: Model) -> None:
         "task": "detector" if spec.heads else "classifier",
         "letter_box": bool(spec.heads and spec.net.letter_box),
         **({"names": list(names)} if names else {}),
+        **({"tile_scales": model.tile_scales} if model.tile_scales else {}),
     }
     if proto.graph.output[0].name == YOLOV8_OUTPUT:
         facts["layout"] = "yolov8"

@@ -47,7 +47,8 @@ class ModelZip:
                     return record
         cfg, member = self._text(self._required(".cfg")), self._member(".names")
         lines = self._text(member).splitlines() if member else []
-        return ModelRecord(cfg, names=tuple(filter(None, map(str.strip, lines))) or None)
+        names = [name for name in map(str.strip, lines) if name and not name.startswith("# ")]
+        return ModelRecord(cfg, names=tuple(names) or None)
 
     def calibration(self) -> bytes | None:
         member = self._member(".int8.json")

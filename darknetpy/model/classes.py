@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,13 +50,24 @@ def match_classes(own: Sequence[str], other: Sequence[str]) -> list[int | None]:
 def renumbering(own: Sequence[str], other: Sequence[str], path: StrPath) -> Renumbering | None:
     """Return `match_classes` and say what differs, or None if every class keeps its number."""
     matches = match_classes(own, other)
-    if matches == list(range(len(other))):
+    # Several classes of which none keeps its name are more likely another project's.
+    placeholders = any(
+        all(re.fullmatch(r"(class_?)?\d+", name) for name in side) for side in (own, other)
+    )
+    unrelated = (
+        len(own) > 1
+        and not placeholders
+        and not matching_classes(own, other)
+        and not set(own) & set(other)
+    )
+    if matches == list(range(len(other))) and not unrelated:
         _report_renamed(own, other, path)
         return None
-    if all(match is None for match in matches):
+    if unrelated or all(match is None for match in matches):
         raise DarknetError(
             f"none of these classes is the model's, which has {_listed(own)}. "
-            "Use the names that it was trained with, or another model.",
+            "Use the names that it was trained with, or another model. If all were renamed, "
+            "rename them in the weights' record too.",
             path,
         )
     line = f"Classes are matched by name to those of {printable(path)}."

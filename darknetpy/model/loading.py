@@ -63,6 +63,9 @@ def load_model(
     if record:
         model = replace(model, best_thresh=record.best_thresh, tile_scales=record.tile_scales)
     own_names = record.names if record and len(record.names or ()) == spec.classes else None
+    if record and record.names and not own_names and cfg is None and names is None:
+        message = f"it has {len(record.names)} names for {spec.classes} classes. Correct its names."
+        raise DarknetError(message, weights)
     model = replace(model, names=settle_names(own_names, names, spec.classes))
     return place_model(model, device, precision)
 

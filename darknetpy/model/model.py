@@ -38,6 +38,16 @@ class Model:
         """The names, or else the classes' numbers."""
         return list(self.names or map(str, range(self.spec.classes)))
 
+    @property
+    def tiles_advice(self) -> str:
+        """For a program that runs a model which was trained on tiles, and cuts none itself."""
+        _, height, width = self.spec.net.shape
+        scales = " and ".join(f"{scale:g}" for scale in self.tile_scales)
+        return (
+            f"This model was trained on tiles, and misses small objects in whole pictures. Give it "
+            f"crops of {width}x{height} from the picture at scale {scales}."
+        )
+
     def threshold(self, asked: float | Literal["best"]) -> float:
         """Return the threshold asked for, where "best" is the one in the model's record."""
         if asked != "best":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -107,9 +108,11 @@ class NetworkModule(nn.Module):
         self.inference_precision = "fp32"  # on a GPU, `for_inference` also has tf32, bf16 and fp16
         self.seen = weights.seen if weights else 0
         self.aligned_loss = False  # whether [yolo] heads have the fast recipe's loss
+        self._recorded = Model(spec, ())  # the names and settings that came with the weights
         stored: Sequence[Arrays] = ()
         if isinstance(weights, Model):
             stored = weights.arrays
+            self._recorded = replace(weights, arrays=())
         elif weights:
             stored = split_weights(spec, weights, backbone)
         self.loaded_layers = len(stored)
@@ -165,9 +168,8 @@ class NetworkModule(nn.Module):
             for block in self.blocks
         )
         device = Device(self.device.type, self.device.index)
-        return Model(self.spec, arrays, self.seen, device, self.inference_precision)
-
-    snapshot = to_model
+        model = Model(self.spec, arrays, self.seen, device, self.inference_precision)
+        return replace(model, names=self._recorded.names, tile_scales=self._recorded.tile_scales)
 
     def save_weights(self, path: str | PathLike[str]) -> None:
         """Write a Darknet .weights file, atomically."""

@@ -53,6 +53,11 @@ def detect_in_tiles(
     return as_found(merge(seen, nms, agnostic), found.scores.shape[1], width, height)
 
 
+def tiles_of(image: Pixels, size: tuple[int, int], scales: Sequence[float]) -> list[Pixels]:
+    """Return all that a model with these scales sees of a picture."""
+    return [tile for level in _levels(image, size, scales) for tile, _ in _tiles(level, size, 1, 1)]
+
+
 def _levels(image: Pixels, size: tuple[int, int], scales: Sequence[float]) -> Iterator[Pixels]:
     """Yield the picture at each scale, or without any, its halvings that exceed a tile."""
     height, width = image.shape[:2]

@@ -80,16 +80,16 @@ class Tracker:
         self._frame = self._objects = 0
 
     def update(
-        self, shown: VisibleDetections, width: int, height: int, moment: int | None = None
+        self, visible: VisibleDetections, width: int, height: int, moment: int | None = None
     ) -> None:
         """Set the `track_ids` of the next frame's boxes. A box that is too new has None.
 
         `moment` is the frame's number in a video from which frames may have been dropped.
         """
         self._frame += 1
-        centres, sides = np.hsplit(shown.boxes * ([width, height] * 2), 2)
+        centres, sides = np.hsplit(visible.boxes * ([width, height] * 2), 2)
         boxes = np.hstack([centres - sides / 2, sides.clip(min=1)])
-        scores, class_ids = shown.scores.max(1).tolist(), shown.scores.argmax(1).tolist()
+        scores, class_ids = visible.scores.max(1).tolist(), visible.scores.argmax(1).tolist()
         leaders = _leaders(boxes, scores, class_ids)
         inputs = list(dict.fromkeys(leaders.values()))
         matches = self._byte_track.update([(boxes[i].tolist(), scores[i], 0) for i in inputs])
@@ -101,12 +101,12 @@ class Tracker:
         tracks = self._match(sightings, keys)
         for box, track in tracks.items():
             track.path, track.key = [*track.path[-2:], sightings[box]], keys[box]
-            track.votes.update({shown.names[class_ids[box]]: scores[box]})
+            track.votes.update({visible.names[class_ids[box]]: scores[box]})
         for track in tracks.values():
             if not track.number:
                 self._confirm(track)
         numbers = {box: track.number for box, track in tracks.items()}
-        shown.track_ids = [numbers.get(leaders[box]) for box in range(len(boxes))]
+        visible.track_ids = [numbers.get(leaders[box]) for box in range(len(boxes))]
         self._forget_the_gone()
 
     @property

@@ -113,8 +113,8 @@ class Service:
         async with self._upload(request) as upload:
             work = self._batcher.submit(upload.content, upload.pixels, thresh, nms)
             found = await asyncio.wrap_future(work)
-        shown = VisibleDetections(found, self._names)
-        return web.json_response(text=shown.json_line(1, upload.filename))
+        visible = VisibleDetections(found, self._names)
+        return web.json_response(text=visible.json_line(1, upload.filename))
 
     async def _preview(self, request: web.Request) -> web.Response:
         """Browsers show no TIFF, and do not turn every format as we do."""

@@ -45,11 +45,11 @@ class Webhook:
         self._poster = threading.Thread(target=self._post_all, name="webhook", daemon=True)
         self._poster.start()
 
-    def publish(self, shown: VisibleDetections) -> None:
-        if not len(shown.scores) or (self._only_once and self._delivered):
+    def publish(self, visible: VisibleDetections) -> None:
+        if not len(visible.scores) or (self._only_once and self._delivered):
             return
-        class_ids = (shown.scores > 0).argmax(1).tolist()  # Darknet names a box's first class
-        lines = "".join(f"{shown.names[class_id]}, id: {class_id}\n" for class_id in class_ids)
+        class_ids = (visible.scores > 0).argmax(1).tolist()  # Darknet names a box's first class
+        lines = "".join(f"{visible.names[class_id]}, id: {class_id}\n" for class_id in class_ids)
         now = time.strftime("%A %Y-%m-%d %H:%M:%S")
         if self._waiting.qsize() >= _BACKLOG:
             with suppress(queue.Empty):

@@ -27,7 +27,7 @@ from darknetpy.formats.model_record import (
 from darknetpy.formats.weights import read_weights, write_weights
 from darknetpy.model import official
 from darknetpy.model.archive import write_archive
-from darknetpy.model.classes import match_classes
+from darknetpy.model.classes import match_classes, renumbering
 from darknetpy.model.loading import load_model, load_spec
 from darknetpy.model.records import make_record, record_spec, shared_backbone
 from darknetpy.model.spec import read_spec
@@ -178,6 +178,40 @@ def test_an_old_model_after_a_class_was_added_before_its_own(cli, trained):
     assert [(int(class_id), float(x)) for class_id, x in rows] == [(0, 0.875), (2, 0.375)]
     Path("obj.names").write_text("cat\ndog\nhen\n")
     assert "none of these classes" in cli("detector map obj.data spots.weights", status=1).err
+
+
+def test_a_loaded_network_keeps_its_names(trained):
+    network = darknetpy.load("spots.weights", device="cpu")
+    assert sorted(darknetpy.Detector(network).detect("a.png").names) == ["blue", "red"]
+
+
+def test_another_projects_classes_are_not_taken_as_renamed(trained):
+    with pytest.raises(DarknetError, match="none of these classes"):
+        renumbering(["red", "blue"], ["car", "person"], "other.names")
+    assert renumbering(["red", "blue"], ["red", "navy"], "other.names") is None
+    assert renumbering(["class0", "class1"], ["car", "person"], "other.names") is None
+
+
+def test_a_zip_with_the_wrong_number_of_names_is_refused(trained):
+    with zipfile.ZipFile("model.zip", "w") as archive:
+        archive.writestr("a.cfg", trained.cfg)
+        archive.writestr("a.names", "red\nblue\ngreen\n")
+        archive.write("spots.weights")
+    with pytest.raises(DarknetError, match="3 names for 2 classes"):
+        load_model("model.zip")
+
+
+def test_further_folders_and_missing_images_are_not_skipped(cli, trained):
+    Path("more").mkdir()
+    shutil.copy("a.png", "more")
+    lines = cli("detect spots.weights a.png more gone.png -jsonl", status=1).out.splitlines()
+    assert [len(json.loads(line)["objects"]) for line in lines] == [2, 2, 0]
+
+
+def test_a_model_trained_on_tiles_is_not_exported_for_whole_frames(trained):
+    write_record("spots.weights", replace(trained, tile_scales=(1.0,)))
+    with pytest.raises(DarknetError, match="trained on tiles"):
+        darknetpy.export("spots.weights", "a.onnx", layout="yolov8")
 
 
 def test_the_best_threshold_is_used_when_asked_for(trained):

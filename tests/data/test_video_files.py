@@ -330,6 +330,8 @@ def test_a_wrong_url_is_named_without_its_password(web_folder):
         ("rtsp://me:SECRET@cam:554/a", "rtsp://me:***@cam:554/a"),
         ("rtsp://me:S/E?C#R@ET@cam/a", "rtsp://me:***@cam/a"),
         ("me:SECRET@cam/a", "me:***@cam/a"),
+        ("rtsp://me@x.com:SECRET@cam/a", "rtsp://me@x.com:***@cam/a"),
+        ("rtsp://me:123/45@cam/a", "rtsp://me:***@cam/a"),
         ("https://SECRET@cam/a", "https://***@cam/a"),
         ("http://cam/flv?channel=1&loginpas=SEC&RET", "http://cam/flv?channel=1&loginpas=***&***"),
         ("http://cam:81/a?u=me@home&p=SECRET", "http://cam:81/a?u=***&p=***"),

@@ -58,14 +58,14 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         console = _Console(arguments, outputs.notes)
         for number, frame in enumerate(_frames(arguments, source), 1):
             found = detect_in_frame(predictor, postprocess, frame.pixels, thresh)
-            shown = VisibleDetections(found, names)
+            visible = VisibleDetections(found, names)
             if tracker:
-                tracker.update(shown, *source.size, frame.number)
-            goes_on = outputs.add(number, frame, shown)
+                tracker.update(visible, *source.size, frame.number)
+            goes_on = outputs.add(number, frame, visible)
             if print_line:
-                print_line(shown.json_line(number, None))
+                print_line(visible.json_line(number, None))
             else:
-                console.print_frame(number, shown, frame.pixels.shape[1::-1])
+                console.print_frame(number, visible, frame.pixels.shape[1::-1])
             if not goes_on:
                 break
     print("input video stream closed. ")
@@ -95,12 +95,12 @@ class _Console:
         self._top = "\n".join([_CLEAR_SCREEN, *notes, ""]) if notes else _CLEAR_SCREEN
         self._began = self._before = time.monotonic()
 
-    def print_frame(self, number: int, shown: VisibleDetections, size: tuple[int, ...]) -> None:
+    def print_frame(self, number: int, visible: VisibleDetections, size: tuple[int, ...]) -> None:
         now = max(time.monotonic(), self._before + 1e-6)
         width, height = size
         print(
             self._top * sys.stdout.isatty() + "Objects:\n",
-            *(shown.video_lines(width, height, self._with_places) if self._with_boxes else ()),
+            *(visible.video_lines(width, height, self._with_places) if self._with_boxes else ()),
             f"\nFPS:{1 / (now - self._before):.1f} \t AVG_FPS:{number / (now - self._began):.1f}",
             sep="\n",
         )

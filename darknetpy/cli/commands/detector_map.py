@@ -19,7 +19,7 @@ from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments, UsageError
 from darknetpy.evaluation.darknet_lines import map_lines
 from darknetpy.evaluation.evaluation import further_lines
-from darknetpy.evaluation.run_map import Assessment
+from darknetpy.evaluation.run_map import MapRun
 from darknetpy.formats.atomic import atomic_write
 from darknetpy.formats.datafile import read_data
 from darknetpy.formats.tables import is_csv
@@ -32,7 +32,7 @@ def detector_map(arguments: Arguments) -> None:
     with messages.held_back():
         data = read_data(arguments["data"])
         model = read_model(arguments, data, named=False)
-        assessment = Assessment(data, model.spec, model.names, arguments.get("split", "valid"))
+        map_run = MapRun(data, model.spec, model.names, arguments.get("split", "valid"))
         thresh, postprocess = read_thresh(arguments, model), read_postprocess(arguments, model)
         model = start_model(arguments, model)
 
@@ -43,8 +43,8 @@ def detector_map(arguments: Arguments) -> None:
     with ExitStack() as stack:
         # Opened first, so that a wrong path costs no evaluation.
         report = stack.enter_context(atomic_write(path)) if (path := arguments.get("out")) else None
-        with tqdm(total=len(assessment.validation), unit="image", leave=False, disable=None) as bar:
-            result, evaluation = assessment.run(
+        with tqdm(total=len(map_run.validation), unit="image", leave=False, disable=None) as bar:
+            result, evaluation = map_run.run(
                 predictor,
                 arguments.get("iou_thresh", 0.5),
                 thresh,
@@ -58,7 +58,7 @@ def detector_map(arguments: Arguments) -> None:
         if report:
             text = evaluation.to_csv() if is_csv(path) else f"{evaluation.to_json()}\n"
             report.write(text.encode(errors="backslashreplace"))
-    print("", *map_lines(result, assessment.names), sep="\n")
+    print("", *map_lines(result, map_run.names), sep="\n")
     print(f"Total Detection Time: {time.monotonic() - began:.0f} Seconds")
     print(*further_lines(evaluation), sep="\n")
     if folder := arguments.get("review"):

@@ -41,11 +41,11 @@ class FrameOutputs:
         self._is_paced = bool(self.notes) and is_burst and not flag("benchmark")
         self._zero = -math.inf  # when the video's time 0 was due
 
-    def add(self, number: int, frame: Frame, shown: VisibleDetections) -> bool:
+    def add(self, number: int, frame: Frame, visible: VisibleDetections) -> bool:
         """Send a frame to every output. Return False once the user wants to stop."""
         is_seen = self._prefix or self._add_frame or self._mjpeg or self._window.wanted
-        picture = shown.drawn_on(frame.pixels) if self._with_boxes and is_seen else frame.pixels
-        record = shown.json_frame(number, None) if self._add_json or self._json else ""
+        picture = visible.drawn_on(frame.pixels) if self._with_boxes and is_seen else frame.pixels
+        record = visible.json_frame(number, None) if self._add_json or self._json else ""
         if self._is_paced:
             self._wait_until(frame.time)
         with interrupts.held():  # every output gets the frame, or none does
@@ -60,7 +60,7 @@ class FrameOutputs:
             if self._json:
                 self._json.publish(record)
             if self._webhook:
-                self._webhook.publish(shown)
+                self._webhook.publish(visible)
         return self._window.show(picture, milliseconds=1)
 
     def _wait_until(self, seconds: float) -> None:

@@ -229,7 +229,7 @@ def _bind(command: Command, words: list[_Word], read: set[str]) -> dict[str, str
             logger.warning(
                 "-%s takes no value: it is on, and `%s` is ignored.", word.switch, word.text
             )
-        elif name is None and "image" in slots and _is_image(word.text):
+        elif name is None and "image" in slots and not word.fault and _is_image(word.text):
             given.setdefault("more_images", []).append(word.text)
         elif name is None and lenient:
             surplus.append(word)
@@ -254,7 +254,7 @@ def _bind(command: Command, words: list[_Word], read: set[str]) -> dict[str, str
 
 
 def _is_image(word: str) -> bool:
-    return word.lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(word)
+    return word.lower().endswith(IMAGE_SUFFIXES) or os.path.isdir(word)
 
 
 def _shown(word: str) -> str:

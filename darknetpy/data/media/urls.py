@@ -6,7 +6,9 @@ import re
 
 # Makers have dozens of names for a password, so a query keeps only values known to be harmless.
 _HARMLESS = re.compile(r"(?i)(cam(era)?|channel|chn?|(sub)?(stream|type)|resolution|fps)=[\w.-]*")
-_LOGIN = re.compile(r"(://[^/:@\[]*:|^[^/\\:@]{2,}:(?!//))(?!\d+(?:[/?]|$)).*?@(?:[^/?]*@)?")
+_LOGIN = re.compile(
+    r"(://[^/:?\[]*:|^[^/\\:@]{2,}:(?!//))(?!\d+(?:[/?](?![^/?]*@)|$)).*?@(?:[^/?]*@)?"
+)
 _TOKEN = re.compile(r"(?<=://)[^/:@?]+@(?![^/?]*@)")
 # In a path, as XMEye's recorders have it, or in a GStreamer pipeline.
 _NAMED = re.compile(r"""(?i)((?:pas+\w*|pwd?|token|secret|key|auth)=)("[^"]*"|'[^']*'|[^&\s]*)""")
