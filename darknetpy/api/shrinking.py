@@ -34,6 +34,7 @@ from darknetpy.model.model import Model
 from darknetpy.model.records import cfg_text, make_record
 from darknetpy.model.smaller_inputs import smaller_inputs
 from darknetpy.model.spec import parse_spec
+from darknetpy.signals import Interrupted
 from darknetpy.training.options import CHECKS
 from darknetpy.values import checked
 
@@ -180,23 +181,28 @@ def _retrain(
     name = next(name for name in names if not (backup / f"{name}_log.jsonl").exists())
     with tempfile.TemporaryDirectory(prefix="darknetpy-") as folder:
         cfg, weights = _write_files(model, Path(folder, name), None)
-        result = train(
-            data.path,
-            cfg,
-            weights,
-            gpus=devices,
-            recipe="fast",
-            clear=True,
-            seed=seed,
-            overrides=_RETRAINING,
-            quiet=quiet,
-            time=seconds,
-            auto_subdivisions=True,
-        )
+        try:
+            result = train(
+                data.path,
+                cfg,
+                weights,
+                gpus=devices,
+                recipe="fast",
+                clear=True,
+                seed=seed,
+                overrides=_RETRAINING,
+                quiet=quiet,
+                time=seconds,
+                auto_subdivisions=True,
+            )
+        except Interrupted as stop:  # whose advice is -resume, which `shrink` lacks
+            stop.args = (f"Stopped. What was trained so far is in {backup / name}_*.weights.",)
+            raise
     trained = load_model(result.best_weights or result.weights, device=str(model.device))
-    if trained.spec.classes == model.spec.classes:
-        return replace(trained, spec=model.spec)  # without the keys of the retraining
-    return trained
+    # Without the keys of the retraining, unless it took on the data set's classes.
+    return (
+        replace(trained, spec=model.spec) if trained.spec.classes == model.spec.classes else trained
+    )
 
 
 def _write(scored: _Scored, stem: Path) -> tuple[Path, Path]:

@@ -48,6 +48,7 @@ class Checkpoints:
     def __post_init__(self) -> None:
         self.replicas, self.flat = self.sync.replicas, self.optimiser.flat
         self._keeps_earlier_best = False
+        self._resumed_best = self.record.best_score
         self._saved_seen = self.network.seen
         self._seen_in: dict[str, int] = {}  # of each kind of file that this run has written
         self._spares: dict[str, Path] = {}  # by kind, where its usual file could not be replaced
@@ -132,16 +133,18 @@ class Checkpoints:
 
     def rate_earlier_best(self, now: Score | None, seen: int, score_name: str) -> list[str]:
         """Make this the score to beat, and return the plan's line if it is not the stored one."""
-        record, stored = self.record, self.record.best_score
+        record, stored, resumed = self.record, self.record.best_score, self._resumed_best
         if now is None:
             self._keeps_earlier_best = True
             return []
         record.best_score = now.score
         if stored is not None and abs(now.score - stored) <= _SAME_SCORE:
             return []
+        self._keeps_earlier_best = True
+        if resumed is not None and abs(now.score - resumed) <= _SAME_SCORE:
+            return []  # an earlier resume has found this already
         # The earlier scores answer another question, and would mislead the chart and -patience.
         record.scores = [[seen // self.network.spec.net.batch, now.score, now.loss]]
-        self._keeps_earlier_best = True
         line = f"{self.backup.path('best')} now has a {score_name} of {now.score:.4f}"
         return [
             f"{line}, {'' if stored is None else f'not {stored:.4f}, '}which is the one to beat"

@@ -105,7 +105,9 @@ class RunLength:
         elapsed, scoring = time.monotonic() - self._began, self.scoring
         self.record.seconds_spent = self._spent_before + elapsed
         pace = self._seconds_per_iteration(clock, elapsed - scoring.blocked_seconds, limit)
-        if pace is None:
+        # The first round is slow, so its pace counts only if the end cannot wait for another.
+        can_wait = not clock.finished and self.record.seconds_spent < limit / 2
+        if pace is None or (can_wait and not self._marks[0].seconds):
             return clock.max_batches
         # Until a score has been timed, take an image to cost half of what it does in training.
         last_score = scoring.seconds or scoring.images * pace / clock.batch / 2

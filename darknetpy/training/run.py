@@ -63,6 +63,12 @@ class Run:
         self._open_inputs()
         link.beat()  # builds and data checks are over, so the watchdog may start
         self.clock = self._set_clock()
+        if self.start.needs_clear_if_over and self.clock.finished:
+            raise DarknetError(
+                "these weights have already trained that long: add -clear to fine-tune from them, "
+                "or give a larger -time or -epochs",
+                self.start.resumed,
+            )
         self._build_network()
         self.uploader = Uploader(self.device)
         probe = MemoryProbe(self.spec, self.samples, self.budget, self.uploader)
@@ -79,13 +85,16 @@ class Run:
         self.checkpoints = self._plan_checkpoints()
         self.scoring = self._plan_scoring(probe)
         self.length = RunLength(self.record, self.recipe, self.scoring, options.patience)
-        if self.length.is_out_of_patience() and not self.clock.into_round:
-            self.clock = replace(self.clock, max_batches=self.clock.iteration)
         self.samples.sources.cache_bytes = cache_bytes(options.cache, self.budget)
         if self.replicas.leads:  # last, so that a run which cannot start moves nothing
             self.backup.make_room(self.start.resumed, self.clock.batch)
             self.checkpoints.take_over_best()
+        if self.replicas.any(self.start.replaces_checkpoint):  # so that -resume finds its start
+            self.checkpoints.save_if_due(self.clock, self.clock, also_last=True)
         self.start.plan_lines += self.scoring.rescore_best()
+        out_of_patience = self.replicas.leads and self.length.is_out_of_patience()
+        if self.replicas.any(out_of_patience) and not self.clock.into_round:
+            self.clock = replace(self.clock, max_batches=self.clock.iteration)
 
     def train(self) -> None:
         clock = self.clock
@@ -207,7 +216,8 @@ class Run:
             record.max_batches = end
             self.recipe.revise(end)
         into_round, record.into_round = min(record.into_round, every - 1), 0
-        self.steps_ahead, record.steps_ahead = record.steps_ahead, []
+        self.steps_ahead = record.steps_ahead if any(record.steps_ahead) else []
+        record.steps_ahead = []
         return Clock(seen, net.batch, end, self.sync.batches_per_step, every, into_round)
 
     def _build_network(self) -> None:

@@ -22,7 +22,7 @@ from darknetpy.model.module import NetworkModule
 from darknetpy.model.official import is_official
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.records import has_same_layers, record_spec, shared_backbone
-from darknetpy.model.sources import read_trained
+from darknetpy.model.sources import find_record, read_trained
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.transfer import stored_classes
 from darknetpy.model.weights import split_weights, without_port_header
@@ -48,6 +48,8 @@ class Start:
     plan_lines: list[str] = field(default_factory=list)
     names: list[str] | None = None
     resumed: Path | None = None  # the checkpoint, unless the run starts at iteration 0
+    replaces_checkpoint: bool = False  # whether a new run starts from `-resume`'s checkpoint
+    needs_clear_if_over: bool = False  # whether the checkpoint was given as the weights
 
 
 def find_start(options: TrainOptions, data: DataFile, backup: Backup, sync: SyncMode) -> Start:
@@ -69,6 +71,8 @@ def find_start(options: TrainOptions, data: DataFile, backup: Backup, sync: Sync
         options = replace(options, weights=str(checkpoint), clear=False, source_names=None)
     start, shares = _read_start(replace(options, resume=checkpoint is not None), data, sync)
     start.record.job = job
+    start.replaces_checkpoint = bool(checkpoint and not start.resumed)
+    start.needs_clear_if_over = bool(start.resumed and not checkpoint)
     kept = {key: value for key, value in options.overrides.items() if key not in given}
     if kept:
         flags = " ".join(f"-set {key}={value}" for key, value in kept.items())
@@ -109,6 +113,7 @@ def _read_start(
     """Return the start, and each replica's buffers. `options.resume` means a checkpoint is used."""
     spec = _read_spec(options)
     names = read_class_names(data, spec)
+    resumes = options.resume
     options, weights, plan_lines = _read_weights(options, data, spec, names)
     stored = split_weights(spec, weights, partial=True) if weights else []
     iteration = weights.seen // spec.net.batch if weights and not options.clear else 0
@@ -118,6 +123,10 @@ def _read_start(
     if weights and iteration:
         _refuse_finished(options, spec, weights, iteration)
         record, shares = resumed_state(weights, record, options, spec, sync)
+    if weights and (iteration or resumes) and not record.tile_scales:
+        record.tile_scales = list(own.tile_scales) if (own := find_record(weights.path)) else []
+    if weights and resumes and not iteration and (earlier := read_record(weights.path)):
+        options = replace(options, recipe=options.recipe or earlier.recipe)
     if options.recipe not in (None, record.recipe):
         record.recipe, record.loss = (
             options.recipe,
@@ -182,9 +191,7 @@ def _read_weights(
             )
         return options, shared_backbone(spec, own, weights), []
     if not options.clear and (own.classes != spec.classes or has_other_classes(earlier, names)):
-        record = read_record(weights.path)
-        recipe = options.recipe or (record.recipe if record and options.resume else None)
-        options = replace(options, resume=False, clear=True, recipe=recipe)
+        options = replace(options, resume=False, clear=True)
         lines = ["The classes have changed since these weights, so this is a new run"]
     elif not options.clear:
         lines = changed_keys(own, spec)

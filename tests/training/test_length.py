@@ -53,6 +53,8 @@ def test_epochs_stretch_the_schedule_and_survive_a_resume():
     assert steps_of(train(resume=True)) == [*range(2, 25)] and FINAL.read_bytes() == expected
     assert steps_of(train(resume=True)) == []
     assert steps_of(train(resume=True, overrides={"max_batches": 26})) == [25, 26]
+    with pytest.raises(DarknetError, match="add -clear"):
+        train(FINAL, epochs=5)
 
 
 @pytest.fixture

@@ -79,9 +79,11 @@ def test_a_key_that_is_edited_or_given_again_wins():
 
 def test_an_earlier_best_is_scored_again_and_kept_when_it_is_beaten():
     train(map=True)
-    record, _ = read_state(BEST)
-    true_score, record.best_score = record.best_score, 1.0
-    write_checkpoint(BEST, [earlier := BEST.read_bytes()], record, [])
+    true_score, earlier = read_state(BEST)[0].best_score, BEST.read_bytes()
+    for path in BEST, FINAL:
+        record, buffers = read_state(path)
+        record.best_score = 1.0
+        write_checkpoint(path, [path.read_bytes()], record, buffers)
     run = train(map=True, resume=True)
     assert f"now has a mAP of {true_score:.4f}, not 1.0000" in plan_of(run)
     assert run.events("Planned")[0]["best"] == true_score and BEST.read_bytes() == earlier
@@ -120,6 +122,9 @@ def test_reordered_classes_start_a_new_run_whose_rows_follow_their_names():
         )
         assert rows[:, 5:].tolist() == earlier[:, 5:].flip(1).tolist()
         assert run.clock.iteration == 0 and run.record.recipe == "fast"
+    with prepared(resume=True) as again:  # as after a kill before its first save
+        assert again.network.blocks[-2].bias.view_as(rows).tolist() == rows.tolist()
+        assert again.record.recipe == "fast"
     (moved,) = BACKUP.glob("net_2*/net_final.weights")
     assert moved.read_bytes() == Path("before.weights").read_bytes()
 

@@ -56,7 +56,7 @@ def launch(
     """
     launched = time.monotonic()
     with ExitStack() as stack:
-        if "TORCHELASTIC_RUN_ID" in os.environ or under_torchrun():
+        if "TORCHELASTIC_RUN_ID" in os.environ:
             system.die_with_parent()
         if under_torchrun():
             ranks = torchrun_ranks(options.gpus)

@@ -98,7 +98,8 @@ class Budget:
 
 def release_cached(device: torch.device) -> None:
     """Hand back what the allocator holds unused, so that the next phase does not add to it."""
-    gc.collect()
+    with GPU_LOCK:  # a collection on the scorer's thread must not free anything during a capture
+        gc.collect()
     if device.type == "cuda":
         with GPU_LOCK, torch.cuda.device(device):
             torch.cuda.empty_cache()
