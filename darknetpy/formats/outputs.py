@@ -24,11 +24,25 @@ _KINDS_BY_NAME = [
         (r"\.weights\.state$", "run's state"),
         (r"\.weights\.json$", "model record"),
         (r"\.int8\.json$", "calibration"),
-        (r"\.names$", "names file"),
+        (r"(\.names|[/\\]classes\.txt|_darknet\.labels)$", "names file"),
         (r"\.cfg$", "cfg file"),
         (r"\.data$", ".data file"),
     ]
 ]
+
+# How the results in JSON and CSV start, ours and Darknet's, without their blanks.
+_RESULT_START = re.compile(
+    rb"""(\[,?\]?|\])$
+    | \[?\{"frame_id":
+    | \[\{"image_id":[^,]*,"category_id":[0-9]+,"bbox":[^]]*\],"score":
+    | \[\{"name":"(\\.|[^"])*","category":"(\\.|[^"])*","bbox":[^]]*\],"score":
+    | \{("version":[0-9]+,)?"map":
+    | filename,class_id,name,score,
+    | class_id,name,ap,""",
+    re.VERBOSE,
+)
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xfe\xff"
 
 
 def same_file(first: StrPath, second: StrPath) -> bool:
@@ -48,7 +62,7 @@ def refuse_overwriting(output: StrPath | None, *inputs: StrPath | None, kind: st
         raise DarknetError(
             "this is an input too, which would be lost: name another file for the result", output
         )
-    if (held := _kind_held(output)) and held not in ("JSON file", _OWN_KINDS.get(kind)):
+    if (held := _kind_held(output)) and held != _OWN_KINDS.get(kind):
         raise DarknetError(
             f"this is {with_article(held)}, and is not overwritten. Name another output.", output
         )
@@ -60,5 +74,18 @@ def _kind_held(path: StrPath) -> str | None:
         if IMAGE_START.match(head):
             return "image"
         named = (kind for name, kind in _KINDS_BY_NAME if name.search(os.path.realpath(path)))
-        return (next(named, None) or kind_of(head)) if head else None
+        return (next(named, None) or _kind_by_content(head, path)) if head else None
     return None
+
+
+def _kind_by_content(head: bytes, path: StrPath) -> str | None:
+    """Return nothing for an earlier result. Any other JSON or table may be someone's labels."""
+    start = b"".join(head.replace(b"\0", b"").lstrip(_BYTE_ORDER_MARKS).split())
+    if _RESULT_START.match(start):
+        return None
+    if (kind := kind_of(head)) and kind != "JSON file":
+        return kind
+    if re.match(rb'\{["}]|\[[{["]', start):
+        return "JSON file that holds no results"
+    is_table = start and os.path.realpath(path).lower().endswith(_TABLE_SUFFIXES)
+    return "table that holds no results" if is_table else None

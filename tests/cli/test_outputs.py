@@ -47,6 +47,50 @@ def test_an_earlier_result_is_replaced(cli, project, name):
     assert "a.png" in Path(name).read_text()
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("_annotations.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n"),
+        ("studio.json", '[{"id": 1, "annotations": []}]'),
+        ("via.json", '{"a.png123": {"filename": "a.png", "regions": []}}'),
+        ("labelme.json", '{\n  "version": "5.2.1",\n  "flags": {}}'),
+        ("bdd.json", '[{"name": "a.jpg", "labels": []}]'),
+        (".darknetpy-project.json", '{"version": 2, "folder": "/pets"}'),
+        ("classes.txt", "cat\ndog\n"),
+    ],
+)
+def test_annotations_are_no_earlier_result(cli, project, name, content):
+    Path(name).write_text(content)
+    assert "not overwritten" in cli(f"detector test {project} a.png -out {name}", status=1).err
+    assert Path(name).read_text() == content
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        "[\n",
+        "[\n\n]",
+        '[\n{\n "frame_id":1, \n "filename":"C:\\a.jpg", \n "objects": [ \n',
+        '{"frame_id": 1, "objects": []}\n',
+        '[\n{"image_id":42, "category_id":1, "bbox":[1.0, 2.0, 3.0, 4.0], "score":0.5},\n',
+        '[\n\t{\n\t\t"name":"a",\n\t\t"category":"car",\n\t\t"bbox":[1, 2, 3, 4],\n\t\t"score":1',
+    ],
+)
+def test_results_that_are_empty_cut_short_or_darknets_are_replaced(cli, project, content):
+    Path("out.json").write_text(content)
+    cli(f"detector test {project} a.png -out out.json")
+    assert json.loads(Path("out.json").read_text())[0]["filename"] == "a.png"
+
+
+@pytest.mark.parametrize("kind", ["coco", "bdd"])
+def test_valid_replaces_its_own_results(cli, project, kind):
+    Path("obj.data").write_text(f"names = obj.names\nvalid = list.txt\neval = {kind}\n")
+    for _ in range(2):
+        cli(f"detector valid {project}")
+    assert json.loads(Path(f"results/{kind}_results.json").read_text())
+
+
 def test_csv_keeps_names_as_text(cli, project, scene):
     Path("obj.names").write_text('=1+1\n007, "x"\n')
     scene("b.png", blue=[(0, 0)])
