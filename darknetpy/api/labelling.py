@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from tqdm import tqdm
 
 from darknetpy import values
-from darknetpy.api.arguments import fraction, whole_number
+from darknetpy.api.arguments import whole_number
 from darknetpy.api.detections import Detections
-from darknetpy.api.detector import Detector
+from darknetpy.api.detector import Detector, Threshold
 from darknetpy.data.media.images import Pixels, decode_image, image_bytes
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.sets.annotations.guesses import GUESSES_FILE
@@ -52,7 +53,7 @@ def label(
     source: StrPath,
     output: StrPath,
     *,
-    thresh: float = 0.25,
+    thresh: Threshold = 0.25,
     nms: float = 0.45,
     every: int | None = None,
 ) -> Prelabels:
@@ -61,15 +62,8 @@ def label(
     `model` is what a Detector opens, or a Detector. Of a video, one frame in `every` is taken; by
     default one a second. Images that a person has labelled are left out, unless all are.
     """
-    thresh, nms = fraction("thresh", thresh), fraction("nms", nms)
     every = None if every is None else whole_number("every", every, 1)
     source, output = checked("source", source, values.path), checked("output", output, values.path)
-    if not output.lower().endswith(".zip"):
-        raise DarknetError("the result is a zip: give it a name that ends with .zip.", output)
-    _refuse_other_zip(output, source)
-    images = _images_of(source)
-    if images and every:
-        raise DarknetError("-every picks a video's frames, and this is no video.", source)
     detector = model if isinstance(model, Detector) else Detector(model)
     name = "darknetpy" if isinstance(model, Detector) else Path(model).name
 
@@ -77,8 +71,26 @@ def label(
         found = detector.detect(pixels[:, :, ::-1], thresh, nms)
         return _guesses(found, len(detector.names), (pixels.shape[1], pixels.shape[0]))
 
+    return write_prelabels(guess, detector.names, name, source, output, every)
+
+
+def write_prelabels(
+    guess: Callable[[Pixels], list[Guess]],
+    names: Sequence[str],
+    model_name: str,
+    source: str,
+    output: str,
+    every: int | None,
+) -> Prelabels:
+    """Write the zip, with the boxes that `guess` gives for each RGB picture."""
+    if not output.lower().endswith(".zip"):
+        raise DarknetError("the result is a zip: give it a name that ends with .zip.", output)
+    _refuse_other_zip(output, source)
+    images = _images_of(source)
+    if images and every:
+        raise DarknetError("-every picks a video's frames, and this is no video.", source)
     with atomic_write(output) as file, ZipFile(file, "w") as archive:
-        prelabels = PrelabelZip(archive, detector.names, name)
+        prelabels = PrelabelZip(archive, names, model_name)
         if images:
             _add_images(prelabels, images, guess, source)
         else:
@@ -150,9 +162,11 @@ def _add_frames(
         if video.live:
             raise DarknetError("a stream has no end: record a part of it first.", video.name)
         every = every or max(round(video.rate), 1)
+        # An address may have a password in its query.
+        stem = Path(source if os.path.exists(source) else urlsplit(source).path).stem or "video"
         for number, pixels in enumerate(tqdm(video, unit="frame", leave=False, disable=None)):
             if number % every == 0:
-                prelabels.add_frame(Path(source).stem, number, pixels, guess(pixels))
+                prelabels.add_frame(stem, number, pixels, guess(pixels))
 
 
 def _guesses(found: Detections, classes: int, size: tuple[int, int]) -> list[Guess]:

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -61,6 +63,7 @@ def test_the_zip_has_clipped_boxes_for_both_tools(darknetpy, spots, new):
     assert prediction["result"][0]["value"] == {
         "x": 0, "y": 0, "width": 37.5, "height": 37.5, "rotation": 0, "rectanglelabels": ["red"],
     }  # fmt: skip
+    assert prediction["model_version"] == "spots.weights"
     interface = ElementTree.parse("unpacked/label-studio/interface.txt")
     assert [tag.get("value") for tag in interface.iter("Label")] == ["red", "blue"]
 
@@ -92,6 +95,19 @@ def test_a_video_gives_a_frame_a_second(darknetpy, init, spots, scene):
         (f"gate_frame_{frame:06}.jpg", str(frame), f"{frame % 4 * 32}.00") for frame in (0, 5, 10)
     ]
     assert "6 images" in darknetpy(f"label {spots()} gate.avi out.zip -names spots.names -every 2")
+    with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            address = f"http://127.0.0.1:{server.server_port}/gate.avi?password=secret.1"
+            written = label(Detector(*spots().split()), address, "out.zip")
+        finally:
+            server.shutdown()
+    assert min(written.images) == "gate_frame_000000.jpg"
+
+
+def test_the_best_threshold_comes_from_the_record(darknetpy, spots, new):
+    said = darknetpy(f"label {spots()} new out.zip -thresh best", status=1)
+    assert "no best threshold is recorded" in said
 
 
 def test_only_its_own_zip_is_replaced(darknetpy, spots, new):
@@ -176,3 +192,34 @@ def test_saved_labels_need_their_class_in_the_folders_list(darknetpy, spots, sce
     scene("new/a.png", red=[(1, 2)]), put("new/classes.txt", "helmet\n")
     said = darknetpy(f"detector test spots.data {spots()} new -save_labels", status=1)
     assert "'red', which this list lacks" in said and not Path("new/a.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("images", "path", "content"),
+    [
+        ("set", "set/obj.names", "blue\nred\n"),
+        ("set", "set/_darknet.labels", "blue\nred\n"),
+        ("set/obj_train_data", "set/obj.names", "blue\nred\n"),
+        ("set/train/images", "set/data.yaml", "names: [blue, red]\n"),
+        ("set/a/b/c", "set/classes.txt", "blue\nred\n"),
+    ],
+)
+def test_saved_labels_follow_any_list_that_init_reads(
+    darknetpy, init, spots, scene, put, images, path, content
+):
+    put(path, content), scene(f"{images}/new.png", red=[(1, 2)])
+    for number in range(4):
+        scene(f"{images}/{number}.png", rows=f"{number % 2} .5 .5 .3 .3\n")
+    darknetpy(f"detector test spots.data {spots()} {images} -save_labels")
+    assert [x.read_text()[:2] for x in Path("set").rglob("new.txt")] == ["1 "]
+    made = init("set project")
+    assert (made.boxes["new"], made.boxes["0"]) == (["red"], ["blue"])
+
+
+@pytest.mark.parametrize("lists", [["other.names"], ["new/voc.names", "new/coco.names"]])
+def test_saved_labels_ignore_other_sets_lists(darknetpy, spots, scene, put, lists):
+    scene("set/new/a.png", red=[(1, 2)])
+    for name in lists:
+        put(f"set/{name}", f"{Path(name).stem}\n")
+    darknetpy(f"detector test spots.data {spots()} set/new -save_labels")
+    assert Path("set/new/a.txt").read_text().startswith("0 ")

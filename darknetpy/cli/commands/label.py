@@ -2,38 +2,43 @@
 
 from __future__ import annotations
 
-from darknetpy.api import labelling
-from darknetpy.api.detector import Detector
-from darknetpy.cli.networks import read_model, with_guessed_names
+import os
+
+import cv2
+import numpy as np
+
+from darknetpy.api.labelling import write_prelabels
+from darknetpy.cli.networks import (
+    open_predictor,
+    read_model,
+    read_postprocess,
+    read_thresh,
+    with_guessed_names,
+)
 from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.data.media.images import Pixels
 from darknetpy.formats.printable import counted, printable
-from darknetpy.infer.predict import NMS_LIMIT
+from darknetpy.model.loading import place_model
 from darknetpy.results.prelabel_zip import ORDER_FILE
+from darknetpy.results.prelabels import Guess, guesses_of
 
 _MOST_NAMED = 10
 
 
 def label(arguments: Arguments) -> None:
-    switches = {
-        key: arguments[key] for key in ("letter_box", "tile", "agnostic") if arguments.get(key)
-    }
-    detector = Detector(
-        arguments["cfg"],
-        arguments.get("weights"),
-        with_guessed_names(read_model(arguments), "cfg/coco.data").names,
-        next(iter(arguments.devices), None),
-        precision=arguments.get("precision"),
-        overrides=arguments.overrides,
-        **switches,
-    )
-    written = labelling.label(
-        detector,
-        arguments["source"],
-        arguments["output"],
-        thresh=arguments.get("thresh", 0.25),
-        nms=arguments.get("nms_thresh", NMS_LIMIT),
-        every=arguments.get("every"),
-    )
+    model = with_guessed_names(read_model(arguments), "cfg/coco.data")
+    thresh, postprocess = read_thresh(arguments, model), read_postprocess(arguments, model)
+    device, precision = next(iter(arguments.devices), None), arguments.get("precision", "fp32")
+    predictor = open_predictor(arguments, place_model(model, device, precision))
+
+    def guess(rgb: Pixels) -> list[Guess]:
+        image = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)[..., None] if predictor.channels == 1 else rgb
+        (found,) = postprocess.detect(predictor, [np.asarray(image, np.uint8)], thresh)
+        return guesses_of(found.boxes, found.scores, (rgb.shape[1], rgb.shape[0]))
+
+    name = os.path.basename(arguments.get("weights", arguments["cfg"]))
+    source, output, every = arguments["source"], arguments["output"], arguments.get("every")
+    written = write_prelabels(guess, model.class_names, name, source, output, every)
     boxes, images = counted(written.boxes, "guessed box"), counted(len(written.images), "image")
     print(f"{printable(written.path)} has {images} with {boxes}. The least certain:")
     for name, certainty in zip(written.images[:_MOST_NAMED], written.certainties, strict=False):
