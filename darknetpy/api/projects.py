@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,7 @@ def init(
     overrides: Mapping[str, object] | None = None,
     fresh: bool = False,
     keep_split: bool = False,
-    columns: str | None = None,
+    columns: str | Sequence[str] | None = None,
     exif: str | None = None,
 ) -> Project:
     """Make a project of the labelled images in a folder or a zip, or update one.
@@ -68,8 +68,10 @@ def init(
         checked("overrides", {} if overrides is None else overrides, values.cfg_keys),
         switch("fresh", fresh),
         switch("keep_split", keep_split),
+        alone=project is None,
     )
     exif = None if exif is None else checked("exif", exif, values.choice("stored", "upright"))
+    columns = None if columns is None else checked("columns", columns, _column_names)
     source, named = Path(checked("folder", folder, values.path)), _path("project", project)
     target = Path(named) if named else source
     if is_archive(source):
@@ -92,6 +94,12 @@ def init(
 
 def _path(name: str, value: StrPath | None) -> str | None:
     return None if value is None else checked(name, value, values.path)
+
+
+def _column_names(value: object) -> str:
+    if not isinstance(value, Sequence) or not all(isinstance(name, str) for name in value):
+        raise ValueError("a list of names, or text with commas between them")
+    return value if isinstance(value, str) else ",".join(value)
 
 
 def _result(plan: Plan, written: Written, target: Path) -> Project:

@@ -26,8 +26,9 @@ from darknetpy.model.official import is_official
 from darknetpy.model.spec import NetworkSpec, read_spec
 from darknetpy.project.cfgs.run_length import darknets_length
 from darknetpy.project.labelled_images import LabelledImage
+from darknetpy.project.reading.class_lists import unnamed_class
 from darknetpy.project.reading.contents import CONVERTED_MARK, EARLIER_MARK, entries_of
-from darknetpy.project.reading.manifests import OWN_MARK
+from darknetpy.project.reading.manifests import OWN_MARK, own_files_in
 from darknetpy.project.record import SIDES, KnownImage, ProjectRecord, boxes_digest, read_record
 
 _DATA_NAME = re.compile(r"obj(?:-([0-9]{1,9}))?\.data")
@@ -40,6 +41,7 @@ class EarlierProject:
     record: ProjectRecord  # With the sides that the lists have now, since people edit those.
     names: list[str]
     backup: Path
+    users_names: Path | None = None  # Its names file, if that is an export's and may be replaced.
 
     def file(self, role: str) -> Path | None:
         name = self.record.files.get(role)
@@ -117,11 +119,7 @@ def open_project(folder: Path) -> EarlierProject | None:
     if not record:
         return None
     project = EarlierProject(folder, record, [], folder / "backup")
-    if names := project.file("names"):
-        project.names = read_names(names)
-    for name, class_id in sorted(record.class_ids.items(), key=lambda item: item[1]):
-        if class_id == len(project.names):  # The names file has lost lines.
-            project.names.append(name)
+    _read_names(project)
     if data := project.file("data"):
         with without_warnings(), suppress(DarknetError):
             written = read_data(data).text("backup") or "backup"
@@ -129,6 +127,19 @@ def open_project(folder: Path) -> EarlierProject | None:
                 project.backup = folder / written
     _read_sides(project)
     return project
+
+
+def _read_names(project: EarlierProject) -> None:
+    """The names file may rename classes, but only the record says which number each has."""
+    ids, path = project.record.class_ids, project.file("names")
+    listed = read_names(path) if path else []
+    places = {name: place for place, name in enumerate(listed)}
+    reordered = any(ids.get(name, place) != place for name, place in places.items())
+    recorded = {class_id: name for name, class_id in ids.items()}
+    if ids and (reordered or path not in own_files_in(project.folder)):
+        project.users_names, listed = path, []
+    lost = range(len(listed), max(recorded, default=-1) + 1)
+    project.names = listed + [recorded.get(number, unnamed_class(number)) for number in lost]
 
 
 def projects_near(source: Path, weights: str | None) -> Iterator[EarlierProject]:

@@ -40,6 +40,7 @@ class Gathered(NamedTuple):
     images: list[LabelledImage]
     sides: dict[Path, str]  # `train`, `val` or `test` for each image
     sources: list[Path]  # The files and folders that state those.
+    numbered: bool = False  # Some labels have ids, and no list that names them.
 
 
 def measure_images(images: Sequence[Path], folder: Path) -> dict[Path, ImageFacts]:

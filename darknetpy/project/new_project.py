@@ -20,7 +20,7 @@ from darknetpy.project.cfgs.fitted_cfg import CfgFitter, FitOptions, FittedCfg, 
 from darknetpy.project.changes import describe_changes
 from darknetpy.project.class_numbers import ClassNumbers
 from darknetpy.project.earlier import EarlierProject, open_project, projects_near
-from darknetpy.project.gathering import WholeSet, merge, read_sources
+from darknetpy.project.gathering import WholeSet, merge, read_afresh, read_sources
 from darknetpy.project.labelled_images import Gathered, LabelledImage
 from darknetpy.project.reading.classifier_set import gather_classifier_set
 from darknetpy.project.reading.detector_set import gather_detector_set
@@ -40,6 +40,7 @@ class InitOptions:
     settings: Mapping[str, str] = field(default_factory=dict)  # keys of [net] or the heads
     fresh: bool = False
     keep_split: bool = False
+    alone: bool = False  # One folder was named, as both the source and the project.
 
 
 class Plan(NamedTuple):
@@ -73,7 +74,10 @@ def plan_project(source: Source, folder: Path, options: InitOptions, scratch: Pa
             Path(source.folder), names, own_scratch, columns=source.columns, exif=source.exif
         )
 
-    sources = read_sources(source, earlier, gather)
+    if own and options.fresh and options.alone and Path(source.folder) == folder:
+        sources = read_afresh(source, own, gather)
+    else:
+        sources = read_sources(source, earlier, gather)
     if not own and not options.fresh:
         earlier = _neighbour(source, options.weights, sources[source].images)
     trained = bool(earlier and earlier.trained_weights())

@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.sets.origins import ORIGINS_FILE, origins_json
+from darknetpy.data.sets.origins import ORIGINS_FILE, earlier_origins_json, origins_json
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write, make_folder, numbering
 from darknetpy.formats.text import read_lines
 from darknetpy.project.converted_folder import write_converted
 from darknetpy.project.earlier import EarlierProject
+from darknetpy.project.labelled_images import LabelledImage
 from darknetpy.project.new_project import Plan
 from darknetpy.project.reading.contents import EARLIER_MARK, entries_of
 from darknetpy.project.reading.manifests import OWN_MARK, own_files_in
@@ -41,7 +42,9 @@ def write_project(plan: Plan, folder: Path) -> Written:
     # train.txt beside train.jpg would be taken for its labels.
     labels = {image.path.with_suffix(".txt") for image in images if image.path.parent == folder}
     ours = own_files_in(folder)
-    places = _Places(folder, plan.own, labels)
+    if plan.own and plan.own.users_names:
+        ours.discard(plan.own.users_names)
+    places = _Places(folder, plan.own, frozenset(ours), labels)
     for side, own in plan.sides.items():
         if own:
             places.add(side, f"{side}.txt", [links.get(image.path, image.path) for image in own])
@@ -53,7 +56,7 @@ def write_project(plan: Plan, folder: Path) -> Written:
     changed = {path: content for path, content in places.contents.items() if _read(path) != content}
     weights, aside = plan.weights, None
     if plan.own and (changed or plan.changes):
-        aside = _set_aside(plan.own)
+        aside = _set_aside(plan.own, images)
         if weights and Path(os.path.abspath(weights)).parent == plan.own.backup:
             kept = aside / "backup" / Path(weights).name
             weights = str(kept) if kept.exists() else weights
@@ -82,15 +85,16 @@ def write_project(plan: Plan, folder: Path) -> Written:
 class _Places:
     """Finds each file's path: the project's own, or else the first that holds nothing else."""
 
-    def __init__(self, folder: Path, own: EarlierProject | None, reserved: set[Path]) -> None:
-        self._folder, self._reserved = folder, reserved
+    def __init__(
+        self, folder: Path, own: EarlierProject | None, ours: Set[Path], reserved: Set[Path]
+    ) -> None:
+        self._folder, self._listed, self._reserved = folder, ours, reserved
         self._own = {role: folder / name for role, name in own.record.files.items()} if own else {}
-        self._listed = own_files_in(folder)
         self.paths: dict[str, Path] = {}
         self.contents: dict[Path, bytes] = {}
 
     def add(self, role: str, name: str, lines: Iterable[object]) -> None:
-        content = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+        content = _text(lines)
         wanted, own = self._folder / name, self._own.get(role)
         # A user's list or names file that happened to be the same as ours stays the user's.
         same_model = own and re.fullmatch(f"{re.escape(wanted.stem)}(-[0-9]+)?", own.stem)
@@ -152,11 +156,14 @@ def _record(
     outdated = plan.own.record.outdated_weights if plan.own else []
     if plan.own and not plan.earlier:
         outdated = [path.stat().st_mtime_ns for path in plan.own.weights_files()]
+    classes = plan.whole.classes
+    in_sources = set(classes.ids.values())
+    unused = {name: number for number, name in enumerate(classes.names) if number not in in_sources}
     return ProjectRecord(
         str(folder),
         {role: path.name for role, path in paths.items()},
         plan.sources,
-        plan.whole.classes.ids,
+        unused | classes.ids,
         images,
         os.path.abspath(weights) if weights and os.path.isfile(weights) else weights,
         plan.flags,
@@ -166,24 +173,38 @@ def _record(
     )
 
 
-def _set_aside(project: EarlierProject) -> Path:
+def _set_aside(project: EarlierProject, images: Sequence[LabelledImage]) -> Path:
     """Copy the project's files to earlier/N, where they work as they did, with its best weights."""
     top = make_folder(project.folder / "earlier")
     aside = next(x for x in (top / str(number) for number in count(1)) if not os.path.lexists(x))
     make_folder(aside / "backup")
     _write(aside / EARLIER_MARK, b"")
     moved = [name for role, name in project.record.files.items() if role != "data"]
-    for name in (*moved, ORIGINS_FILE):
+    for name in moved:
         if (content := _read(project.folder / name)) is not None:
             _write(aside / name, content)
+    if project.users_names:
+        _write(aside / project.users_names.name, _text(project.names))
+    _write(aside / ORIGINS_FILE, _earlier_origins(project, images))
     if data := project.file("data"):
         lines = [_in_folder(line, moved, aside) for line in read_lines(data, ".data file")]
-        _write(aside / data.name, "".join(f"{x}\n" for x in lines).encode(errors="surrogateescape"))
+        _write(aside / data.name, _text(lines))
     kept = tuple(path.name for path in project.weights_files())
     for path in entries_of(project.backup):
         if path.name.startswith(kept) and not path.name.endswith((".state", ".new")):
             _link(path, aside / "backup" / path.name)
     return aside
+
+
+def _earlier_origins(project: EarlierProject, images: Sequence[LabelledImage]) -> bytes:
+    """Copies of labels stay as they were. The user's own files hold only while their ids do."""
+    in_place = {known.path for known in project.record.images if known.listed == known.path}
+    watched, outdated = set[Path](), set[Path]()
+    for image in (x for x in images if str(x.path) in in_place):
+        origins = (path for path in image.origins if str(path) != image.label_file)
+        (watched if image.label_file else outdated).update(origins)
+    lists = [name for role, name in project.record.files.items() if role in SIDES]
+    return earlier_origins_json(project.folder, lists, watched, outdated)
 
 
 def _in_folder(line: str, moved: Iterable[str], aside: Path) -> str:
@@ -204,6 +225,10 @@ def _link(path: Path, link: Path) -> None:
         shutil.copyfile(path, link)
     except OSError as error:
         raise DarknetError(f"cannot keep a copy of {path}: {error.strerror}.", link) from None
+
+
+def _text(lines: Iterable[object]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
 
 
 def _read(path: Path) -> bytes | None:

@@ -146,6 +146,149 @@ def test_a_second_source_joins_the_first(init, pets, voc):
     assert init("project")[:4] == init("data project")[:4] == second[:4]
 
 
+@pytest.fixture
+def yolo(photo, put):
+    """Writes a photo with a box for each of `classes`, by the ids of a list that is written too."""
+
+    def write(folder, classes, names=("cat", "dog"), file="classes.txt", first=0):
+        if file:
+            put(f"{folder}/{file}", "".join(f"{name}\n" for name in names))
+        for number, name in enumerate(classes, first):
+            photo(f"{folder}/p{number}.jpg", f"{names.index(name)} .5 .5 .3 .3\n")
+
+    return write
+
+
+PETS = ["cat", "dog"] * 5
+
+
+@pytest.mark.parametrize("cats", [1, 5])
+def test_a_partial_export_renames_no_class(init, yolo, cats):
+    yolo("set", ["cat"] * 6 + ["dog"] * 4)
+    init("set project")
+    yolo("fix", ["fox"] * cats, ["cat", "dog", "fox"])
+    made = init("fix project")
+    assert made.names == ["cat", "dog", "fox"]
+    assert (made.boxes["p0"], made.boxes["p5"]) == (["fox"], ["cat"])
+
+
+def test_a_former_name_may_come_back_as_another_class(init, yolo):
+    yolo("set", PETS), init("set project")
+    yolo("set", ["cat", "puppy"] * 5, ["cat", "puppy"]), init("project")
+    yolo("set", ["dog"] * 2, ["cat", "puppy", "dog"], first=10)
+    made = init("project")
+    assert made.names == ["cat", "puppy", "dog"] and made.boxes["p10"] == ["dog"]
+
+
+@pytest.mark.parametrize("file", ["obj.names", "classes.txt"])
+def test_an_export_that_replaces_the_names_file_renumbers_nothing(darknetpy, init, yolo, file):
+    yolo("set", PETS, file=file)
+    first = init()
+    Path("set", file).unlink()
+    yolo("set", [*PETS, "bird", "bird"], ["bird", "cat", "dog"], "obj.names")
+    if file == "classes.txt":  # The project wrote an obj.names itself, so it reads none unasked.
+        assert "-names" in darknetpy("init set", status=1)
+    made = init("set" if file == "obj.names" else "set -names set/obj.names")
+    assert made.names == ["cat", "dog", "bird"] and "1 new class: bird" in made.said
+    assert made.boxes == first.boxes | {"p10": ["bird"], "p11": ["bird"]}
+    assert Path("set/obj.names").read_text() == "bird\ncat\ndog\n"
+    assert Path("set/earlier/1/obj.names").read_text() == "cat\ndog\n"
+    assert init()[1:4] == made[1:4]
+
+
+@pytest.mark.parametrize("again", ["data/set", "data", "moved/set"])
+def test_corrections_outlast_the_first_source_named_again(init, yolo, again):
+    yolo("data/set", PETS), init("data/set project")
+    yolo("fix", ["dog", "cat"]), init("fix project")
+    yolo("data/set", ["cat"], first=10)
+    if "moved" in again:
+        Path("data").rename("moved")
+    made = init(f"{again} project")
+    assert (made.boxes["p0"], made.boxes["p1"], len(made.boxes)) == (["dog"], ["cat"], 11)
+
+
+@pytest.mark.parametrize("corrected", [2, 10])
+def test_a_zip_that_is_unpacked_in_the_first_source_corrects_it(init, yolo, corrected):
+    yolo("set", PETS), init()
+    yolo("fix", ["dog", "cat", *PETS[2:corrected]]), shutil.make_archive("fixed", "zip", "fix")
+    for number, line in enumerate(["fixed.zip set", "set", "set -fresh"], 10):
+        yolo("set", ["cat"], first=number)
+        made = init(line)
+        assert (made.boxes["p0"], made.boxes["p1"]) == (["dog"], ["cat"])
+        assert len(made.boxes) == number + 1
+    assert init("set set -fresh").boxes["p0"] == ["cat"]
+
+
+def test_a_fresh_project_keeps_its_sources_unless_one_is_named(init, yolo):
+    yolo("set", PETS), init("set project")
+    yolo("more", PETS[:4], first=10), shutil.make_archive("more", "zip", "more")
+    init("more.zip project")
+    assert len(init("project -fresh").sides) == 14
+    assert len(init("set project -fresh").sides) == 10
+
+
+@pytest.mark.parametrize("remedy", ["-fresh", ".darknetpy-project.json"])
+def test_an_absent_source_is_not_forgotten(darknetpy, init, yolo, remedy):
+    yolo("set", PETS), init("set project")
+    yolo("more", PETS[:4], first=10), yolo("third", PETS[:2], first=20)
+    first = init("more project")
+    Path("more").rename("away")
+    for line in ("project", "set project", "third project"):
+        said = darknetpy(f"init {line}", status=1)
+        assert "its source more is not there" in said and remedy in said
+    Path("away").rename("more")
+    assert init("project").sides == first.sides
+    shutil.rmtree("more")
+    if remedy == "-fresh":
+        assert len(init("project -fresh").sides) == 10
+    else:
+        Path("project", remedy).unlink()
+        made = init("set project")
+        assert len(made.sides) == 10 and keeps_sides(made, first)
+
+
+def test_sources_merge_names_as_one_folder_does(init, yolo):
+    yolo("set", ["A", "hard hat"] * 5, ["A", "hard hat"]), init("set project")
+    yolo("more", ["a", "hard_hat"], ["a", "hard_hat"], first=10)
+    made = init("more project")
+    assert made.names == ["A", "hard_hat", "a"] and made.boxes["p1"] == made.boxes["p11"]
+
+
+def test_a_second_source_needs_its_own_list(darknetpy, init, yolo, put):
+    yolo("set", PETS), init("set project")
+    yolo("more", ["dog", "cat"], ["dog", "cat"], file=None, first=10)
+    assert "give its list with -names" in darknetpy("init more project", status=1)
+    put("theirs.txt", "dog\ncat\n")
+    made = init("more project -names theirs.txt")
+    assert made.names == ["cat", "dog"] and made.boxes["p10"] == ["dog"]
+    assert "is for one source" in darknetpy("init project -names theirs.txt", status=1)
+
+
+def test_labels_without_a_list_keep_the_names_that_were_typed_in(init, yolo, put):
+    yolo("set", PETS, file=None), init("set project"), put("project/obj.names", "cat\ndog\n")
+    yolo("more", PETS[:2], file=None, first=10)
+    assert init("more project").boxes["p11"] == ["dog"]
+
+
+def test_options_reach_the_only_source_of_a_project(init, yolo, put):
+    yolo("set", PETS, file=None), init("set project"), put("theirs.txt", "cat\ndog\n")
+    assert init("project -names theirs.txt").names == ["cat", "dog"]
+    project = init_from_python("project", columns=["class", "cx", "cy", "width", "height"])
+    assert project.names == ["cat", "dog"] and not project.changes
+    with pytest.raises(DarknetError, match="columns takes a list of names"):
+        init_from_python("project", columns=5)
+
+
+def test_earlier_lists_work_while_their_ids_hold(init, yolo):
+    yolo("set", PETS), init("set project")
+    yolo("set", [*PETS, "fox"], ["cat", "dog", "fox"]), init("project")
+    assert len(load_training_set("project/earlier/1/train.txt", 2, None)) == 8
+    yolo("set", [*PETS, "fox"], ["dog", "cat", "fox"]), init("project")
+    for number in (1, 2):
+        with pytest.raises(DarknetError, match=r"never updated. Use those in .*project,"):
+            load_training_set(f"project/earlier/{number}/train.txt", 3, None)
+
+
 def test_stale_copies_are_neither_trained_nor_scored_on(darknetpy, init, pets, voc):
     init("data project -model net.cfg")
     Path("data/pets/p3.xml").touch()
@@ -157,8 +300,7 @@ def test_stale_copies_are_neither_trained_nor_scored_on(darknetpy, init, pets, v
     assert "its labels are stale" in darknetpy("check project/obj.data", status=1)
     assert init("project").boxes["p3"] == ["dog"]
     assert len(load_training_set("project/train.txt", 2, None)) == 16
-    with pytest.raises(DarknetError, match="stale"):
-        load_training_set("project/earlier/1/train.txt", 2, None)
+    assert len(load_training_set("project/earlier/1/train.txt", 2, None)) == 16
     Path("data/pets/p3.xml").unlink()
     assert len(load_training_set("project/train.txt", 2, None)) == 16
 

@@ -27,9 +27,22 @@ Stamp = tuple[int, int, str]  # A file's size, its time of change in nanoseconds
 
 def origins_json(project: Path, lists: Iterable[str], origins: Iterable[Path]) -> bytes:
     """Return the content of ORIGINS_FILE. An origin that does not exist must go on not existing."""
-    files = {str(path): _stamp(path) for path in sorted(set(origins))}
+    return _to_json(project, lists, {str(path): _stamp(path) for path in sorted(set(origins))})
+
+
+def earlier_origins_json(
+    project: Path, lists: Iterable[str], origins: Iterable[Path], outdated: Iterable[Path]
+) -> bytes:
+    """Likewise for lists that an update puts aside. The `outdated` files have changed already."""
+    files = {str(path): _stamp(path) for path in sorted(origins)}
+    return _to_json(project, lists, files | dict.fromkeys(map(str, sorted(outdated))), earlier=True)
+
+
+def _to_json(
+    project: Path, lists: Iterable[str], files: dict[str, Stamp | None], **marks: bool
+) -> bytes:
     record = {"version": _VERSION, "project": str(project), "lists": list(lists), "files": files}
-    return json.dumps(record).encode()
+    return json.dumps(record | marks).encode()
 
 
 def refuse_stale(list_path: StrPath) -> None:
@@ -50,9 +63,15 @@ def refuse_stale(list_path: StrPath) -> None:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise DarknetError("this file is damaged. Run `darknetpy init` again.", path) from None
     if changed:
+        remedy = f"Update the project with `{printable(command)}`."
+        if record.get("earlier"):
+            remedy = (
+                f"Earlier lists are never updated. Use those in {printable(record['project'])}, "
+                "where old images keep their side and old classes their numbers."
+            )
         summary = (
             f"its labels are stale: {counted(len(changed), 'file')} that `init` made them from "
-            f"changed since. Update the project with `{printable(command)}`."
+            f"changed since. {remedy}"
         )
         raise DarknetError("\n  ".join([summary, *map(printable, changed[:_NAMED])]), list_path)
 

@@ -19,8 +19,7 @@ from darknetpy.formats.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MAX_A
 from darknetpy.formats.printable import counted, excerpt
 from darknetpy.formats.text import decode_text
 from darknetpy.project import notes
-
-UNPACKED_MARK = ".darknetpy-unpacked"  # It holds its version and a digest of the zip's directory.
+from darknetpy.project.reading.contents import UNPACKED_MARK
 
 _VERSION = 1
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800  # Bits of a member's flags.

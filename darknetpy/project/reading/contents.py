@@ -13,6 +13,7 @@ from darknetpy.project import notes
 
 CONVERTED_MARK = ".darknetpy-converted"  # A file in each folder of labels that `init` has written.
 EARLIER_MARK = ".darknetpy-earlier"  # Likewise where it has put a project's earlier files.
+UNPACKED_MARK = ".darknetpy-unpacked"  # It holds its version and a digest of the zip's directory.
 
 # What tools derive from the images: resized copies, masks and pictures with the boxes drawn in.
 _DERIVED_FOLDERS = frozenset({
@@ -55,6 +56,9 @@ class Contents:
                 notes.warn(f"{folder}: left out, since it cannot be read: {error.strerror}.")
                 continue
             if folder != top and any(x.name in (CONVERTED_MARK, EARLIER_MARK) for x in entries):
+                continue
+            if folder != top and any(x.name == UNPACKED_MARK for x in entries):
+                notes.tell(f"{folder} is an unpacked zip, and so no part of the folder above it.")
                 continue
             for entry in entries:
                 name, path = entry.name.lower(), folder / entry.name

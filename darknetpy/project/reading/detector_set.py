@@ -11,7 +11,12 @@ from darknetpy.formats.printable import counted
 from darknetpy.project import notes
 from darknetpy.project.labelled_images import NO_BOXES, Gathered, LabelledImage, measure_images
 from darknetpy.project.reading import class_names, stated_split, summary
-from darknetpy.project.reading.class_lists import ClassList, ClassLists, read_class_names
+from darknetpy.project.reading.class_lists import (
+    ClassList,
+    ClassLists,
+    read_class_names,
+    unnamed_class,
+)
 from darknetpy.project.reading.guessed_boxes import mark_guesses
 from darknetpy.project.reading.labellings import Labelling, choose
 from darknetpy.project.reading.membership import backgrounds_among, left_out_by_yaml
@@ -71,7 +76,9 @@ def gather_detector_set(
         if image.path in sources.annotations.unpacked or sources.original(image.path) != image.path:
             image.embedded, image.label_file = True, None
     paths = [x for x in (*contents.images, *sorted(sources.annotations.unpacked)) if x in images]
-    return Gathered(names, [images[x] for x in paths], *_sides(sources, listed, paths, scratch))
+    sides, stated_by = _sides(sources, listed, paths, scratch)
+    unnamed = any(name == unnamed_class(class_id) for class_id, name in enumerate(numbered))
+    return Gathered(names, [images[x] for x in paths], sides, stated_by, unnamed)
 
 
 def _refuse_idle_columns(columns: Columns, sources: Sources) -> None:

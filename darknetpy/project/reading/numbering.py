@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -96,16 +96,17 @@ def _alphabetical(name: str) -> tuple[int, str, str]:
     return len(name) if name.isdecimal() else 0, name.casefold(), name
 
 
-def _merged_ids(
-    classes: list[str], order: Sequence[str], declared: Groups, used: Counter[str]
-) -> tuple[list[str], dict[str, int]]:
-    """`Stop sign` and `stop_sign` are one class, unless one list has both. Letters stay apart."""
+def merging_key(lists: Iterable[Iterable[str]]) -> Callable[[str], str]:
+    """Return a function that gives the names of one class the same key.
+
+    `Stop sign` and `stop_sign` are one class, unless one list has both. Letters stay apart.
+    """
 
     def folded(name: str) -> str:
         plain = unicodedata.normalize("NFKC", class_name(name)).casefold()
         return re.sub(r"(?<=[^\W_])[-_](?=[^\W_])", " ", plain)
 
-    counts = (Counter(map(folded, set(map(class_name, group)))) for group in declared)
+    counts = (Counter(map(folded, set(map(class_name, names)))) for names in lists)
     distinct = {name for own in counts for name, count in own.items() if count > 1}
 
     def key(name: str) -> str:
@@ -113,6 +114,13 @@ def _merged_ids(
             class_name(name) if len(folded(name)) < 3 or folded(name) in distinct else folded(name)
         )
 
+    return key
+
+
+def _merged_ids(
+    classes: list[str], order: Sequence[str], declared: Groups, used: Counter[str]
+) -> tuple[list[str], dict[str, int]]:
+    key = merging_key(declared)
     spellings: dict[str, list[str]] = defaultdict(list)
     for name in dict.fromkeys([*order, *classes]):
         if not _REGIONS.fullmatch(name):
