@@ -106,7 +106,7 @@ class NetworkSpec:
             if layers[-1].arrays() != layer.arrays():
                 raise layer.section.error(
                     None,
-                    f"[{layer.section.name}] has weights for layer input size only, so the network "
+                    f"[{layer.section.name}] has weights for one input size only, so the network "
                     f"cannot run at {width}x{height}: keep its size, and set random=0",
                 )
             shapes[layer.index] = _within_limits(layers[-1]).shape

@@ -33,12 +33,15 @@ def backup_of(options: TrainOptions, data: DataFile) -> Backup:
 
 def with_run_settings(options: TrainOptions, checkpoint: Path | None) -> TrainOptions:
     """Add the `-set` keys of the run that goes on, but those edited since or given again."""
-    if checkpoint is None and options.weights and not options.clear:
-        given = Path(options.weights)
-        of_this_run = given.name.startswith(f"{Path(options.cfg).stem}_")
-        checkpoint = given if of_this_run and given.is_file() else None
-    record = find_record(checkpoint) if checkpoint else None
-    return replace(options, overrides=recorded_overrides(options.cfg, record, options.overrides))
+    given = Path(options.weights or "")
+    is_own = given.name.startswith(f"{Path(options.cfg).stem}_") and given.is_file()
+    source = checkpoint or (given if is_own and not options.clear else None)
+    record = find_record(source) if source else None
+    overrides = recorded_overrides(options.cfg, record, options.overrides)
+    # Whoever passes `_final` as the weights wants to go further than that run did.
+    if not checkpoint and given.name.endswith("_final.weights"):
+        overrides.pop("max_batches", None)
+    return replace(options, overrides=overrides | options.overrides)
 
 
 def read_trainable_spec(options: TrainOptions) -> NetworkSpec:

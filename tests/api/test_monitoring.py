@@ -22,10 +22,10 @@ PLAN = Planned(
 SCORE = Scored(iteration=2, score=0.5, loss=3.0, best=0.5, is_best=True, lines=[], details={})
 
 
-def step(iteration):
+def step(iteration, max_batches=10):
     return Stepped(
-        iteration=iteration, max_batches=10, images=4 * iteration, loss=9.0, average_loss=8.0,
-        rate=0.01,
+        iteration=iteration, max_batches=max_batches, images=4 * iteration, loss=9.0,
+        average_loss=8.0, rate=0.01,
         size=[32, 32], seconds=0.1, waited_seconds=0.0, images_per_second=40.0, waiting_share=0.0,
         hours_left=1.5, next_score=None, reports=["v3 (mse loss"],
     )  # fmt: skip
@@ -56,7 +56,7 @@ def test_a_run_and_its_resumption_from_python(figures, tmp_path, capsys):
     )  # fmt: skip
     assert (first.iteration, first.weights.name) == (6, "net_final.weights")
     assert first.best_weights.is_file() and capsys.readouterr().out == ""
-    second = darknetpy.train("obj.data", "net.cfg", first.weights, chart="chart.png", **common)
+    second = darknetpy.train("obj.data", "net.cfg", first.weights, **common)
     output = capsys.readouterr().out
     assert [line.iteration for line in step_lines(output)] == [*range(7, 13)]
     assert output.count(" Validation loss ") == 2 and "\r" not in output
@@ -115,7 +115,9 @@ def test_a_classifier_has_darknets_other_line(figures, capsys):
 
 
 def test_a_long_run_is_drawn_once_and_thinned(figures):
-    play(replace(PLAN, max_batches=9000, max_chart_loss=12), *map(step, range(1, 9001)))
+    play(
+        replace(PLAN, max_batches=9000, max_chart_loss=12), *(step(i, 9000) for i in range(1, 9001))
+    )
     (figure,) = figures
     iterations = figure.axes[0].lines[0].get_xdata()
     assert 1000 < len(iterations) <= 2002 and (iterations[0], iterations[-1]) == (1, 9000)

@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from servers import Background, network_camera
 from darknetpy.cli import interrupts
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
+from darknetpy.errors import DarknetError
 from darknetpy.signals import Interrupted
 from project import wait_until
 
@@ -30,6 +32,12 @@ def camera(scene):
 def frames_in(path):
     with VideoSource(path) as video:
         return sum(1 for _ in video)
+
+
+def frames_so_far(path):
+    with suppress(DarknetError):
+        return frames_in(shutil.copy(path, "copy.mov"))
+    return 0
 
 
 def records_in(path):
@@ -59,6 +67,8 @@ def test_a_kill_leaves_the_new_results_and_the_old(spots, camera):
     Path("r.json").write_text("an earlier result")
     with Background(f"detector demo {spots} {camera} {OUTPUTS}") as run:
         run.wait_for("AVG_FPS", 80)
+        # The video is flushed by the camera's clock, so a fast machine has not yet done it.
+        wait_until(lambda: frames_so_far("out.mp4") >= 25)
         run.process.kill()
     assert records_in("r.unfinished.json") >= 80
     assert frames_in("out.mp4") >= 25

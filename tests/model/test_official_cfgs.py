@@ -60,7 +60,7 @@ def test_all_load_but_the_recurrent_and_contrastive_ones_as_the_manual_says(capl
 def test_a_trained_model_runs(weights):
     loaded = []
     for cfg in weights.parent.glob("*.cfg"):
-        with contextlib.nms(DarknetError):
+        with contextlib.suppress(DarknetError):
             loaded.append(darknetpy.load(cfg, weights, "cpu"))
     (network,) = loaded
     outputs = network.for_inference()(torch.rand(1, *network.spec.net.shape))
@@ -69,7 +69,7 @@ def test_a_trained_model_runs(weights):
 
 def at_a_small_size(spec):
     for side in (64, 128):
-        with contextlib.nms(DarknetError):
+        with contextlib.suppress(DarknetError):
             if side < spec.net.shape.width:
                 return spec.resized(side, side)
     return spec
