@@ -12,7 +12,7 @@ UV := $(VERSIONS)/uv/bin/uv
 # The tests start many processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-versions test-oldest test-newest
+.PHONY: install demo test lint test-versions test-oldest test-newest test-windows
 
 install: $(INSTALLED)
 
@@ -40,6 +40,11 @@ lint: $(INSTALLED)
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+# Installs the last commit into Windows' Python under Wine, and runs the portable tests there.
+test-windows: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet patchelf uv
+	$(BIN)/python tests/windows/under_wine.py
 
 # Installs the last commit from its git URL, as a user would, into two new environments.
 test-versions: test-oldest test-newest

@@ -63,17 +63,12 @@ def compile_for_windows(recipe: BuildRecipe, zig: Path, folder: Path, jobs: int)
     # Ninja reads its file as UTF-8.
     with (folder / "build.ninja").open("w", encoding="utf-8") as file:
         rules = ninja_syntax.Writer(file, width=10**6)
-        rules.rule(
-            "compile",
-            f"{_command([zig, 'c++', *flags])} -MD -MF $out.d -c $in -o $out",
-            "$out",
-            "$out.d",
-        )
+        rules.rule("compile", f"{_command([zig, 'c++', *flags])} -c $in -o $out", "$out")
         linking = _command([*libraries, *recipe.link_flags])
         rules.rule("link", f"{_command([zig, 'c++', '-shared'])} $in {linking} -o $out", "linking")
-        objects = []
+        objects, headers = [], list(map(str, find_sources(tuple(recipe.headers))))
         for source in find_sources(tuple(recipe.sources)):
-            objects += rules.build(f"{source.stem}.obj", "compile", str(source))
+            objects += rules.build(f"{source.stem}.obj", "compile", str(source), headers)
         rules.build(linked, "link", objects)
     subprocess.run([Path(ninja.BIN_DIR, "ninja"), f"-j{jobs}"], cwd=folder, check=True)
     (folder / f"{recipe.name}.so").write_bytes((folder / linked).read_bytes())

@@ -37,6 +37,8 @@ _ZIG_TARGET = f"{_MACHINE}-{'windows' if sys.platform == 'win32' else 'linux'}-g
 # With no OpenMP runtime, as in these two compilers, training uses the threads of cpu/threads.h.
 _OPENMP = "-fopenmp-simd" if ZIG or sys.platform == "darwin" else "-fopenmp"
 _TARGET = (_OPENMP, "-target", _ZIG_TARGET, "-s") if ZIG else (_OPENMP,)
+# Without -O3, zig would link its C and C++ runtimes as built for debugging.
+_LINKING = (*_TARGET, "-O3") if ZIG else _TARGET
 # zig turns this feature off, and then no function may ask for 512-bit vectors.
 _WIDE = (
     ("-Xclang", "-target-feature", "-Xclang", "+evex512") if ZIG and _MACHINE == "x86_64" else ()
@@ -93,7 +95,7 @@ CPU = BuildRecipe(
     sources=("cpu/**/*.cpp", "bind/*.cpp"),
     headers=("*.h", "math/*.h", "bind/*.h", "cpu/**/*.h"),
     host_flags=(*_OPTIMISE, *_VISIBILITY, *_TARGET, *_WIDE),
-    link_flags=(*_STANDALONE, *_TARGET),
+    link_flags=(*_STANDALONE, *_LINKING),
 )
 
 
@@ -104,6 +106,6 @@ def cpu_ops(cpu_library: Path) -> BuildRecipe:
         sources=("bind/ops/*.cpp",),
         headers=("*.h", "math/*.h", "bind/ops/*.h", "cpu/**/*.h"),
         host_flags=(*HOST_FLAGS, "-O1", *_TARGET),
-        link_flags=_TARGET if sys.platform == "win32" else ("-L.", "-ldarknetpy_cpu", *_TARGET),
+        link_flags=_LINKING if sys.platform == "win32" else ("-L.", "-ldarknetpy_cpu", *_LINKING),
         links={_CPU_LIBRARY: str(cpu_library)},
     )
