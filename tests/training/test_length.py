@@ -12,6 +12,7 @@ from darknetpy.errors import DarknetError
 from darknetpy.formats.training_state import read_state
 from darknetpy.training import length, scoring
 from darknetpy.training.options import TrainOptions
+from darknetpy.training.tasks.detector import DetectorTask
 from darknetpy.training.tasks.score import Score
 from project import TRAIN, run, step_lines, tiny_project
 
@@ -107,7 +108,7 @@ def test_two_replicas_agree_on_a_deadline(tmp_path):
     assert read_state(FINAL)[0].scores[-1][0] == step_lines(output)[-1].iteration
 
 
-def test_patience_ends_the_run_with_its_final_and_keeps_the_best():
+def test_patience_ends_the_run_with_its_final_and_keeps_the_best(monkeypatch):
     options = {"patience": 2, "map_every": 2, "overrides": {"max_batches": 40}}
     with prepared(**options) as run:
         # The first score falls in the warm-up.
@@ -118,5 +119,8 @@ def test_patience_ends_the_run_with_its_final_and_keeps_the_best():
         "event": "Ended", "iteration": 14, "finished": True, "weights": str(FINAL),
     }  # fmt: skip
     assert read_state(FINAL)[0].scores[-1][:2] == [14, 0.35]
+    monkeypatch.setattr(DetectorTask, "judge", lambda *_: Score(0.9, None, [], {}))
     assert steps_of(train(resume=True, **options)) == []
-    assert steps_of(train(resume=True))[-1] == 40
+    # On other labels `_best` scores less, so the count starts again.
+    monkeypatch.setattr(DetectorTask, "judge", lambda *_: Score(0.2, None, [], {}))
+    assert steps_of(train(resume=True, **options)) == [*range(15, 21)]
