@@ -6,8 +6,9 @@ import ctypes
 import math
 import os
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 _PROCESS = Path("/proc/self")
@@ -17,6 +18,8 @@ _MEMORY_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
+
+_this_thread = threading.local()
 
 
 def usable_cores() -> int:
@@ -30,6 +33,8 @@ def compute_threads() -> int:
     That is `torch.get_num_threads()` once torch is imported, and before that OMP_NUM_THREADS or
     one a physical core. A CPU quota lowers any count that the user did not choose.
     """
+    if limit := getattr(_this_thread, "limit", 0):
+        return limit
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     chosen = int(asked) if asked.isdecimal() else 0
     # The attribute is missing while another thread is still importing torch.
@@ -38,6 +43,16 @@ def compute_threads() -> int:
         physical, usable = _core_counts()
         return min(threads, usable) if not chosen and threads >= physical > usable else threads
     return chosen or min(_core_counts())
+
+
+@contextmanager
+def threads_limited(threads: int) -> Iterator[None]:
+    """Make `compute_threads` give this count in the calling thread alone."""
+    before, _this_thread.limit = getattr(_this_thread, "limit", 0), threads
+    try:
+        yield
+    finally:
+        _this_thread.limit = before
 
 
 def avoid_lost_threads() -> None:

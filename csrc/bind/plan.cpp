@@ -144,7 +144,7 @@ class CheckedProgram {
     append(bytes ? int8::max_pool(g) : max_pool(g), in, out, {}, unit, unit);
   }
 
-  void repeat(View in, View out, int side, bool bytes) {
+  void upsample(View in, View out, int side, bool bytes) {
     const int unit = bytes ? kByte : kFloat;
     const Axis axis = axis_of({1, side, 0, 1});
     const Geometry g{layout(in, false, unit), layout(out, false, unit), axis, axis};
@@ -229,7 +229,7 @@ void bind_plan(py::module_& module) {
       .def("convolve_and_pool", &CheckedProgram::convolve_and_pool)
       .def("convolve_int8", &CheckedProgram::convolve_int8)
       .def("pool", &CheckedProgram::pool, "in"_a, "out"_a, "down"_a, "across"_a, "bytes"_a = false)
-      .def("repeat", &CheckedProgram::repeat, "in"_a, "out"_a, "side"_a, "bytes"_a = false)
+      .def("upsample", &CheckedProgram::upsample, "in"_a, "out"_a, "side"_a, "bytes"_a = false)
       .def("add", &CheckedProgram::add)
       .def("run", &CheckedProgram::run);
 }

@@ -55,6 +55,8 @@ class NetworkHandle:
         classes = self.spec.last_head.classes
         if not self._outputs:
             return [c_types.detections_of(np.zeros((0, 5 + classes), np.float32))]
+        if letter and not (w and h):
+            raise DarknetError(f"a letter box needs the image's size, not {w}x{h}")
         size = self.width, self.height
         frame = frame_of(*(letter_box_size(w, h, *size) if letter else size), *size)
         frames = np.array([frame] * len(self._outputs[0]), np.float32)

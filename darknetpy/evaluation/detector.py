@@ -15,7 +15,7 @@ from darknetpy.evaluation.average_precision import MapResult, MapTally, Matches
 from darknetpy.evaluation.batches import in_shrinking_batches, read_ahead
 from darknetpy.infer.predict import Predictor, RawDetections, ResizedImage
 from darknetpy.model.spec import NetworkSpec
-from darknetpy.ops.heads.records import STATISTICS
+from darknetpy.ops.heads.records import STATISTICS_COUNT
 from darknetpy.results.postprocess import DEFAULT_POSTPROCESS, PostprocessOptions
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class DetectorScore:
     ) -> None:
         self.spec, self._has_loss = spec, classes is None
         self.tally = MapTally(classes or spec.last_head.classes, iou_thresh, thresh)
-        self._statistics = np.zeros((len(spec.heads), STATISTICS))
+        self._statistics = np.zeros((len(spec.heads), STATISTICS_COUNT))
         self._images = np.zeros(1)
 
     def measure(

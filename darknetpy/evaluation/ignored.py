@@ -62,7 +62,7 @@ def on_ignored(
 
     An object needs the IoU of a match. A region needs over half of the detection inside it.
     """
-    kinds = ignored[:, 5] if ignored.shape[1] > 5 else np.full(len(ignored), Kind.LISTED)
+    kinds = ignored[:, 5]
     on_listed, on_difficult = (
         match_truths(detections, ignored[kinds == kind, :5], iou_thresh)[0] >= 0
         for kind in (Kind.LISTED, Kind.DIFFICULT)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darknetpy import system
 from darknetpy.data.media.images import Pixels
 from darknetpy.evaluation.batches import default_batch, in_shrinking_batches, read_ahead
 from darknetpy.formats.atomic import atomic_write, make_folder
@@ -105,13 +106,13 @@ def coco_image_ids(paths: Sequence[Path]) -> list[int]:
 
 def _distinct(names: Sequence[str], what: str) -> list[str]:
     """Names that occur twice get their place as an ending, so that no result is lost."""
-    counts = Counter(names)
-    if twice := [name for name, count in counts.items() if count > 1]:
+    counts = Counter(map(str.casefold, names))  # as some file systems compare them
+    if twice := {name for name in names if counts[name.casefold()] > 1}:
         logger.warning(
             "Several %s are named %s, so each gets its place in the list, from 0, as an ending.",
-            what, printable(twice[0]),
+            what, printable(min(twice)),
         )  # fmt: skip
-    return [name if counts[name] == 1 else f"{name}_{i}" for i, name in enumerate(names)]
+    return [name if name not in twice else f"{name}_{i}" for i, name in enumerate(names)]
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> Path:
@@ -155,7 +156,9 @@ class ResultFiles:
         ]  # fmt: skip
         table = np.concatenate(parts)
         stem = self.stem or "comp4_det_test_"
-        names = _distinct([re.sub(r"[/\\\0]", "_", name) for name in self.names], "classes")
+        names = _distinct(
+            [re.sub(system.UNFIT_FOR_NAMES, "_", name) for name in self.names], "classes"
+        )
         for class_id, name in enumerate(names):
             rows = map(np.ndarray.tolist, table[table[:, 1] == class_id])
             lines = (f"{ids[int(row[0])]} {_numbers(*row[2:])}\n" for row in rows)
@@ -165,6 +168,7 @@ class ResultFiles:
     def coco(self, results: Iterable[ImageResults]) -> Path:
         ids = coco_image_ids(self.images)
         is_coco = len(self.names) == len(COCO_CATEGORY_IDS) and self.names[0] == "person"
+        is_coco = is_coco and self.names[-1] == "toothbrush"  # some between have two spellings
         elements = (
             {
                 "image_id": ids[image.position],

@@ -33,7 +33,7 @@ class GraphBuilder:
         self.scope = ""  # starts the names of new nodes
         self.float_type: type[np.floating] = np.float32  # of new constants
         # What a value was made of, for rules that can go back to the parts.
-        self.joined: dict[str, tuple[int, list[Value | Tensor]]] = {}  # the axis and the parts
+        self.concat_parts: dict[str, tuple[int, list[Value | Tensor]]] = {}  # with the axis
         self.padded: dict[str, tuple[Value, list[int]]] = {}  # with minus infinity
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, onnx.TensorProto] = {}

@@ -142,8 +142,8 @@ def _slice(
         return x
     axis %= len(shape)
     start, end, _ = slice(start, end).indices(x.shape[axis])
-    joined_on, parts = graph.joined.get(x.name, (None, []))
-    if joined_on == axis and step == 1:  # take it from the part that it lies in
+    concat_axis, parts = graph.concat_parts.get(x.name, (None, []))
+    if concat_axis == axis and step == 1:  # take it from the part that it lies in
         ends = itertools.accumulate(part.shape[axis] for part in parts)
         for part, last in zip(parts, ends, strict=True):
             if (
@@ -200,7 +200,7 @@ def _concatenate(
 
     values = [part if isinstance(part, Value) else for_each_image(part) for part in parts]
     joined = graph.add("Concat", *values, axis=axis)
-    graph.joined[joined.name] = axis, parts
+    graph.concat_parts[joined.name] = axis, parts
     return joined
 
 

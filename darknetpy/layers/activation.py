@@ -14,7 +14,6 @@ from darknetpy.layers.base import (
     LayerState,
     ParseContext,
 )
-from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -52,10 +51,6 @@ class Activation(Layer):
     def parse(cls, parsing: ParseContext) -> Activation:
         activation = parsing.section.word("activation", "linear", ACTIVATIONS)
         return cls(**parsing.wiring(), activation=activation)
-
-    @property
-    def is_plain(self) -> bool:
-        return self.activation in FUSED_ACTIVATIONS
 
     def describe(self) -> str:
         return f"Activation Layer: {self.shape.values} inputs"

@@ -159,7 +159,7 @@ class ParseContext:
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    """A layer's description. It holds no tensor; `model.block.Block` holds those."""
+    """A layer's description. It holds no tensor; `model.module.Block` holds those."""
 
     draws_random_numbers: ClassVar[bool] = False
     # Keys that change only how Darknet trains, in ways that are not built. Inference ignores them.

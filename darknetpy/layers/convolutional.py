@@ -17,7 +17,6 @@ from darknetpy.layers.base import (
     weight_array,
 )
 from darknetpy.layers.window import Windowed
-from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -92,7 +91,7 @@ class Convolutional(Windowed):
     @property
     def is_plain(self) -> bool:
         rare = self.antialiasing or self.binary or self.flipped or self.coordconv
-        return not rare and self.share_index is None and self.activation in FUSED_ACTIVATIONS
+        return not rare and self.share_index is None
 
     @property
     def shares_weights_with(self) -> int | None:

@@ -80,7 +80,7 @@ class DetectionHead(Head):
         return "Detection Layer"
 
     def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
-        return _joined(*self._split(inputs[0])).reshape(inputs[0].shape)
+        return _concat(*self._split(inputs[0])).reshape(inputs[0].shape)
 
     def decode(
         self, block: LayerState, context: Context, x: Tensor, frames: Tensor, threshold: float
@@ -126,7 +126,7 @@ class DetectionHead(Head):
         if self.sqrt:
             truth = torch.cat([truth[..., :2], truth[..., 2:].sqrt()], -1)
         found = self.object_scale * ((overlaps if self.rescore else 1) - objectness)
-        delta = _joined(
+        delta = _concat(
             self.class_scale * (is_true.float() - scores) * filled,
             torch.where(chosen, found, -self.noobject_scale * objectness),
             self.coord_scale * (truth[:, :, None] - boxes) * chosen[..., None],
@@ -193,7 +193,7 @@ class DetectionHead(Head):
         return rows[..., :4], rows[..., 4:], own.any(-1, keepdim=True)
 
 
-def _joined(*parts: Tensor) -> Tensor:
+def _concat(*parts: Tensor) -> Tensor:
     import torch
 
     return torch.cat([part.flatten(1) for part in parts], 1)

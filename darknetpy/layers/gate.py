@@ -12,7 +12,6 @@ from darknetpy.layers.base import (
     ParseContext,
     Shape,
 )
-from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,10 +37,6 @@ class Gate(Layer):
             if section.flag("scale_wh")
             else "channel",
         )
-
-    @property
-    def is_plain(self) -> bool:
-        return self.activation in FUSED_ACTIVATIONS
 
     def output_shape(self) -> Shape:
         gate, shape = self.inputs

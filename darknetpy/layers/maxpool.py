@@ -69,8 +69,8 @@ class Maxpool(Pool):
         return self.blur(x * (x == pooled) if self.zero_nonmax else pooled)
 
     def forward_deferred(self, block: LayerState, context: Context, *inputs: Value) -> Value:
-        from darknetpy.ops.deferred import materialize, pooled_as_written
+        from darknetpy.ops.deferred import materialize, materialize_pooled
 
         halves = self.is_plain and (self.size, self.stride) == (2, (2, 2)) and self.padding < 2
-        pooled = pooled_as_written(inputs[0]) if halves else None
+        pooled = materialize_pooled(inputs[0]) if halves else None
         return self.forward(block, context, materialize(inputs[0])) if pooled is None else pooled

@@ -63,10 +63,6 @@ class Reorg3d(Layer):
         stride = parsing.section.integer("stride", 1, low=1, high=limits.MAX_SIDE)
         return cls(**parsing.wiring(), stride=stride, reverse=parsing.section.flag("reverse"))
 
-    @property
-    def is_plain(self) -> bool:
-        return not self.reverse
-
     def output_shape(self) -> Shape:
         channels, height, width = self.inputs[0]
         block = self.stride**2

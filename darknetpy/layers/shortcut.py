@@ -13,7 +13,6 @@ from darknetpy.layers.base import (
     ParseContext,
     Shape,
 )
-from darknetpy.ops.support import FUSED_ACTIVATIONS
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -53,7 +52,7 @@ class Shortcut(Layer):
     @property
     def is_plain(self) -> bool:
         same_size = all(shape[1:] == self.shape[1:] for shape in self.inputs)
-        return same_size and not self.weights_type and self.activation in FUSED_ACTIVATIONS
+        return same_size and not self.weights_type
 
     def output_shape(self) -> Shape:
         first = self.inputs[0]

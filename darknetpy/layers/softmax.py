@@ -38,10 +38,6 @@ class Softmax(Objective):
             noloss=section.flag("noloss"),
         )
 
-    @property
-    def is_plain(self) -> bool:
-        return self.groups == 1 and self.temperature == 1 and not self.spatial and not self.tree
-
     def output_shape(self) -> Shape:
         if (values := self.inputs[0].values) % self.groups:
             raise self.section.error(

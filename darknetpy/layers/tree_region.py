@@ -45,7 +45,7 @@ class TreeRegion(Region):
     def forward(self, block: LayerState, context: Context, *inputs: Tensor) -> Tensor:
         output = super().forward(block, context, *inputs)
         box, conditional = self._split(block, output)
-        return self._joined(box, conditional)
+        return self._concat(box, conditional)
 
     def loss(
         self, block: LayerState, context: Context, x: Tensor, truths: Tensor
@@ -57,11 +57,11 @@ class TreeRegion(Region):
         from darknetpy.ops.heads.reference import pack_statistics
 
         box, conditional = self._split(block, x.detach())
-        classless = self._joined(box, torch.zeros_like(conditional))
+        classless = self._concat(box, torch.zeros_like(conditional))
         delta, statistics = super().loss(block, context, classless, truths)
         delta = by_prediction(delta, len(self.mask))
         strength, class_ids = delta[..., 5:].max(-1, keepdim=True)
-        delta = self._joined(delta[..., :5], strength * path_errors(block, conditional, class_ids))
+        delta = self._concat(delta[..., :5], strength * path_errors(block, conditional, class_ids))
         sums = named_sums(RegionStatistics, statistics)._replace(
             class_targets=(strength > 0).sum(),
             class_score=(absolute(block, conditional).gather(-1, class_ids) * (strength > 0)).sum(),
@@ -76,7 +76,7 @@ class TreeRegion(Region):
         import torch
 
         box, conditional = self._split(block, x.detach())
-        one_class = self._joined(box, torch.ones_like(box[..., :1]))
+        one_class = self._concat(box, torch.ones_like(box[..., :1]))
         rows = super().decode(block, context, one_class, frames, threshold)
         scores = absolute(block, conditional).flatten(1, 3)
         sure = scores > context.hier_thresh
@@ -91,7 +91,7 @@ class TreeRegion(Region):
         return raw[..., :5], log_conditional(block, raw[..., 5:]).exp()
 
     @staticmethod
-    def _joined(box: Tensor, classes: Tensor) -> Tensor:
+    def _concat(box: Tensor, classes: Tensor) -> Tensor:
         import torch
 
         from darknetpy.ops.heads.dispatch import by_channel

@@ -142,7 +142,7 @@ def train_conv_norm(
 
 
 class _ConvNorm(torch.autograd.Function):
-    """Appends the result's `NormInputs` to `made`, and returns its whole and half stand-ins.
+    """Appends the result's `NormInputs` to `made`, and returns its whole and half placeholders.
 
     It calls the kernels directly, since the way through the public ops costs 4% of a small layer.
     """
@@ -175,7 +175,7 @@ class _ConvNorm(torch.autograd.Function):
 
 
 def _whole_gradient(y: Tensor, whole: Tensor | None = None, *halves: Tensor | None) -> Tensor:
-    """Add up the stand-ins' gradients, as rows."""
+    """Add up the placeholders' gradients, as rows."""
     if whole is not None and all(half is None for half in halves):
         return as_rows(whole)
     rows = torch.zeros_like(y) if whole is None else as_rows(whole).clone()

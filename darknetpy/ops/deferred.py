@@ -57,16 +57,16 @@ class Deferred:
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self.pieces = pieces
-        self._written: Tensor | None = None
+        self._materialized: Tensor | None = None
 
     def write(self) -> Tensor:
         """The value as a tensor, which all its readers share."""
-        if self._written is None:
+        if self._materialized is None:
             each_norm_inputs = [piece.norm_inputs for piece in self.pieces]
-            self._written = _Write.apply(
+            self._materialized = _Write.apply(
                 each_norm_inputs, *(piece.placeholder for piece in self.pieces)
             )
-        return self._written
+        return self._materialized
 
 
 Value = Tensor | Deferred
@@ -99,7 +99,7 @@ def channel_group(value: Value, group: int, groups: int) -> Value:
     return pixels.narrow(3, group * width, width).permute(0, 3, 1, 2)
 
 
-def pooled_as_written(value: Value) -> Tensor | None:
+def materialize_pooled(value: Value) -> Tensor | None:
     """The value after a 2x2 max pool of stride 2, or None if no kernel can do both at once."""
     pieces = value.pieces if isinstance(value, Deferred) else []
     placeholders = [piece.pooled for piece in pieces if piece.pooled is not None]

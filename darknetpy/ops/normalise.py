@@ -94,7 +94,7 @@ def _batch_statistics(
 
 
 class _Normalise(torch.autograd.Function):
-    """Returns the stand-ins of a Piece: whole, pooled, and the two halves.
+    """Returns the placeholders of a Piece: whole, pooled, and the two halves.
 
     `inverse_count` is 1 / the pixels behind the mean and variance, or 0 if those are constants.
     """
@@ -135,7 +135,7 @@ class _Normalise(torch.autograd.Function):
                 for part, half in zip(halves_of(ctx.shape[1]), halves, strict=True)
             ]
         calls = [_backward_call(*part[1:], ctx.shape[3]) for part in parts]
-        each = [all_reduce(*arguments) for all_reduce, _, arguments in calls]
+        each = [sum_op(*arguments) for sum_op, _, arguments in calls]
         sums = each[0] if len(each) == 1 else torch.cat(each, 1)
         if ctx.shared:
             totals = ctx.shared.all_reduce(sums)

@@ -58,7 +58,7 @@ def merge(tiles: Sequence[Sightings], limit: float, agnostic: bool) -> Sightings
     return _greedy(rows, kinds, np.hstack([pairs, pairs[::-1]]))
 
 
-def as_found(rows: Sightings, classes: int, width: int, height: int) -> RawDetections:
+def as_detections(rows: Sightings, classes: int, width: int, height: int) -> RawDetections:
     """Return the rows as fractions of a picture of this size, with one class for each box."""
     low, high = np.hsplit(rows["box"] / np.array([width, height] * 2, np.float32), 2)
     scores = np.zeros((len(rows), classes), np.float32)

@@ -17,7 +17,7 @@ import numpy as np
 
 from darknetpy.data.media.images import Pixels
 from darknetpy.infer.predict import RawDetections
-from darknetpy.results.seams import Corners, Sightings, as_found, merge, sightings
+from darknetpy.results.seams import Corners, Sightings, as_detections, merge, sightings
 
 _OVERLAP = 0.35  # the least share of a tile that its neighbour also sees
 _SMALL = 0.25  # a box below this share of a scaled-down tile is left to the finer ones
@@ -50,7 +50,7 @@ def detect_in_tiles(
                 seen.append(sightings(_large(found) if number else found, place, width, height))
     if not scales:
         seen.append(sightings(_large(detect([image])[0]), (0, 0, width, height), width, height))
-    return as_found(merge(seen, nms, agnostic), found.scores.shape[1], width, height)
+    return as_detections(merge(seen, nms, agnostic), found.scores.shape[1], width, height)
 
 
 def tiles_of(image: Pixels, size: tuple[int, int], scales: Sequence[float]) -> list[Pixels]:

@@ -22,12 +22,12 @@ def warm_up(predictor: Predictor, postprocess: PostprocessOptions, thresh: float
     if predictor.device.type != "cuda":
         predictor([blank], thresh, postprocess.class_nms)
         return most
-    from darknetpy.ops.cuda.graph import PLAIN_RUNS
+    from darknetpy.ops.cuda.graph import EAGER_RUNS
 
     largest = TILES_AT_ONCE["cuda"] if postprocess.tile else most
     for size in range(largest, 0, -1):  # smaller graphs then fit into the first one's memory
         try:
-            for _ in range(PLAIN_RUNS + 1):
+            for _ in range(EAGER_RUNS + 1):
                 predictor([blank] * size, thresh, postprocess.class_nms)
         except Exception as error:
             if size == 1 or postprocess.tile or not is_out_of_memory(error):

@@ -7,6 +7,7 @@ if sys.platform == "win32":
 else:
     from darknetpy.system import posix as _own
 
+UNFIT_FOR_NAMES = _own.UNFIT_FOR_NAMES
 ProcessTree = _own.ProcessTree
 adopt = _own.adopt
 ask_for_stacks = _own.ask_for_stacks

@@ -20,6 +20,8 @@ from typing import Any, NoReturn
 
 assert sys.platform != "win32"
 
+UNFIT_FOR_NAMES = r"[/\\\0]"  # a pattern for the characters that we keep out of a file's name
+
 _PR_SET_PDEATHSIG = 1
 _DATA_LIMIT = resource.getrlimit(resource.RLIMIT_DATA)  # as the user set it
 

@@ -21,6 +21,8 @@ from typing import Any, NoReturn
 
 assert sys.platform == "win32"
 
+UNFIT_FOR_NAMES = r'[<>:"/\\|?*\0-\x1f]'
+
 _POLL_SECONDS = 0.02
 _HELD_SECONDS = 5  # a virus scanner lets go of a new file well within this
 _EXTENDED_LIMITS, _KILL_ON_JOB_CLOSE, _MEMORY_LIMIT = 9, 0x2000, 0x100

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from darknetpy.data.media.images import read_image
+from darknetpy.machine import threads_limited
 
 RED_LINE = "red: 100%\t(left_x:   32   top_y:   32   width:   32   height:   16)"
 
@@ -47,6 +48,18 @@ def test_a_folder_gets_a_picture_for_each_image_and_a_second_run_skips_them(cli,
         assert files_in("predictions") == [
             "a_predictions.jpg", "a_predictions_2.jpg", "sub/a_predictions.jpg",
         ]  # fmt: skip
+
+
+def test_several_threads_give_a_folders_results_in_order(cli, spots, scene):
+    for number in range(7):
+        scene(f"in/{number}.png", red=[(number % 4, number // 4)])
+    Path("in/3.png").write_bytes(b"cut")
+    for threads in 1, 4:
+        with threads_limited(threads):
+            assert "3.png" in cli(f"detector test {spots} in -out {threads}.json", status=1).err
+    frames = json.loads(Path("4.json").read_text())
+    assert [frame["frame_id"] for frame in frames] == [1, 2, 3, 5, 6, 7]
+    assert frames == json.loads(Path("1.json").read_text())
 
 
 def test_out_folder_with_a_list(cli, spots, scene):

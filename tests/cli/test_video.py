@@ -13,6 +13,7 @@ import darknetpy
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_writing import video_writer
 from darknetpy.formats.model_record import write_record
+from darknetpy.machine import threads_limited
 from darknetpy.model.records import make_record
 from darknetpy.model.spec import read_spec
 
@@ -32,10 +33,11 @@ def frames_of(path):
         return list(source), source.rate
 
 
-@pytest.mark.parametrize("result", ["out.avi", "out.mp4"])
-def test_every_frame_is_written_with_its_own_box(cli, spots, film, result):
+@pytest.mark.parametrize(("result", "threads"), [("out.avi", 1), ("out.mp4", 3)])
+def test_every_frame_is_written_with_its_own_box(cli, spots, film, result, threads):
     outputs = f"-out_filename {result} -json_file_output r.json -prefix frames/f"
-    out, _ = cli(f"detector demo {spots} {film} -ext_output {outputs}")
+    with threads_limited(threads):
+        out, _ = cli(f"detector demo {spots} {film} -ext_output {outputs}")
     records = json.loads(Path("r.json").read_text())
     assert [record["frame_id"] for record in records] == list(range(1, 8))
     frames, rate = frames_of(result)

@@ -45,7 +45,7 @@ def test_counts_follow_the_lists_order_but_map_follows_the_scores(kernels):
 
 def test_a_difficult_box_neither_helps_nor_harms(kernels):
     tally = MapTally(1)
-    tally.add(found((B, 0.9), (A, 0.8)), truths(A), difficult=truths(B))
+    tally.add(found((B, 0.9), (A, 0.8)), truths(A), difficult=np.pad(truths(B), ((0, 0), (0, 1))))
     result = tally.result()
     assert (result.map, result.detections, result.truths) == (1, 1, [1])
 

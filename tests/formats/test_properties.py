@@ -47,7 +47,7 @@ def test_any_bytes_give_a_sound_result_or_our_error(path, kind, data):
     LINE_ENDS,
 )
 def test_cfg_round_trip(path, layers, equals, encoding, end):
-    lines = ["[NET]"]
+    lines = ["[NET]", "width=416"]  # the byte order of five letters alone is anyone's guess
     for name, keys in layers:
         lines += [f"[{name}]", *(k + equals + ", ".join(map(repr, v)) for k, v in keys.items())]
     path.write_bytes(end.join(lines).encode(encoding))

@@ -262,4 +262,4 @@ def test_wrong_images_are_refused(build):
 def test_a_step_outside_its_buffer_is_refused():
     program = native.library().Program(64, [64])
     with pytest.raises(ValueError, match="past its buffer"):
-        program.repeat((0, 0, 4, 4, 4, 4, 1), (-1, 1, 4, 4, 4, 4, 1), 1)
+        program.upsample((0, 0, 4, 4, 4, 4, 1), (-1, 1, 4, 4, 4, 4, 1), 1)

@@ -214,6 +214,8 @@ def test_vias_class_is_one_attribute(read, refusal, photos, put):
     assert read().boxes["a"] == [CAT]
     export(*(via_region(*x) | {"region_attributes": {x[0]: "1"}} for x in (CAT, DOG)))
     assert read().boxes["a"] == [CAT, DOG]
+    export(via_region(*CAT), via_region("not_defined", *DOG[1:]), via_region("dog", *DOG[1:]))
+    assert "not_defined" not in (found := read()).names and "no class" in found.said
     oval = {"name": "ellipse", "cx": 50, "cy": 50, "rx": 30, "ry": 10, "theta": math.pi / 2}
     export({"shape_attributes": oval, "region_attributes": {}})
     assert read().boxes["a"] == [("object", 40, 20, 60, 80)]
@@ -234,21 +236,28 @@ def test_superviselys_masks_and_turned_boxes(read, photos, put):
     assert read().boxes == {"a": [CAT, ("dog", 150, 40, 190, 100)], "b": []}
 
 
+def test_an_unknown_region_of_label_studio_is_no_background(read, photos, put):
+    photos("a", "b")
+    put("all.json", [task("a", per_cent(*CAT)), task("b", {"bitmasklabels": ["cat"]})])
+    assert read().boxes == {"a": [CAT]}
+
+
+def test_cvats_rotation_in_voc_xml(read, photos, put):
+    photos("a")
+    turn = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    put("a.xml", voc(("cat", 70, 40, 130, 60), inside=turn))
+    assert read().boxes["a"] == [("cat", 90, 20, 110, 80)]
+
+
 def test_cvats_masks_are_objects_and_cocos_crowds_are_not(read, photos, put):
-    photos("a", "b", "c")
-    crowd = {"iscrowd": 1}
-    put(
-        "all.json",
-        coco(
-            {
-                "a": [CAT, (*DOG, crowd)],
-                "b": [(*DOG, crowd)],
-                "c": [(*DOG, crowd | {"attributes": {}})],
-            }
-        ),
-    )
+    photos("a", "b")
+    crowd = {"iscrowd": 1, "attributes": {}}
+    put("all.json", coco({"a": [CAT, (*DOG, crowd)], "b": [DOG]}))
     found = read()
-    assert found.boxes == {"a": [CAT], "c": [DOG]} and found.ignored("a") == [DOG]
+    assert found.boxes == {"a": [CAT], "b": [DOG]} and found.ignored("a") == [DOG]
+    mask = {"iscrowd": 1, "attributes": {"occluded": False}}
+    put("all.json", coco({"a": [CAT, (*DOG, mask)], "b": [(*DOG, mask)]}))
+    assert read().boxes == BOTH
 
 
 def test_each_cvat_video_has_its_own_size_and_its_empty_frames(read, photos, put):

@@ -3,6 +3,8 @@
 import pytest
 from readers.objects import BOTH, CAT, CAT_BOX, DOG, DOG_BOX
 
+from darknetpy.project.reading.detector_set import gather_detector_set
+
 
 def cells(name, left, top, right, bottom):
     w, h = right - left, bottom - top
@@ -246,3 +248,35 @@ def test_columns_leaves_a_yolo_set_beside_the_table_alone(read, each, photos, pu
     photos("more/c")
     put("more/c.txt", f"0 {CAT_BOX}\n1 {DOG_BOX}")
     assert read(columns="class,left,top,right,bottom").boxes == BOTH | {"c": [CAT, DOG]}
+
+
+def test_images_of_one_name_in_two_subsets_keep_their_own_boxes(photos, put, tmp_path):
+    photos("train/0", "val/0")
+    put("all.csv", "split,image,class,xmin,ymin,xmax,ymax\n" + "".join(
+        rows("{side},0.jpg,{name},{l},{t},{r},{b}", [box], side=side)
+        for side, box in (("train", CAT), ("val", DOG))
+    ))  # fmt: skip
+    found = gather_detector_set(tmp_path / "set", None, tmp_path / "scratch")
+    classes = {x.path.parent.name: x.boxes[:, 4].tolist() for x in found.images}
+    assert (found.names, classes) == (["cat", "dog"], {"train": [0], "val": [1]})
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "columns"),
+    [
+        ("cx,cy,w,h,angle", "100,50,60,20,90", None),
+        ("cx,cy,w,h,Angle (rad)", "100,50,60,20,1.5708", None),
+        ("cx,cy,w,h,theta", "100,50,60,20,1.5708", "radians=theta"),
+        ("x1,y1,x2,y2,x3,y3,x4,y4,angle", "90,20,110,20,110,80,90,80,90", None),
+    ],
+)
+def test_a_turned_box_is_turned_once_and_in_its_unit(read, photos, put, header, row, columns):
+    photos("a")
+    put("all.csv", f"image,class,{header}\na.jpg,cat,{row}\n")
+    assert read(columns=columns).boxes["a"] == [("cat", 90, 20, 110, 80)]
+
+
+def test_small_angles_need_their_unit(refusal, photos, put):
+    photos("a")
+    put("all.csv", "image,class,cx,cy,w,h,theta\na.jpg,cat,100,50,60,20,1.5708\n")
+    assert "-columns radians=" in refusal()

@@ -62,7 +62,10 @@ def unpack_wine():
     for package in apt.glob("*.deb"):
         run("dpkg", "-x", package, WINE)
     libraries, programs = WINE / "usr/lib/x86_64-linux-gnu", WINE / "usr/lib/wine"
-    shutil.copy(WINE / "usr/x86_64-w64-mingw32/lib/zlib1.dll", libraries / "wine/x86_64-windows")
+    # Wine loads a DLL from its own folder only if it has this mark, which installing would add.
+    zlib = bytearray((WINE / "usr/x86_64-w64-mingw32/lib/zlib1.dll").read_bytes())
+    zlib[64:96] = b"Wine builtin DLL".ljust(32, b"\0")
+    (libraries / "wine/x86_64-windows/zlib1.dll").write_bytes(zlib)
     for name in "wine64", "wineserver64":
         own_libc = "--set-interpreter", libraries / "ld-linux-x86-64.so.2", "--set-rpath", libraries
         run(TOOLS / "patchelf", *own_libc, "--force-rpath", programs / name)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import time
-
-from darknetpy.cli.image_inputs import ImageInputs, predicted_line
+from darknetpy.cli.image_inputs import ImageInputs
 from darknetpy.cli.networks import read_model, start_model, with_guessed_names
 from darknetpy.cli.output import messages
 from darknetpy.cli.parsing.arguments import Arguments
@@ -38,11 +36,10 @@ def _predict(arguments: Arguments, model: Model, top: int) -> int:
     predictor = ClassPredictor(start_model(arguments, model))
     spec, names = model.spec, model.class_names
     messages.release()
-    for _, path, image in inputs.read(predictor.channels):
+    for done in inputs.process(lambda image: predictor([image])[0], predictor.model):
         print(predictor.width, predictor.height)
-        began = time.perf_counter()
-        (scores,) = predictor([image])
-        print(predicted_line(path, began))
+        print(done.predicted_line())
+        scores = done.result
         for class_id in best_classes(scores, top):
             line = f"{names[class_id]}: {scores[class_id]:f}"
             if spec.tree:

@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from darknetpy.cli import interrupts
@@ -22,6 +22,7 @@ from darknetpy.data.media.video_decoding import Frame
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.outputs import same_file
 from darknetpy.formats.printable import printable
+from darknetpy.infer.side_by_side import MOST_AT_ONCE, map_side_by_side
 from darknetpy.results.tracking import Tracker, require_tracking
 from darknetpy.results.video_input import detect_in_frame
 from darknetpy.results.visible import VisibleDetections
@@ -56,9 +57,15 @@ def _run(arguments: Arguments, print_line: Callable[[str], None] | None) -> None
         outputs = FrameOutputs(arguments, source, stack)
         stack.enter_context(interrupts.allowed())
         console = _Console(arguments, outputs.notes)
-        for number, frame in enumerate(_frames(arguments, source), 1):
+
+        def detect(frame: Frame) -> tuple[Frame, VisibleDetections]:
             found = detect_in_frame(predictor, postprocess, frame.pixels, thresh)
-            visible = VisibleDetections(found, names)
+            return frame, VisibleDetections(found, names)
+
+        # A camera's frame should not wait for later ones.
+        most = MOST_AT_ONCE if model.device.type == "cpu" and not source.live else 1
+        results = map_side_by_side(detect, _frames(arguments, source), most)
+        for number, (frame, visible) in enumerate(stack.enter_context(closing(results)), 1):
             if tracker:
                 tracker.update(visible, *source.size, frame.number)
             goes_on = outputs.add(number, frame, visible)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from darknetpy.cli import interrupts
-from darknetpy.cli.image_inputs import ImageInputs, predicted_line
+from darknetpy.cli.image_inputs import ImageInputs
 from darknetpy.cli.networks import (
     open_predictor,
     print_heads,
@@ -25,11 +24,13 @@ from darknetpy.cli.output.label_summary import LabelSaver
 from darknetpy.cli.output.pictures import PictureWriter
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.data.media.images import Pixels
 from darknetpy.errors import DarknetError
 from darknetpy.evaluation.run_map import data_set_classes
 from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.growing import growing_json_array
 from darknetpy.formats.tables import growing_csv, is_csv
+from darknetpy.infer.predict import RawDetections
 from darknetpy.model.classes import Renumbering
 from darknetpy.model.model import Model
 from darknetpy.results.postprocess import renumbered
@@ -79,12 +80,14 @@ def _detect(
                 frame = {"frame_id": frame_id, "filename": path, "objects": []}
                 print_line(json.dumps({**frame, "error": error.message}))
 
+        def find(image: Pixels) -> RawDetections:
+            return postprocess.detect(predictor, [image], thresh)[0]
+
         protect = pictures.protect if pictures else None
-        for frame_id, path, image in inputs.read(predictor.channels, protect, answer_fault):
+        for done in inputs.process(find, predictor.model, protect, answer_fault):
+            frame_id, path, image, found = done.number, done.path, done.image, done.result
             print_heads(model.spec)
-            began = time.perf_counter()
-            (found,) = postprocess.detect(predictor, [image], thresh)
-            print(predicted_line(path, began))
+            print(done.predicted_line())
             visible = VisibleDetections(found, names)
             height, width = image.shape[:2]
             for line in visible.lines(width, height, arguments.get("ext_output", False)):

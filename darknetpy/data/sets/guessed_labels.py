@@ -9,7 +9,7 @@ from typing import NamedTuple
 from darknetpy.data.sets.annotations.guesses import (
     GUESSES_FILE,
     NamedBox,
-    read_guesses_and_names,
+    read_guesses,
     same_boxes,
 )
 from darknetpy.errors import DarknetError
@@ -28,7 +28,7 @@ class GuessedLabels:
     def in_folder(self, folder: Path) -> FolderGuesses:
         if folder not in self._folders:
             path = folder / GUESSES_FILE
-            stored = read_guesses_and_names(path) if os.path.isfile(path) else ({}, [])
+            stored = read_guesses(path) if os.path.isfile(path) else ({}, [])
             self._folders[folder] = FolderGuesses(*stored)
         return self._folders[folder]
 

@@ -99,7 +99,7 @@ class Program(Protocol):
     convolve_and_pool: Callable[..., None]
     convolve_int8: Callable[..., None]
     pool: Callable[..., None]
-    repeat: Callable[..., None]
+    upsample: Callable[..., None]
     add: Callable[..., None]
 
     def run(self, arrays: list[Floats], threads: int, timed: bool) -> list[tuple[str, float]]: ...
@@ -197,14 +197,14 @@ class _Compiler:
             axes = [(node.size, stride, node.padding // 2, 1) for stride in node.stride]
             program.pool(x, out, *axes, in_bytes)
         elif isinstance(node, Upsample):
-            program.repeat(x, out, node.side, in_bytes)
+            program.upsample(x, out, node.side, in_bytes)
         elif isinstance(node, Add):
             program.add(x, out, others[0], FUSED_ACTIVATIONS.index(node.activation))
         elif isinstance(node, Concat):
             for source, part, first in concat_parts(node):
                 piece = views[source].narrow(part.start, len(part))
                 if piece != (target := out.narrow(first, len(part))):
-                    program.repeat(piece, target, 1, in_bytes)
+                    program.upsample(piece, target, 1, in_bytes)
 
 
 def _add_convolution(

@@ -19,12 +19,12 @@ _KEPT, _PACKED = BOXES - 1, BOXES - 2  # values that pass between the two stages
 def nms_stages(node: Nms) -> list[Stage]:
     """A stage that a CUDA graph can hold, and one that brings its result to the host."""
     return [
-        Stage(node.sources, (_KEPT, _PACKED), partial(_suppress, node.layer.nms_exponent)),
+        Stage(node.sources, (_KEPT, _PACKED), partial(_nms_and_pack, node.layer.nms_exponent)),
         Stage((*node.sources, _KEPT, _PACKED), (node.result,), _download, replayable=False),
     ]
 
 
-def _suppress(exponent: float, call: Call, rows: Tensor) -> list[Tensor]:
+def _nms_and_pack(exponent: float, call: Call, rows: Tensor) -> list[Tensor]:
     kept = nms(rows.contiguous(), call.nms, exponent) if call.nms else rows[..., 5:]
     return [kept, _pack(rows, kept, PACKED_BOXES * len(rows))]
 

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 Work = Callable[..., list[Tensor]]
 
-PLAIN_RUNS = 2  # of the same work, before it is recorded; they also choose algorithms
+EAGER_RUNS = 2  # of the same work, before it is recorded; they also choose algorithms
 # A service may be asked for ever new thresholds. Past these counts, all is begun afresh.
 _MOST_KINDS, _MOST_GRAPHS = 256, 32
 # Of the norm. The kernels are the same, but cuDNN's backward sums have no fixed order.
@@ -137,7 +137,7 @@ class CudaGraphRunner:
             return call.run_eager()
         if self.spare_bytes:
             self.release()
-        if self.enabled and self._runs[key] > PLAIN_RUNS and key not in self._eager_only:
+        if self.enabled and self._runs[key] > EAGER_RUNS and key not in self._eager_only:
             return self._validate(call)
         return call.run_eager()
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from darknetpy.ops.heads.boxes import BoxPair
-from darknetpy.ops.heads.records import STATISTICS, YoloOptions
+from darknetpy.ops.heads.records import STATISTICS_COUNT, YoloOptions
 from darknetpy.ops.heads.reference import pack_statistics
 from darknetpy.ops.runtime.registry import Op
 
@@ -175,6 +175,6 @@ rate_candidates = Op(
 aligned_loss = Op(
     "aligned_loss(Tensor raw, Tensor truths, Tensor anchors, Tensor mask, float[] options, "
     "Tensor ratings, Tensor class_weights) -> (Tensor, Tensor)",
-    lambda raw, *_: (raw.new_empty(raw.shape), raw.new_empty(STATISTICS)),
+    lambda raw, *_: (raw.new_empty(raw.shape), raw.new_empty(STATISTICS_COUNT)),
     _loss_reference,
 )

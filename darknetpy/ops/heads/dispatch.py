@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from darknetpy.ops.heads.gaussian_yolo import GaussianYoloReference
-from darknetpy.ops.heads.reference import STATISTICS
+from darknetpy.ops.heads.records import STATISTICS_COUNT
 from darknetpy.ops.heads.region import RegionReference
 from darknetpy.ops.heads.yolo import YoloReference
 from darknetpy.ops.runtime.registry import Op
@@ -64,7 +64,7 @@ def _allocate_rows(
 head_loss = Op(
     "head_loss(Tensor raw, Tensor truths, Tensor anchors, Tensor mask, Tensor class_weights, "
     "int kind, float[] options) -> (Tensor, Tensor)",
-    lambda raw, *_: (raw.new_empty(raw.shape), raw.new_empty(STATISTICS)),
+    lambda raw, *_: (raw.new_empty(raw.shape), raw.new_empty(STATISTICS_COUNT)),
     _loss_reference,
 )
 

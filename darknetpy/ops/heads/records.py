@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from torch import Tensor
 
-STATISTICS = 11  # kHeadStatistics
+STATISTICS_COUNT = 11  # kHeadStatistics
 
 
 class YoloOptions(NamedTuple):

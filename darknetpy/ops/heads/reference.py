@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from darknetpy.ops.heads.boxes import BoxPair
-from darknetpy.ops.heads.records import STATISTICS
+from darknetpy.ops.heads.records import STATISTICS_COUNT
 
 _PAIRS_ON_CPU, _PAIRS_ON_GPU = 1 << 16, 1 << 22  # that are compared at once
 
@@ -63,7 +63,7 @@ def focal_factor(score: Tensor) -> Tensor:
 
 
 def pack_statistics(*sums: Tensor) -> Tensor:
-    return torch.nn.functional.pad(torch.stack(sums).float(), (0, STATISTICS - len(sums)))
+    return torch.nn.functional.pad(torch.stack(sums).float(), (0, STATISTICS_COUNT - len(sums)))
 
 
 class UsableTruths:

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from darknetpy.data.sets.annotations.guesses import GUESSES_FILE, read_guesses_and_names
+from darknetpy.data.sets.annotations.guesses import GUESSES_FILE, read_guesses
 from darknetpy.data.sets.annotations.records import class_name
 from darknetpy.errors import DarknetError
 from darknetpy.formats.limits import MAX_CHANNELS
@@ -194,7 +194,7 @@ def read_class_names(path: Path) -> list[str]:
     """Read a names file, a data.yaml, Label Studio's notes.json or a label map."""
     suffix = path.suffix.lower()
     if path.name == GUESSES_FILE:
-        return read_guesses_and_names(path)[1]
+        return read_guesses(path)[1]
     if suffix not in (*YAML_SUFFIXES, ".json", ".pbtxt"):
         names = read_names(path)
         if path.name == "labelmap.txt" and all(name.count(":") >= 3 for name in names):  # CVAT's

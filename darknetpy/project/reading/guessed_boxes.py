@@ -10,7 +10,7 @@ from pathlib import Path
 from darknetpy.data.sets.annotations.guesses import (
     GUESSES_FILE,
     NamedBox,
-    read_guesses_and_names,
+    read_guesses,
     same_boxes,
 )
 from darknetpy.errors import DarknetError
@@ -24,11 +24,11 @@ def mark_guesses(labellings: Sequence[Labelling], contents: Contents) -> None:
     """Set `guessed` where a record knows the image. It knows better than a tool's own marks."""
     beside = {x.source.parent / GUESSES_FILE for x in labellings if not x.annotation}
     paths = sorted({*filter(Path.is_file, beside), *contents.named(GUESSES_FILE)})
-    records = [(*read_guesses_and_names(path), False) for path in paths]
+    records = [(*read_guesses(path), False) for path in paths]
     # A tool's export leaves the record behind, so `label` keeps a copy in the cache.
     for path in entries_of(cache_folder() / "guesses"):
         with suppress(DarknetError):
-            records.append((*read_guesses_and_names(path), True))
+            records.append((*read_guesses(path), True))
     by_name = defaultdict(list)
     for labelling in labellings if records else ():
         by_name[upload_name(labelling.image.path.name)].append(labelling)

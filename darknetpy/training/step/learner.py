@@ -13,7 +13,7 @@ from darknetpy.layers.head import AnchorHead
 from darknetpy.model.module import NetworkModule
 from darknetpy.ops.cuda.graph import CudaGraphRunner
 from darknetpy.ops.cuda.search_progress import SearchProgress
-from darknetpy.ops.heads.records import STATISTICS
+from darknetpy.ops.heads.records import STATISTICS_COUNT
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.precision import Precision
 
@@ -38,7 +38,7 @@ class Learner:
         beat: Callable[[], None],
     ) -> None:
         self.network, self.precision, self.beat = network, precision, beat
-        shape = mini_batches, len(network.spec.objectives), STATISTICS
+        shape = mini_batches, len(network.spec.objectives), STATISTICS_COUNT
         self.statistics = torch.zeros(shape, device=network.device)
         self._state = flat.gradient, flat.values[flat.statistics], self.statistics
         spare = _SPARE_GRADIENTS * flat.gradient.nbytes + _SPARE_BYTES

@@ -48,14 +48,16 @@ def read_coco(document: JsonObject, path: Path) -> AnnotationFile | None:
     names = {key: class_name(entry.get("name")) or key for key, entry in categories.items()}
     for place, (key, name) in enumerate(names.items()):
         file.class_ids.setdefault(name, float(key) if key.removeprefix("-").isdecimal() else place)
-    # CVAT, known by its `attributes`, calls every mask a crowd. So do tools that draw only masks.
-    has_crowds = not all(is_set(entry.get("iscrowd")) for entry in entries)
+    # CVAT, known by `occluded`, calls every mask a crowd. So do tools that draw only masks.
+    is_cvat = any("occluded" in as_object(entry.get("attributes")) for entry in entries)
+    has_crowds = not is_cvat and not all(is_set(entry.get("iscrowd")) for entry in entries)
     for entry in entries:
         image, category = images.get(_id(entry.get("image_id"))), _id(entry.get("category_id"))
         if image and (category in names or not categories):
             image.scored = is_unsure(entry.get("score")) and (image.scored or not image.names)
-            role = _role(entry, has_crowds and "attributes" not in entry)
-            file.add(image, names.get(category, category), _corners, entry, role)
+            file.add(
+                image, names.get(category, category), _corners, entry, _role(entry, has_crowds)
+            )
             continue
         key = "category_id" if image else "image_id"
         message = f"an annotation has {key} {excerpt(_id(entry.get(key)))}, which is not listed."

@@ -34,7 +34,9 @@ _HEADINGS = {
     "box_height": "b?boxh(eight)?",
     "image_width": "(image|img)w(idth)?",
     "image_height": "(image|img)h(eight)?",
-    "angle": "angle|rotation|theta",
+    "angle": "angle|rotation|theta",  # In degrees, unless all are small enough to be radians.
+    "degrees": "(angle|rotation|theta)?deg(rees)?",
+    "radians": "(angle|rotation|theta)?rad(ians)?",
     "difficult": "(is)?difficult|ignore",
     "crowd": "(is)?(crowd|groupof)",
     "score": "score|conf(idence)?|prob(ability)?",
@@ -150,8 +152,8 @@ def read_columns(text: str | None) -> Columns:
     if unknown := [word for word, meaning in known.items() if not meaning]:
         raise DarknetError(
             f"-columns has '{excerpt(unknown[0])}'. The names are image, class, left, top, right, "
-            "bottom, cx, cy, width, height, x1 to y4, angle, difficult, crowd, score and subset, "
-            "with _ for a column to skip and ... for all further ones."
+            "bottom, cx, cy, width, height, x1 to y4, degrees, radians, difficult, crowd, score "
+            "and subset, with _ for a column to skip and ... for all further ones."
         )
     if all(sign for _, sign, _ in pairs):
         return Columns(headings={known[word]: heading.strip() for word, _, heading in pairs})
@@ -175,7 +177,7 @@ def from_header(cells: Sequence[str], columns: Columns) -> Dialect | None:
 
 
 def _meaning(heading: str) -> str:
-    without_unit = re.sub(r"[(\[].*", "", normal_form(heading[:100]).lower())
+    without_unit = re.sub(r"[(\[](?!rad|deg).*", "", normal_form(heading[:100]).lower())
     word = re.sub(r"[\W_]+", "", without_unit)
     return next((meaning for meaning, pattern in _MEANINGS.items() if pattern.fullmatch(word)), "")
 

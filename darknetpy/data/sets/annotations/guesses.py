@@ -34,12 +34,8 @@ def guesses_json(
     return json.dumps({"version": _VERSION, "model": model, "names": list(names), "images": rows})
 
 
-def read_guesses(path: Path) -> dict[str, list[NamedBox]]:
-    """Return the guessed boxes by the name of their image's file."""
-    return read_guesses_and_names(path)[0]
-
-
-def read_guesses_and_names(path: Path) -> tuple[dict[str, list[NamedBox]], list[str]]:
+def read_guesses(path: Path) -> tuple[dict[str, list[NamedBox]], list[str]]:
+    """Return the guessed boxes by the name of their image's file, and the model's classes."""
     with open_input(path, "file of guesses", MAX_ANNOTATION_BYTES) as (file, _):
         content = file.read()
     try:

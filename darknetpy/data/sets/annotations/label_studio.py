@@ -48,6 +48,8 @@ def read_label_studio(tasks: list[JsonObject], path: Path) -> AnnotationFile | N
                 file.outlines += "height" not in region
             elif region.keys() & {"x", "vertices"}:
                 file.skip(image, "point or line")
+            elif _SIZE_KEYS[0] in region and any(key.endswith("labels") for key in region):
+                file.skip(image, "region of another kind")
     return file if any(x.names or x.incomplete or x.guessed for x in file.images) else None
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -102,7 +104,7 @@ def _dialect_in(sample: list[Row], columns: Columns) -> tuple[Dialect, int] | No
 
 
 def _ids_may_come_first(dialect: Dialect, sample: list[Row]) -> bool:
-    """Of five bare numbers, the class is the one that varies least."""
+    """Return whether a row's first number varies less than its last, and so may be the class."""
     first, last = ({cells[at] for _, cells in sample if len(cells) > 5} for at in (1, 5))
     return dialect.repeats and len(first) < len(last)
 
@@ -139,9 +141,9 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
     of_one_image = "image" not in dialect.meanings
     file = AnnotationFile(path, dialect.name, of_one_image, layouts=dialect.layouts)
     file.class_ids = {name: place for place, name in enumerate(dialect.classes)}
-    images = {"": AnnotatedImage("")} if of_one_image else {}
+    images = {("", ""): AnnotatedImage("")} if of_one_image else {}  # By subset and name.
     has_class = not {"class", "class_id"}.isdisjoint(dialect.meanings)
-    spellings = _Spellings()
+    thousands, largest_angle = _ThousandsCheck(), 0.0
     for line, cells in _with_one_box_each(rows, dialect):
         written = dict(zip(dialect.meanings, cells, strict=False))
         name = "" if of_one_image else written.get("image", "")
@@ -150,9 +152,10 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
                 message = "this row has a box and no image. Write the image's name in every row."
                 raise DarknetError(message, path, line)
             continue  # Such as a row of units, or a remark below the table.
-        if (image := images.get(name)) is None:
+        subset = "" if of_one_image else written.get("subset", "")
+        if (image := images.get((subset, name))) is None:
             size = stated_size(written.get("image_width"), written.get("image_height"))
-            image = images[name] = AnnotatedImage(name, size, written.get("subset", ""))
+            image = images[subset, name] = AnnotatedImage(name, size, subset)
         label = written.get("class") or _class_of_id(written.get("class_id", ""), dialect)
         has_box = any(written.get(key, "").lower() not in _NOTHING for key in _COORDINATES)
         if not has_box and label.lower() in _NO_OBJECT:
@@ -164,10 +167,19 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
             file.faults.append(DarknetError(f"{fault}.", path, line))
             image.incomplete = True
             continue
-        spellings.add(written, line)
+        thousands.add(written, line)
+        if "x3" not in written:
+            with suppress(ValueError):
+                largest_angle = max(largest_angle, abs(number(written.get("angle") or 0)))
         image.scored = is_unsure(written.get("score")) and (image.scored or not image.names)
         file.add(image, label if has_class else ONLY_CLASS, _corners, written, _role(written), line)
-    spellings.refuse_thousands(path)
+    thousands.check(path)
+    if 0 < largest_angle <= math.tau and not of_one_image:
+        raise DarknetError(
+            "its angles are so small that they may be in radians. Say which, as in "
+            "-columns radians=HEADING or degrees=HEADING.",
+            path,
+        )
     file.images = list(images.values())
     if path.name.startswith("_annotations."):  # Roboflow's tables omit the images without objects.
         file.is_background = lambda stem: _FROM_ROBOFLOW.fullmatch(stem) is not None
@@ -175,6 +187,7 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
 
 
 def _with_one_box_each(rows: Iterable[Row], dialect: Dialect) -> Iterator[Row]:
+    """Split the rows that hold several boxes, and leave out those that are known to hold none."""
     step = len(dialect.meanings) - 1
     for line, cells in rows:
         if dialect.repeats and len(cells) > step + 1:
@@ -186,6 +199,7 @@ def _with_one_box_each(rows: Iterable[Row], dialect: Dialect) -> Iterator[Row]:
 
 
 def _by_meaning(dialect: Dialect, cells: list[str]) -> Cells:
+    """Return a row's cells by their meaning. Raise ValueError if it has too many or too few."""
     meanings = dialect.meanings
     if "class" in meanings and cells[-1] and not (dialect.from_header or dialect.is_open):
         cells = _with_name_joined(cells, meanings.index("class"), dialect)
@@ -225,10 +239,13 @@ def _corners(cells: Cells) -> Corners:
     def values(*keys: str) -> list[float]:
         return [number(_GROUPING.sub("", normal_form(cells[key]))) for key in keys]
 
-    degrees = number(cells.get("angle") or 0)
+    degrees = number(cells.get("angle") or cells.get("degrees") or 0)
+    degrees = degrees or math.degrees(number(cells.get("radians") or 0))
     xs, ys = ([key for key in keys if key in cells] for keys in (_XS, _YS))
     if len(xs) > 1 and len(ys) > 1:
         box = around(zip(values(*xs), values(*ys), strict=False))
+        if len(xs) > 2:  # These corners are already turned.
+            return box
     elif {"cx", "w"} <= cells.keys():
         x, y, w, h = values("cx", "cy", "w", "h")
         box = centred(x, y, abs(w) / 2, abs(h) / 2)
@@ -246,8 +263,8 @@ def _corners(cells: Cells) -> Corners:
     return turned(box, degrees)
 
 
-class _Spellings:
-    """Notices a spreadsheet's 1,024 that the table's other numbers do not show to be 1.024."""
+class _ThousandsCheck:
+    """Refuses a number such as 1,024 unless other cells show that its mark is a decimal point."""
 
     def __init__(self) -> None:
         self._doubtful: dict[str, tuple[str, int]] = {}  # The first with each mark, and its line.
@@ -260,7 +277,7 @@ class _Spellings:
             else:
                 self._decimal_marks.add(cell.rstrip("0123456789")[-1:])
 
-    def refuse_thousands(self, path: Path) -> None:
+    def check(self, path: Path) -> None:
         for mark, (cell, line) in self._doubtful.items():
             if self._decimal_marks and mark not in self._decimal_marks:
                 message = f"{cell} could be a decimal or in thousands. Save it without separators."

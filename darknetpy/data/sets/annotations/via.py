@@ -39,7 +39,8 @@ _CLASS_WORDS = {
     "object",
 }
 # What the attributes of a new project hold until someone sets them.
-_UNSET = ("", "not_defined", "unknown", "undefined")
+_NO_VALUE = ("", "not_defined", "undefined")
+_UNSET = (*_NO_VALUE, "unknown")  # The last is a default too, but may be a class among others.
 # Version 3 writes a shape as its number and a list of values.
 _NUMBERED_SHAPES = {2: "rect x y width height", 3: "circle cx cy r", 4: "ellipse cx cy rx ry"}
 _NUMBERED_OUTLINES = (7, 8)
@@ -141,7 +142,7 @@ def _class_reader(
         return lambda region: next((key for key, x in region.items() if x not in _UNSET), None)
     likely = [key for key in values if key.lower() in _CLASS_WORDS] or list(values)
     if named in values or (not named and len(likely) == 1):
-        return lambda region: region.get(named or likely[0])
+        return lambda region: None if (x := region.get(named or likely[0])) in _NO_VALUE else x
     raise DarknetError(
         f"its regions have the attributes {excerpt(', '.join(values), 200) or 'of no value'}. "
         f"Name the one that is the class, as in -columns class={excerpt([*likely, 'NAME'][0])}.",

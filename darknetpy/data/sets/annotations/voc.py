@@ -33,7 +33,9 @@ def read_voc(root: Element, path: Path) -> AnnotationFile:
 
 def _corners(shape: Element) -> Corners:
     if (box := shape.find("bndbox")) is not None:
-        return around((box.findtext(f"x{end}"), box.findtext(f"y{end}")) for end in ("min", "max"))
+        ends = ((box.findtext(f"x{end}"), box.findtext(f"y{end}")) for end in ("min", "max"))
+        degrees = shape.findtext("attributes/attribute[name='rotation']/value")  # CVAT's
+        return turned(around(ends), number(degrees or 0))
     if (box := shape.find("robndbox")) is not None:  # roLabelImg
         x, y, w, h, angle = (number(box.findtext(tag)) for tag in ("cx", "cy", "w", "h", "angle"))
         return turned(centred(x, y, w / 2, h / 2), math.degrees(angle))
