@@ -150,7 +150,7 @@ class CheckedProgram {
     const Geometry g{layout(in, false, unit), layout(out, false, unit), axis, axis};
     require(g.in.channels == g.out.channels && in[3] * side == out[3] && in[4] * side == out[4],
             "the result has the wrong shape");
-    append(bytes ? int8::upsample(g) : upsample(g), in, out, {}, unit, unit);
+    append(bytes ? int8::upsample(g) : plan::upsample(g), in, out, {}, unit, unit);
   }
 
   void add(View in, View out, View addend, int activation) {

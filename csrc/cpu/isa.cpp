@@ -8,13 +8,40 @@
 
 namespace darknetpy::cpu {
 
+#if defined(__x86_64__)
+namespace {
+
+struct Features {
+  Isa widest;
+  bool narrow_vnni, wide_vnni;
+};
+
+// Asks the CPU itself: old compilers' builtins lack VNNI, and those of pip's clang find nothing.
+Features ask_cpu() {
+  const auto has_all = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  unsigned a, b, c, d, saved, unused;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return {};
+  asm volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));  // the registers that the system saves
+  if (!has_all(saved, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2)) return {};
+  const bool wide = has_all(saved, 0xe0) &&
+                    has_all(b, bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW);
+  const bool wide_vnni = c & bit_AVX512VNNI;
+  const bool narrow_vnni = a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
+  return {wide ? Isa::avx512 : Isa::avx2, narrow_vnni, wide_vnni};
+}
+
+// Once, since a virtual machine takes long to answer.
+const Features& features() {
+  static const Features found = ask_cpu();
+  return found;
+}
+
+}  // namespace
+#endif
+
 Isa best_isa() {
 #if defined(__x86_64__)
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::portable;
-  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-  return wide ? Isa::avx512 : Isa::avx2;
+  return features().widest;
 #elif defined(__aarch64__)
   return Isa::neon;
 #else
@@ -24,13 +51,7 @@ Isa best_isa() {
 
 bool has_vnni([[maybe_unused]] Isa isa) {
 #if defined(__x86_64__)
-  // Asked once, since a virtual machine takes long to answer; and directly, for older compilers.
-  static const bool narrow = [] {
-    unsigned a, b, c, d;
-    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && a >= 1 &&
-           __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
-  }();
-  return isa == Isa::avx512 ? __builtin_cpu_supports("avx512vnni") : isa == Isa::avx2 && narrow;
+  return isa == Isa::avx512 ? features().wide_vnni : isa == Isa::avx2 && features().narrow_vnni;
 #else
   return false;
 #endif

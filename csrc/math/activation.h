@@ -75,7 +75,7 @@ DK_INLINE float derivative(float x) {
   } else if constexpr (A == Activation::relu) {
     return x > 0.f ? 1.f : 0.f;
   } else if constexpr (A == Activation::relu6) {
-    return (x > 0.f) & (x < 6.f) ? 1.f : 0.f;
+    return ((x > 0.f) & (x < 6.f)) ? 1.f : 0.f;
   } else if constexpr (A == Activation::logistic) {
     const float y = activate<A>(x);
     return y * (1.f - y);

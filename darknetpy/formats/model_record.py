@@ -90,10 +90,16 @@ def recording(weights: StrPath, chunks: Iterable[bytes], record: ModelRecord) ->
 
     It waits under another name meanwhile, so a kill leaves old or new weights with their own.
     """
-    pending = _pending_path(weights)
+    pending, digest = _pending_path(weights), sha256_of(chunks)
     with atomic_write(pending) as file:
-        file.write(record_bytes(record, sha256_of(chunks)))
-    yield
+        file.write(record_bytes(record, digest))
+    try:
+        yield
+    except DarknetError:
+        with suppress(DarknetError, OSError):
+            if not os.path.isfile(weights) or file_sha256(weights) != digest:
+                pending.unlink()
+        raise
     try:
         system.replace(pending, record_path(weights))
     except OSError as error:

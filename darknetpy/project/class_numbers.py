@@ -86,10 +86,11 @@ def _renamed(images: Sequence[LabelledImage], known: Mapping[Path, KnownImage]) 
     now, before = Counter[int](), Counter(old for own in distinct.values() for old in own)
     both: dict[int, Counter[int]] = defaultdict(Counter)
     for image in images:
-        if (earlier := known.get(image.path)) and distinct.pop(earlier.sha256, None) is not None:
+        if (earlier := known.get(image.path)) and earlier.sha256 in distinct:
+            classes = distinct.pop(earlier.sha256)  # copies may have had other labels
             for own in set(image.boxes[:, 4].astype(int).tolist()):
                 now[own] += 1
-                both[own].update(earlier.classes)
+                both[own].update(classes)
     renamed = {}
     for own, shared in both.items():
         overlaps = {old: count / (now[own] + before[old] - count) for old, count in shared.items()}

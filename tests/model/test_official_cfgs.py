@@ -9,6 +9,7 @@ import darknetpy
 from darknetpy.errors import DarknetError
 from darknetpy.model.module import NetworkModule
 from darknetpy.model.spec import read_spec
+from darknetpy.paths import shipped
 from darknetpy.training.step.flat import FlatWeights
 from darknetpy.training.step.optimiser import Optimiser
 from support import ROOT, SHARED, needs_shared
@@ -59,7 +60,7 @@ def test_all_load_but_the_recurrent_and_contrastive_ones_as_the_manual_says(capl
 @pytest.mark.parametrize("weights", sorted(SHARED.glob("data/weights/*/*.weights")), ids=name_of)
 def test_a_trained_model_runs(weights):
     loaded = []
-    for cfg in weights.parent.glob("*.cfg"):
+    for cfg in list(weights.parent.glob("*.cfg")) or [shipped("cfg") / f"{weights.stem}.cfg"]:
         with contextlib.suppress(DarknetError):
             loaded.append(darknetpy.load(cfg, weights, "cpu"))
     (network,) = loaded

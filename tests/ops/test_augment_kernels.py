@@ -48,7 +48,7 @@ def test_colours_change_as_through_opencvs_hsv(instruction_set):
     def check(seed, channels):
         rng = np.random.default_rng(seed)
         colour = tuple(rng.uniform([-0.5, 0.4, 0.4], [0.5, 2.5, 2.5]))  # as the loader draws them
-        image = rng.integers(0, 256, (40, 51, channels), np.uint8)
+        image = rng.integers(0, 256, (400, 51, channels), np.uint8)
         image[0], image[1] = image[0, :, :1], image[1] // 128 * 255  # greys, and pure colours
         ours = recoloured(augment.paint_view, image, colour)
         gaps = np.abs(ours - recoloured(augment.paint_view.reference, image, colour)).max(2)

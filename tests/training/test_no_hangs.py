@@ -1,6 +1,7 @@
 """A run ends, says why, and leaves no process behind."""
 
 import os
+import re
 import signal
 import sys
 import time
@@ -49,7 +50,7 @@ def test_a_frozen_rank_does_not_stop_the_run_silently(endless, start):
     assert live.finish() == 1
     assert "no progress for 8 s" in live.output
     assert "replica 1 (device cpu) does not answer" in live.output
-    assert "Stacks of replica 0" in live.output and "in all_reduce" in live.output
+    assert "Stacks of replica 0" in live.output and re.search("in all_(reduce|gather)", live.output)
     assert not live.survivors()
 
 

@@ -1,5 +1,6 @@
 """Training's guarantees and the other commands, with real processes on Windows."""
 
+import re
 import shutil
 import signal
 import subprocess
@@ -10,9 +11,10 @@ import urllib.request
 import psutil
 import pytest
 
+from benchmarks import shapes
 from darknetpy import system
 from darknetpy.formats.weights import read_weights
-from project import COMMAND, ENVIRONMENT, TRAIN, is_alive, run, step_lines, tiny_project, wait_until
+from project import COMMAND, ENVIRONMENT, TRAIN, is_alive, run, step_lines, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="`make test-windows` runs these")
 
@@ -55,10 +57,11 @@ def start():
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    plain = tiny_project(tmp_path_factory.mktemp("made"), max_batches=400)
-    folder = plain.rename(plain.with_name(ODD_NAME))
+    """The project of `make demo`."""
+    shapes.make_project(folder := tmp_path_factory.mktemp("made") / ODD_NAME)
     output = run(folder, *TRAIN, *TWO).stdout
     assert "2 replicas over Gloo, each with native" in output and "kernels are off" not in output
+    assert float(re.findall(r"mAP@0.50\) = ([\d.]+)", output)[-1]) >= 0.8
     return folder
 
 

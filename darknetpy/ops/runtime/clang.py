@@ -18,7 +18,7 @@ from pathlib import Path
 from darknetpy.ops.runtime.recipes import BuildRecipe, find_sources
 from darknetpy.paths import shipped
 
-_BLANK_CHECKSUM = "-00000000"
+_BLANK_ENDING = f"-{0:016}-{0:08}"  # as long as the digest and the checksum in a library's name
 
 
 def environment_for_torch(zig: Path, folder: Path) -> dict[str, str]:
@@ -49,17 +49,12 @@ def compile_for_windows(recipe: BuildRecipe, zig: Path, folder: Path, jobs: int)
     flags = ["-std=c++17", f"-DTORCH_EXTENSION_NAME={recipe.name}", *recipe.host_flags]
     flags += (f"-I{include}" for include in includes)
     if recipe.links:
-        libraries = [
-            torch / "lib/torch_cpu.lib",
-            *(_renamed_copy(Path(path), folder) for path in recipe.links.values()),
-        ]
+        libraries = [torch / "lib/torch_cpu.lib"]
+        libraries += (_renamed_copy(Path(path), folder) for path in recipe.links.values())
     else:
-        libraries = [
-            Path(
-                sys.base_prefix, "libs", f"python{sysconfig.get_config_var('py_version_nodot')}.lib"
-            )
-        ]
-    linked = f"{recipe.file_stem()}{_BLANK_CHECKSUM}.so"
+        version = sysconfig.get_config_var("py_version_nodot")
+        libraries = [Path(sys.base_prefix, "libs", f"python{version}.lib")]
+    linked = f"{recipe.name}{_BLANK_ENDING}.so"
     # Ninja reads its file as UTF-8.
     with (folder / "build.ninja").open("w", encoding="utf-8") as file:
         rules = ninja_syntax.Writer(file, width=10**6)
@@ -75,9 +70,9 @@ def compile_for_windows(recipe: BuildRecipe, zig: Path, folder: Path, jobs: int)
 
 
 def _renamed_copy(library: Path, folder: Path) -> Path:
-    """A DLL is imported by the name inside it, which lacks the checksum that its file got later."""
-    inside = library.stem[: -len(_BLANK_CHECKSUM)] + _BLANK_CHECKSUM
-    copy = folder / "imported.dll"
+    """A DLL is imported by the name inside it, which lacks the ending that its file got later."""
+    inside = library.stem[: -len(_BLANK_ENDING)] + _BLANK_ENDING
+    copy = folder / f"{library.stem}.dll"
     copy.write_bytes(library.read_bytes().replace(inside.encode(), library.stem.encode()))
     return copy
 

@@ -61,6 +61,8 @@ class BuildRecipe:
         """The name with a digest of the sources and flags, so a stale library is never loaded."""
         flags = (self.host_flags, self.link_flags, self.cuda_flags)
         digest = hashlib.sha256(repr((flags, sysconfig.get_config_var("EXT_SUFFIX"))).encode())
+        if sys.platform == "win32":  # where a library holds the file names of those that it needs
+            digest.update(ascii([Path(path).name for path in self.links.values()]).encode())
         for path in find_sources(self.sources + self.headers):
             digest.update(path.name.encode() + b"\0" + path.read_bytes())
         return f"{self.name}-{digest.hexdigest()[:16]}"

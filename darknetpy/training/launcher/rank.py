@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import logging
 import os
 import traceback
@@ -36,12 +37,15 @@ def main() -> None:
 
 
 def _run(job: dict[str, Any], link: LauncherLink) -> Failed | None:
+    gc.disable()  # the imports make many objects and no garbage
     try:
         from darknetpy.data.prefetch import files_being_read
         from darknetpy.training.parallel.replicas import PeerLost
         from darknetpy.training.run import Run
     except Exception as error:
         return Failed("user", f"a library does not load ({error}): install darknetpy again")
+    gc.freeze()
+    gc.enable()
     link.files_being_read = files_being_read
     try:
         Run(TrainOptions(**job["options"]), RankInfo(**job["rank_info"]), link).train()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Hashable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +22,22 @@ logger = logging.getLogger(__name__)
 
 # Beside a graph, whose memory nothing else can use: for an eager update, and for saving.
 _SPARE_GRADIENTS, _SPARE_BYTES = 2, 16 << 20
+
+
+class _Root(torch.autograd.Function):
+    """A scalar whose backward pass gives its inputs known gradients.
+
+    `torch.autograd.backward` can take them too, but then spends a second on importing SymPy.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, gradients: list[Tensor], *inputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return inputs[0].new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients
 
 
 class Learner:
@@ -89,7 +106,7 @@ class Learner:
                     precision.gradient(head_loss.delta, head_loss.x.dtype)
                     for head_loss in trainable
                 ]
-                torch.autograd.backward([head_loss.x for head_loss in trainable], gradients)
+                _Root.apply(gradients, *(head_loss.x for head_loss in trainable)).backward()
         return torch.stack([head_loss.statistics for head_loss in head_losses])
 
     def _graph_key(self, context: Context) -> Hashable:
