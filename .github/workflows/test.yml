@@ -29,15 +29,17 @@ jobs:
         include:
           - { name: Linux, system: ubuntu-latest, supported: true }
           - { name: macOS (untried), system: macos-latest, supported: false }
-          - { name: Windows (not ported), system: windows-latest, supported: false }
+          - { name: Windows (tried only under Wine), system: windows-latest, supported: false }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
       - if: runner.os == 'Windows'
-        run: choco install make --no-progress
-      - run: make test PYTHON=python
+        run: make.bat test
+        shell: cmd
+      - if: runner.os != 'Windows'
+        run: make test PYTHON=python
 
   versions:
     name: ${{ matrix.target }}

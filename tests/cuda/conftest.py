@@ -1,10 +1,10 @@
-import fcntl
 import functools
 import os
 from contextlib import closing
 
 import pytest
 import torch
+from filelock import FileLock
 
 from darknetpy.ops.runtime import native
 from darknetpy.selftest.samples import SAMPLES
@@ -17,8 +17,7 @@ def _build_once(sanitizer, tmp_path_factory):
     root = tmp_path_factory.getbasetemp()
     folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / sanitizer
     folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(folder / "lock"):
         return Build(sanitizer, folder)
 
 

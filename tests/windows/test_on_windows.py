@@ -92,7 +92,9 @@ def test_ctrl_c_saves_and_a_resume_with_the_checkpoint_held_open_ends_the_same(
     assert live.finish() == 128 + signal.SIGINT
     assert read_weights(project / LAST).seen == step_lines("".join(live.lines))[-1].images
     with open(project / LAST, "rb"):
-        assert "is in use" in run(project, *TRAIN, *TWO, "-resume").stdout
+        live = start(project, *TWO, "-resume")
+        live.wait_for("is in use")
+    assert live.finish() == 0
     assert (project / FINAL).read_bytes() == (trained / FINAL).read_bytes()
 
 
@@ -125,8 +127,8 @@ def test_an_ops_error_reaches_python_through_torch():
 
     from darknetpy.ops.nms import nms
 
+    nms(torch.zeros(1, 2, 6), 0.5, -1.0)  # loads the library
     with pytest.raises(RuntimeError, match="wrong type"):
-        nms(torch.zeros(1, 2, 6), 0.5, -1.0)
         torch.ops.darknetpy_native.nms(
             torch.zeros(1, 2, 6).double(), 0.5, -1.0, torch.zeros(1, 2, 1)
         )
@@ -141,16 +143,8 @@ def test_the_other_commands_with_odd_and_long_paths(trained, tmp_path, start):
     assert len(str(deep)) > 260
     run(tmp_path, "detect", model, deep / "valid0.jpg", "-out", "boxes.csv", "-dont_show")
     run(tmp_path, "export", model, "net.onnx")
-    printed = run(
-        tmp_path,
-        "init",
-        trained / "images",
-        "new project",
-        "-names",
-        trained / "obj.names",
-        "-weights",
-        "none",
-    ).stdout
+    names = "-names", trained / "obj.names", "-weights", "none"
+    printed = run(tmp_path, "init", trained / "images", "new project", *names).stdout
     assert '"new project' in printed and "'new project" not in printed
 
     photo = cv2.imread(str(shutil.copy(deep / "valid0.jpg", tmp_path / "photo.jpg")))

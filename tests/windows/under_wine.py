@@ -18,7 +18,21 @@ PYTHON, WINE, OBJECTS, READY = (FOLDER / name for name in ("python", "wine", "ob
 PACKAGES = PYTHON / "Lib/site-packages"
 TOOLS = Path(sys.executable).parent
 LARGE_WHEELS = "torch ziglang numpy opencv-python av onnx onnxruntime matplotlib"
+# Wine's versions of these lack what NumPy calls, and have another mutex than Gloo was built for.
+MICROSOFTS_OWN = "ucrtbase,msvcp140,msvcp140_atomic_wait,vcruntime140,vcruntime140_1"
 FOR_TESTS = "pytest hypothesis aiohttp"
+# Wine cannot name an open file whose path has over 260 letters.
+LONG_NAMES = """
+import ntpath
+def final_name(path, ask=ntpath._getfinalpathname):
+    try:
+        return ask(path)
+    except OSError as error:
+        if error.winerror != 234:
+            raise
+        return path
+ntpath._getfinalpathname = final_name
+"""
 
 
 def run(*command, **options):
@@ -68,7 +82,7 @@ def wine(*command, cwd=ROOT, **variables):
         "WINEPREFIX": str(FOLDER / "prefix"),
         "WINESERVER": str(WINE / "usr/lib/wine/wineserver64"),
         "WINEDEBUG": "-all",
-        "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=;ucrtbase=n,b",  # NumPy needs the real one
+        "WINEDLLOVERRIDES": f"mscoree,mshtml,winedbg.exe=;{MICROSOFTS_OWN}=n,b",
         "WINEPATH": ";".join(on_drive_z(PYTHON / part) for part in ("", "Library/bin", "Scripts")),
         "KMP_AFFINITY": "disabled",  # Wine lacks the NUMA calls of torch's OpenMP
         "OMP_NUM_THREADS": "1",
@@ -96,6 +110,7 @@ def install_python():
     platform = "--python-platform=x86_64-pc-windows-msvc", "--python-version=3.11"
     wheels = f"{LARGE_WHEELS} {FOR_TESTS}".split()
     run(TOOLS / "uv", "pip", "install", "-q", *platform, "--target", PACKAGES, *wheels)
+    (PACKAGES / "sitecustomize.py").write_text(LONG_NAMES)
     zig = PACKAGES / "ziglang/zig.exe"
     # Wine refuses the lock that zig takes on its cache, so there zig calls a function that does
     # nothing instead. It is used by one build at a time anyway.

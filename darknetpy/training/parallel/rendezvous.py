@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import secrets
 import socket
-import sys
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -87,9 +86,15 @@ def _choose_interface(store: dist.Store, info: RankInfo) -> None:
     if own.startswith("127."):
         remote = [other for other in addresses if other and not other.startswith("127.")]
         own = _address_towards(remote[0]) if remote else own
+    if interface := _interface_of(own):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+
+
+def _interface_of(address: str) -> str | None:
     for name, assigned in psutil.net_if_addrs().items():
-        if any(entry.address == own for entry in assigned):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+        if any(entry.address == address for entry in assigned):
+            return name
+    return None
 
 
 def _address_towards(host: str) -> str:
@@ -101,5 +106,5 @@ def _address_towards(host: str) -> str:
 
 
 def _listen_on_loopback() -> None:
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    loopback = _interface_of("127.0.0.1") or "lo"  # macOS and Windows have other names for it
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
