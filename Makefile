@@ -12,7 +12,7 @@ UV := $(VERSIONS)/uv/bin/uv
 # The tests start many processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-versions test-oldest test-newest test-windows
+.PHONY: install demo test lint test-slow test-versions test-oldest test-newest test-windows
 
 install: $(INSTALLED)
 
@@ -45,6 +45,9 @@ test: lint
 test-windows: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet patchelf uv
 	$(BIN)/python tests/windows/under_wine.py
+
+test-slow: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow
 
 # Installs the last commit from its git URL, as a user would, into two new environments.
 test-versions: test-oldest test-newest

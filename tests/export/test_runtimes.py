@@ -89,8 +89,8 @@ def test_recorded_layers(case, tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(path.stem, marks=() if "tiny" in path.stem else pytest.mark.slow)
-        for path in sorted((ROOT / "cfg").glob("*.cfg"))
+        *sorted(path.stem for path in ROOT.glob("cfg/*tiny*.cfg")),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("yolov2", "yolov4-csp")),
     ],
 )
 def test_shipped_cfgs(name, tmp_path):

@@ -41,23 +41,25 @@ def needs(variable):
     return pytest.mark.skipif(variable not in os.environ, reason=f"{variable} is not set")
 
 
-@pytest.fixture(scope="module", params=["yolov2-tiny", "yolov4-tiny"])
+@pytest.fixture(
+    scope="module", params=["yolov2-tiny darknet", "yolov4-tiny darknet", "yolov4-tiny fast"]
+)
 def trained(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    cfg = shipped_cfgs()[request.param].read_text()
+    name, recipe = request.param.split()
+    folder, cfg = tmp_path_factory.mktemp(name), shipped_cfgs()[name].read_text()
     count = int(re.search(r"(?m)^num=(\d+)", cfg)[1])
     is_region = "[region]" in cfg  # whose anchors are in cells, and all in one head
     sides = np.linspace(9, 26, count) / (32 if is_region else 1)
     keys = {
         "classes": 3, "anchors": ",".join(f"{side:.2f},{side:.2f}" for side in sides),
         "width": SIDE, "height": SIDE, "batch": 8, "subdivisions": 1, "burn_in": 20,
-        "max_batches": 400, "steps": "320,360",
+        "max_batches": 400 if recipe == "darknet" else 100, "steps": "320,360",
     }  # fmt: skip
     for key, value in keys.items():
         cfg = re.sub(rf"(?m)^{key}=.*", f"{key}={value}", cfg)
     cfg = re.sub(r"filters=(255|425)", f"filters={8 * (count if is_region else 3)}", cfg)
     shapes.make_project(folder, 100, 20, cfg.replace("random=1", "random=0"))
-    run(folder, *TRAIN, "-gpus", "cpu", "-seed", 1, timeout=3600)
+    run(folder, *TRAIN, "-gpus", "cpu", "-seed", 1, "-recipe", recipe, timeout=3600)
     return folder
 
 

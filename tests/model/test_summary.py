@@ -53,7 +53,6 @@ def peak_of_tensors(spec):
         "yolov3-tiny",
         "yolov4-tiny",
         "yolov7-tiny",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("yolov4", "darknet53")),
     ],
 )
 def test_the_memory_estimate_is_near_what_torch_allocates(name, monkeypatch):

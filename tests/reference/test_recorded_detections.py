@@ -57,6 +57,8 @@ def test_detector_test(result, kernels, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("path", reference_cases("map", "*.json"))
 def test_detector_map(path, kernels, monkeypatch, capsys):
     case = json.loads(path.read_text())
+    if kernels == "references" and path.name != "yolo-fastest-1.1_iou50_points0.json":
+        pytest.skip("the references are slow, and the other cases differ in code that both share")
     monkeypatch.chdir((DATA / case["data"]).parent)
     files = [str(DATA / case[key]) for key in ("data", "cfg", "weights")]
     flags = ["-points", str(case["points"]), "-iou_thresh", str(case["iou_thresh"]), "-nogpu"]
