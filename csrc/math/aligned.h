@@ -2,8 +2,8 @@
 //
 // A truth's candidates are the predictions, of any anchor and head, in the 3x3 cells around it.
 // First each truth rates its candidates, head after head. Then each prediction takes the truth that
-// it overlaps most among those that it is a candidate of, and learns by how it compares with the
-// rest. Neither pass writes anything but its own results, so there are no atomics.
+// it has the best claim to among those that it is a candidate of, and learns by how it compares with
+// the rest. Neither pass writes anything but its own results, so there are no atomics.
 #pragma once
 
 #include "math/yolo.h"
@@ -12,7 +12,7 @@ namespace darknetpy {
 
 // Over one truth's candidates. The fields are in the order of ops/heads/aligned.py.
 struct CandidateRating {
-  float best_alignment, best_iou, iou_squares;
+  float best_alignment, best_iou, claims;
 };
 
 constexpr int kRatingValues = 3;
@@ -20,7 +20,7 @@ constexpr int kRatingValues = 3;
 struct AlignedLoss {
   static constexpr float kBoxGain = 5.f;
   // The weight that a truth shares out among all its candidates, whatever their alignment.
-  static constexpr float kSharedBox = 1.f, kSharedClass = 8.f;
+  static constexpr float kSharedBox = 1.f, kSharedClass = 3.f;
   static constexpr float kLeastIou = 1e-3f, kLeastScore = 1e-12f, kMostLogSize = 8.f;
   static constexpr float kLeastSlope = 1e-3f;  // of a logistic that `logit_delta` divides by
 
@@ -41,9 +41,10 @@ struct AlignedLoss {
           const int64_t position = int64_t{cell.row} * grid.width + cell.column;
           const float* own = raw + (position * grid.anchors + cell.anchor) * grid.values;
           const float overlap = at_least(iou(box(own, cell), truth), kLeastIou);
-          rating.best_alignment = at_least(rating.best_alignment, alignment(own, class_id, overlap));
+          const float own_claim = claim(overlap, truth, cell);
+          rating.best_alignment = at_least(rating.best_alignment, alignment(own, class_id, overlap, own_claim));
           rating.best_iou = at_least(rating.best_iou, overlap);
-          rating.iou_squares += square(overlap);
+          rating.claims += own_claim;
         }
       }
     }
@@ -56,12 +57,14 @@ struct AlignedLoss {
     clear(delta, head.grid.values);
     Box predicted{};
     Nearest nearest{-1, 0.f};
+    float best_claim = 0.f;
     for (int index = 0; index < truths.count; ++index) {
       const Box truth = in_cells(truths.box(index));
       if (!is_candidate(truth, cell) || !is_usable(truths, index)) continue;
       if (nearest.index < 0) predicted = box(raw, cell);
       const float overlap = at_least(iou(predicted, truth), kLeastIou);
-      if (overlap > nearest.iou) nearest = {index, overlap};
+      const float own_claim = claim(overlap, truth, cell);
+      if (own_claim > best_claim) nearest = {index, overlap}, best_claim = own_claim;
     }
 
     float target = 0.f;
@@ -69,8 +72,8 @@ struct AlignedLoss {
       const CandidateRating rating = ratings[nearest.index];
       const int class_id = truths.class_id(nearest.index, head.classes());
       const float weight = head.grid.class_weights[class_id];
-      const float share = square(nearest.iou) / rating.iou_squares;
-      target = rating.best_iou * alignment(raw, class_id, nearest.iou) / rating.best_alignment;
+      const float share = best_claim / rating.claims;
+      target = rating.best_iou * alignment(raw, class_id, nearest.iou, best_claim) / rating.best_alignment;
       write_box_delta(raw, cell, predicted, in_cells(truths.box(nearest.index)),
                       kBoxGain * weight * (target + kSharedBox * share), delta);
       const float low = head.options.label_smooth_eps / 2;
@@ -123,9 +126,16 @@ struct AlignedLoss {
            is_near(truth.y, truth.h, cell.row, head.grid.height);
   }
 
-  DK_INLINE float alignment(const float* raw, int class_id, float overlap) const {
+  // The anchor's own fit counts too. Without it every anchor learns the commonest size, and rare
+  // small objects are left with none.
+  DK_INLINE float claim(float overlap, Box truth, Cell cell) const {
+    const Box anchor = in_cells(head.grid.known_anchor(head.grid.known_index(cell.anchor)));
+    return square(overlap * at_least(iou(anchor, Box{0.f, 0.f, truth.w, truth.h}), kLeastIou));
+  }
+
+  DK_INLINE float alignment(const float* raw, int class_id, float overlap, float claim) const {
     const float score = head.squash(raw[4]) * head.squash(raw[5 + class_id]);
-    return sqrtf(at_least(score, kLeastScore)) * square(overlap * square(overlap));
+    return sqrtf(at_least(score, kLeastScore)) * square(square(overlap)) * claim;
   }
 
   // Cross-entropy's delta for a logit is the error. With `new_coords` the head's input is the

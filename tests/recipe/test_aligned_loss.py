@@ -74,12 +74,15 @@ def plain_loss(logits, truths, scale_x_y, new_coords):
                 pair = BoxPair(torch.cat([centre, size]), box)
                 iou = max(pair.iou.item(), 1e-3)
                 score = (raw[4].sigmoid() * raw[5 + int(truth[4])].sigmoid()).item()
-                place = number, row, column, anchor
-                candidates.append((iou, score**0.5 * iou**6, place, raw, pair))
-        ious, alignments, *_ = zip(*candidates, strict=True)
-        for iou, alignment, *rest in candidates:
+                sides = torch.stack([ANCHORS[MASKS[number, anchor]], truth[2:4]])
+                shared = sides.amin(0).prod()
+                fit = (shared / (sides.prod(1).sum() - shared)).item()
+                place, alignment = (number, row, column, anchor), score**0.5 * iou**6 * fit**2
+                candidates.append((iou, (iou * fit) ** 2, alignment, place, raw, pair))
+        ious, claims, alignments, *_ = zip(*candidates, strict=True)
+        for _, claim, alignment, *rest in candidates:
             target = max(ious) * alignment / max(alignments)
-            rivals.append((iou, target, iou**2 / sum(x**2 for x in ious), truth[4].long(), *rest))
+            rivals.append((claim, target, claim / sum(claims), truth[4].long(), *rest))
     total, taken = 0, set()
     for _, target, share, class_id, place, raw, pair in sorted(rivals, key=lambda x: -x[0]):
         if place not in taken:
@@ -108,6 +111,15 @@ def test_the_delta_is_minus_the_gradient_of_the_loss(scale_x_y, new_coords, kern
     for ours, theirs in zip(torch.autograd.grad(inputs, logits, deltas), wanted, strict=True):
         assert theirs[0, ..., :4].abs().max() > 0.1
         torch.testing.assert_close(ours[0], theirs[0], rtol=1e-3, atol=1e-4)
+
+
+def test_of_two_equal_predictions_the_one_whose_anchor_fits_learns_more(kernels):
+    raw = torch.zeros(1, 1, 1, 2, 8)
+    raw[..., 1, 2:4] = (ANCHORS[0] / ANCHORS[1]).log()
+    ((delta, _),) = losses([raw], torch.tensor([[[0.5, 0.5, *ANCHORS[0], 0]]]), PLAIN)
+    fitting, other = delta[0, 0, 0]
+    assert fitting[4] == pytest.approx(0.5, abs=1e-4) and other[4] < -0.4
+    assert fitting[5] > 20 * other[5] > 0
 
 
 @pytest.mark.parametrize("box", [[0.5, 0.5, 1e-4, 1e-4], [1, 1, 0.3, 0.3], [0.01, 0.5, 1, 1]])

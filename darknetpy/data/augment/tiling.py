@@ -10,7 +10,7 @@ from darknetpy.data.sets.dataset import DetectionSet
 
 _SMALL, _LARGE = 10, 98  # the percentiles of the boxes that the scales must serve
 _LEAST_SIDE = 12  # network pixels, below which a box is hard to find
-_MOST_OF_A_TILE = 0.5  # the share of a tile's side above which seams cut most boxes
+_MOST_OF_A_TILE = 0.75  # of its side. A further scale halves the samples that show small boxes.
 _IMAGES_MEASURED = 1000
 
 

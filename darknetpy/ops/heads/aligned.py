@@ -10,12 +10,12 @@ from torch import Tensor
 
 from darknetpy.ops.heads.boxes import BoxPair
 from darknetpy.ops.heads.records import STATISTICS_COUNT, YoloOptions
-from darknetpy.ops.heads.reference import pack_statistics
+from darknetpy.ops.heads.reference import centred, pack_statistics
 from darknetpy.ops.runtime.registry import Op
 
-BOX_GAIN, SHARED_BOX, SHARED_CLASS = 5.0, 1.0, 8.0
+BOX_GAIN, SHARED_BOX, SHARED_CLASS = 5.0, 1.0, 3.0
 _LEAST_IOU, _LEAST_SCORE, _MOST_LOG_SIZE, _LEAST_SLOPE = 1e-3, 1e-12, 8.0, 1e-3
-_RATING_VALUES = 3  # the best alignment, the best IoU, and the sum of the IoUs' squares
+_RATING_VALUES = 3  # the best alignment, the best IoU, and the sum of the claims
 
 
 class _Candidates:
@@ -65,20 +65,22 @@ class _Candidates:
         self.images = torch.arange(len(raw), device=raw.device)[:, None]
         pair = BoxPair(self.boxes[self.images[..., None], self.numbers], self.truths[:, :, None])
         self.iou = pair.iou.clamp(min=_LEAST_IOU).where(self.valid, 0)
+        fit = _anchor_fit(self.anchors[self.numbers], self.truths[:, :, None])
+        self.claims = (self.iou * fit).square().where(self.valid, 0)
 
     def ratings(self) -> Tensor:
         at = self.images[..., None], self.numbers
         scores = self.squashed[..., 4][at] * self.squashed[(*at, 5 + self.class_ids[..., None])]
-        best = _alignment(scores, self.iou).where(self.valid, 0).amax(-1)
-        return torch.stack([best, self.iou.amax(-1), self.iou.square().sum(-1)], -1)[:, :-1]
+        best = _alignment(scores, self.iou, self.claims).where(self.valid, 0).amax(-1)
+        return torch.stack([best, self.iou.amax(-1), self.claims.sum(-1)], -1)[:, :-1]
 
     def nearest(self) -> tuple[Tensor, Tensor]:
-        """Return each prediction's best IoU as a candidate, or 0, and the first truth with it."""
-        numbers, overlaps = self.numbers.flatten(1), self.iou.flatten(1)
-        best = torch.zeros_like(self.raw[..., 0]).scatter_reduce(1, numbers, overlaps, "amax")
+        """Return each prediction's best claim as a candidate, or 0, and the first truth with it."""
+        numbers, claims = self.numbers.flatten(1), self.claims.flatten(1)
+        best = torch.zeros_like(self.raw[..., 0]).scatter_reduce(1, numbers, claims, "amax")
         last = self.valid.shape[1] - 1
-        slots = torch.arange(overlaps.shape[1], device=best.device) // self.valid.shape[2]
-        slots = slots.where(self.valid.flatten(1) & (overlaps == best.gather(1, numbers)), last)
+        slots = torch.arange(claims.shape[1], device=best.device) // self.valid.shape[2]
+        slots = slots.where(self.valid.flatten(1) & (claims == best.gather(1, numbers)), last)
         blank = torch.full_like(best, last, dtype=torch.int64)
         return best, blank.scatter_reduce(1, numbers, slots, "amin")
 
@@ -106,8 +108,12 @@ class _Candidates:
         return torch.cat([move * self.options.scale_x_y, grow], -1).nan_to_num(0, 0, 0)
 
 
-def _alignment(score: Tensor, iou: Tensor) -> Tensor:
-    return score.clamp(min=_LEAST_SCORE).sqrt() * iou**6
+def _anchor_fit(anchors: Tensor, truths: Tensor) -> Tensor:
+    return BoxPair(centred(anchors), centred(truths[..., 2:])).iou.clamp(min=_LEAST_IOU)
+
+
+def _alignment(score: Tensor, iou: Tensor, claim: Tensor) -> Tensor:
+    return score.clamp(min=_LEAST_SCORE).sqrt() * iou**4 * claim
 
 
 def _ratings_reference(
@@ -134,18 +140,19 @@ def _loss_reference(
     class_weights: Tensor,
 ) -> tuple[Tensor, Tensor]:
     head = _Candidates(raw, truths, anchors, mask, options)
-    iou, slots = head.nearest()
-    at = head.images, slots  # the background has the blank last truth, and an IoU of 0
+    claim, slots = head.nearest()
+    at = head.images, slots  # the background has the blank last truth, and a claim of 0
+    iou = BoxPair(head.boxes, head.truths[at]).iou.clamp(min=_LEAST_IOU).where(claim > 0, 0)
     padded = torch.nn.functional.pad(ratings, (0, 0, 0, 1), value=1)
-    best_alignment, best_iou, iou_squares = padded[at].unbind(-1)
+    best_alignment, best_iou, claims = padded[at].unbind(-1)
     class_ids, objectness, scores = (
         head.class_ids[at],
         head.squashed[..., 4],
         head.squashed[..., 5:],
     )
     own_score = objectness * scores.gather(-1, class_ids[..., None])[..., 0]
-    target = best_iou * _alignment(own_score, iou) / best_alignment
-    share, weight = iou.square() / iou_squares, class_weights[class_ids]
+    target = best_iou * _alignment(own_score, iou, claim) / best_alignment
+    share, weight = claim / claims, class_weights[class_ids]
 
     low = head.options.label_smooth_eps / 2
     is_true = class_ids[..., None] == torch.arange(scores.shape[-1], device=raw.device)
