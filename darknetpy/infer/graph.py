@@ -96,7 +96,7 @@ class Convolution(Node):
         with np.errstate(all="ignore"):  # weights that diverged give no boxes, and no warning
             # Only operators, since the arrays of a network that is training may be on a GPU.
             spread = cast("Floats", (self.arrays["rolling_variance"] + NORM_EPSILON) ** 0.5)
-            factor = self.arrays["scale"] * (1 / spread)
+            factor = cast("Floats", self.arrays["scale"] * (1 / spread))
             return weight * factor[:, None, None, None], bias - self.arrays["rolling_mean"] * factor
 
 
