@@ -26,6 +26,7 @@ def toolkit():
         pytest.skip(str(error))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
 def test_kernels_compile_without_spills_and_move_16_bytes_at_once(source, toolkit, tmp_path):
     flags = [*NVCC_FLAGS, *toolkit.targets(ARCHITECTURES), f"-I{ROOT / 'csrc'}", "-Xptxas=-v"]

@@ -12,7 +12,10 @@ import torch
 import null_gpu
 from project import COMMAND, TINY_LAYERS, TRAIN, run, save_lively_weights, step_lines, tiny_project
 
-pytestmark = pytest.mark.skipif(bool(null_gpu.why_unavailable()), reason=null_gpu.why_unavailable())
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(bool(null_gpu.why_unavailable()), reason=null_gpu.why_unavailable()),
+]
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +60,6 @@ def test_the_main_job_on_two_cards_talks_only_when_it_averages(on_card, tmp_path
         assert launches <= 2 * 20 and waits == messages == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [("-sync", "exact"), ("-precision", "fp16", "-map_device", 1)])
 def test_darknets_recipe_on_two_cards(flags, on_card, tmp_path):
     output = run(
@@ -67,7 +69,6 @@ def test_darknets_recipe_on_two_cards(flags, on_card, tmp_path):
     assert all(trace.counts["replay"] for trace in assert_no_fallback(output, tmp_path))
 
 
-@pytest.mark.slow
 def test_a_run_whose_nccl_hangs_goes_on_over_gloo(on_card, tmp_path):
     environment = on_card(gpus=2, nccl="hangs")
     output = run(tiny_project(tmp_path), *TRAIN, "-gpus", "0,1", env=environment).stdout
