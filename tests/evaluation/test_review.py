@@ -38,7 +38,7 @@ def test_kinds_and_their_costs_by_hand():
         [0.9, 0.9, 0.1, 0.1, 0.95, 0],
     )  # fmt: skip
     tally, costs = MapTally(2), ErrorCosts(2)
-    matches = tally.add(detections, truths, np.array([[0.9, 0.9, 0.1, 0.1, 0]], np.float32))
+    matches = tally.add(detections, truths, np.array([[0.9, 0.9, 0.1, 0.1, 0, 0]], np.float32))
     errors = sort_errors(matches, truths, 0.5)
     kinds = [Kind.BACKGROUND, RIGHT, Kind.DUPLICATE, Kind.POOR_BOX, Kind.WRONG_CLASS]
     assert errors.kinds[matches.ranked].tolist() == kinds
