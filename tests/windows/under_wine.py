@@ -105,7 +105,7 @@ def python(*words, **options):
 def install_python():
     """Large wheels are unpacked from outside, which takes a fraction of pip's time under Wine."""
     create = "micromamba", "create", "-qy", "-p", PYTHON, "-c", "conda-forge", "--platform=win-64"
-    run(*create, "python=3.11", "git")
+    run(*create, "python=3.11")
     python("-m", "ensurepip", cwd=FOLDER)
     platform = "--python-platform=x86_64-pc-windows-msvc", "--python-version=3.11"
     wheels = f"{LARGE_WHEELS} {FOR_TESTS}".split()
@@ -150,11 +150,11 @@ def main():
         READY.touch()
     with tempfile.TemporaryDirectory() as folder:
         run("git", "clone", "-q", ROOT, clone := Path(folder, "darknetpy"))
-        url = f"git+file:///{on_drive_z(clone)}".replace("\\", "/")
-        python("-m", "pip", "uninstall", "-qy", "darknetpy-torch", cwd=FOLDER)
-        python("-m", "pip", "install", "-q", "--no-compile", url, cwd=FOLDER)
+        # Wine has no git, so this is the clone that pip would make of a git URL.
+        python("-m", "pip", "install", "-q", "--no-compile", on_drive_z(clone), cwd=FOLDER)
         # Without the sources beside them, the tests import the installed package.
-        shutil.rmtree(clone / "darknetpy")
+        for folder in "darknetpy", "darknetpy_torch.egg-info":
+            shutil.rmtree(clone / folder)
         python("-m", "pytest", *(sys.argv[1:] or ["@tests/windows/portable.txt"]), cwd=clone)
 
 
