@@ -47,7 +47,7 @@ test-windows: $(INSTALLED)
 	$(BIN)/python tests/windows/under_wine.py
 
 test-slow: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow --ignore=tests/versions
 
 # Installs the last commit from its git URL, as a user would, into two new environments.
 test-versions: test-oldest test-newest
