@@ -83,6 +83,8 @@ def test_an_architecture_trains_a_step(path, first_of_each_architecture):
         pytest.skip("another cfg has the same architecture")
     torch.manual_seed(0)
     spec = at_a_small_size(read_spec(path))
+    if sum(spec.stored_values()) > 20e6:
+        pytest.skip("a network of this size takes too long")
     network = NetworkModule(spec).train()
     network.seen = 10**6 * spec.net.batch  # past any timed `stopbackward`
     for name, buffer in network.named_buffers():

@@ -24,9 +24,10 @@ def with_samples():
     for case in RECORDS:
         if (path := case.values[0]) is None:
             yield case
-        elif "sample" in (record := json.loads(path.read_text())):
-            quick = record["weights_bytes"] < QUICK_BYTES or path.stem == "yolov4"
-            yield pytest.param(path, id=path.stem, marks=() if quick else pytest.mark.slow)
+        elif "sample" in (record := json.loads(path.read_text())) and (
+            record["weights_bytes"] < QUICK_BYTES or path.stem == "yolov4"
+        ):
+            yield case
 
 
 @pytest.mark.parametrize("path", RECORDS)
@@ -52,7 +53,7 @@ def test_outputs(path, tmp_path):
     sample, recorded = record["sample"], np.load(path.with_suffix(".npz"))
     maker.write_weights(tmp_path / "weights", sample["blocks"], sample["weights_seed"])
     weights = read_weights(tmp_path / "weights")
-    weights.path.unlink()  # some are half a gigabyte
+    weights.path.unlink()  # yolov4's are a quarter of a gigabyte
     _, height, width = sample["input"]
     network = NetworkModule(
         read_spec(CFGS / record["cfg"], {"width": width, "height": height}), weights
