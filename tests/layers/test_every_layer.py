@@ -125,4 +125,9 @@ def test_torch_compile_traces_it_whole(layers, tmp_path):
         for function in (traced, network):
             torch.manual_seed(1)
             outputs.append(function(images))
+        if training and layers == "dropout":  # whose kernel draws another mask than torch does
+            (first,), (second,) = outputs
+            kept = (first != 0) & (second != 0)
+            assert 0.5 < kept.float().mean() < 0.8
+            outputs = first[kept], second[kept]
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5)
