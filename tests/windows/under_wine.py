@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -142,6 +143,14 @@ def page_aligned(program):
     return image
 
 
+def build_kernels():
+    """Wine now and then refuses to open a file, and a first build opens a great many."""
+    for _ in range(2):
+        with suppress(SystemExit):
+            return python("-m", "darknetpy", "selftest", cwd=FOLDER)
+    return python("-m", "darknetpy", "selftest", cwd=FOLDER)
+
+
 def main():
     if not READY.exists():
         shutil.rmtree(FOLDER, ignore_errors=True)
@@ -152,6 +161,7 @@ def main():
         run("git", "clone", "-q", ROOT, clone := Path(folder, "darknetpy"))
         # Wine has no git, so this is the clone that pip would make of a git URL.
         python("-m", "pip", "install", "-q", "--no-compile", on_drive_z(clone), cwd=FOLDER)
+        build_kernels()
         # Without the sources beside them, the tests import the installed package.
         for folder in "darknetpy", "darknetpy_torch.egg-info":
             shutil.rmtree(clone / folder)

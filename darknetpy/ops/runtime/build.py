@@ -30,6 +30,7 @@ PREBUILT = "prebuilt"  # the package's folder for libraries that setup.py compil
 _MISHAP = re.compile(
     "Killed|died due to signal|interrupted by user|No space left|Disk quota exceeded"
     "|[Oo]ut of memory|Cannot allocate memory|memory exhausted|temporarily unavailable"
+    "|Too many open files"
 )
 _TOOL_VARIABLES = ("CC", "CXX", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "NVCC_", "CUDA_HOME")
 
