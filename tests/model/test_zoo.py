@@ -20,14 +20,13 @@ RECORDS = reference_cases("zoo", "*.json")
 QUICK_BYTES = 64 << 20
 
 
+def has_quick_sample(path):
+    record = json.loads(path.read_text())
+    return "sample" in record and (record["weights_bytes"] < QUICK_BYTES or path.stem == "yolov4")
+
+
 def with_samples():
-    for case in RECORDS:
-        if (path := case.values[0]) is None:
-            yield case
-        elif "sample" in (record := json.loads(path.read_text())) and (
-            record["weights_bytes"] < QUICK_BYTES or path.stem == "yolov4"
-        ):
-            yield case
+    return [case for case in RECORDS if not case.values[0] or has_quick_sample(case.values[0])]
 
 
 @pytest.mark.parametrize("path", RECORDS)
@@ -43,7 +42,7 @@ def test_shapes_flops_and_size(path):
     assert 20 + 4 * sum(spec.stored_values()) == record["weights_bytes"]
 
 
-@pytest.mark.parametrize("path", list(with_samples()))
+@pytest.mark.parametrize("path", with_samples())
 @torch.no_grad()
 def test_outputs(path, tmp_path):
     found = importlib.util.spec_from_file_location("maker", SHARED / "reference/make_weights.py")

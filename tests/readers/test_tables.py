@@ -276,6 +276,14 @@ def test_a_turned_box_is_turned_once_and_in_its_unit(read, photos, put, header, 
     assert read(columns=columns).boxes["a"] == [("cat", 90, 20, 110, 80)]
 
 
+def test_a_subset_in_other_letters_or_left_out_is_the_same_image(read, photos, put):
+    photos("a")
+    sides = (("Train", CAT), ("train", DOG), ("", ("cat", 0, 0, 10, 10)))
+    lines = (rows("{side},a.jpg,{name},{l},{t},{r},{b}", [box], side=side) for side, box in sides)
+    put("all.csv", "split,image,class,xmin,ymin,xmax,ymax\n" + "".join(lines))
+    assert read().boxes["a"] == [box for _, box in sides]
+
+
 def test_small_angles_need_their_unit(refusal, photos, put):
     photos("a")
     put("all.csv", "image,class,cx,cy,w,h,theta\na.jpg,cat,100,50,60,20,1.5708\n")

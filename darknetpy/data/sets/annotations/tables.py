@@ -142,6 +142,7 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
     file = AnnotationFile(path, dialect.name, of_one_image, layouts=dialect.layouts)
     file.class_ids = {name: place for place, name in enumerate(dialect.classes)}
     images = {("", ""): AnnotatedImage("")} if of_one_image else {}  # By subset and name.
+    subsets: dict[str, str] = {}
     has_class = not {"class", "class_id"}.isdisjoint(dialect.meanings)
     thousands, largest_angle = _ThousandsCheck(), 0.0
     for line, cells in _with_one_box_each(rows, dialect):
@@ -152,7 +153,8 @@ def read_table(rows: Iterable[Row], dialect: Dialect, path: Path) -> AnnotationF
                 message = "this row has a box and no image. Write the image's name in every row."
                 raise DarknetError(message, path, line)
             continue  # Such as a row of units, or a remark below the table.
-        subset = "" if of_one_image else written.get("subset", "")
+        stated = "" if of_one_image else written.get("subset", "").casefold()
+        subset = subsets[name] = stated or subsets.get(name, "")  # It may stand in one row only.
         if (image := images.get((subset, name))) is None:
             size = stated_size(written.get("image_width"), written.get("image_height"))
             image = images[subset, name] = AnnotatedImage(name, size, subset)
