@@ -20,7 +20,7 @@ constexpr int kRatingValues = 3;
 struct AlignedLoss {
   static constexpr float kBoxGain = 5.f;
   // The weight that a truth shares out among all its candidates, whatever their alignment.
-  static constexpr float kSharedBox = 1.f, kSharedClass = 3.f;
+  static constexpr float kSharedBox = 1.f, kSharedClass = 8.f;
   static constexpr float kLeastIou = 1e-3f, kLeastScore = 1e-12f, kMostLogSize = 8.f;
   static constexpr float kLeastSlope = 1e-3f;  // of a logistic that `logit_delta` divides by
 

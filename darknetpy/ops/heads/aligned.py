@@ -13,7 +13,7 @@ from darknetpy.ops.heads.records import STATISTICS_COUNT, YoloOptions
 from darknetpy.ops.heads.reference import centred, pack_statistics
 from darknetpy.ops.runtime.registry import Op
 
-BOX_GAIN, SHARED_BOX, SHARED_CLASS = 5.0, 1.0, 3.0
+BOX_GAIN, SHARED_BOX, SHARED_CLASS = 5.0, 1.0, 8.0
 _LEAST_IOU, _LEAST_SCORE, _MOST_LOG_SIZE, _LEAST_SLOPE = 1e-3, 1e-12, 8.0, 1e-3
 _RATING_VALUES = 3  # the best alignment, the best IoU, and the sum of the claims
 
