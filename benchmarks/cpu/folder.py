@@ -16,7 +16,7 @@ from benchmarks.harness import data, runs
 from darknetpy.formats.lists import images_in
 from darknetpy.paths import shipped
 
-ROUNDS = 3
+ROUNDS = 2
 FASTEST = "weights/yolo-fastest/yolo-fastest-1.1"
 TINY = "weights/yolov4-tiny/yolov4-tiny"
 

@@ -20,13 +20,11 @@ from darknetpy.cli.networks import (
 )
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.json_lines import json_lines
-from darknetpy.cli.output.label_summary import LabelSaver
 from darknetpy.cli.output.pictures import PictureWriter
 from darknetpy.cli.output.window import Window
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.media.images import Pixels
 from darknetpy.errors import DarknetError
-from darknetpy.evaluation.run_map import data_set_classes
 from darknetpy.formats.datafile import DataFile, read_data
 from darknetpy.formats.growing import growing_json_array
 from darknetpy.formats.tables import growing_csv, is_csv
@@ -72,8 +70,11 @@ def _detect(
             pictures = stack.enter_context(closing(PictureWriter(inputs, folder)))
         wanted = not (arguments.get("dont_show") or print_line or (pictures and pictures.folder))
         window = stack.enter_context(Window("predictions", wanted))
-        model_name = os.path.basename(arguments.get("weights", arguments["cfg"]))
-        labels = stack.enter_context(closing(LabelSaver(thresh, label_names, model_name)))
+        if saves_labels:  # imported here, since one photo from the shell should start quickly
+            from darknetpy.cli.output.label_summary import LabelSaver
+
+            model_name = os.path.basename(arguments.get("weights", arguments["cfg"]))
+            labels = stack.enter_context(closing(LabelSaver(thresh, label_names, model_name)))
 
         def answer_fault(frame_id: int, path: str, error: DarknetError) -> None:
             if print_line:
@@ -111,6 +112,8 @@ def _detect(
 def _label_classes(model: Model, data: DataFile | None) -> tuple[list[str], Renumbering | None]:
     """Return the classes for label files: the project's, which may no longer be the model's."""
     if data and "names" in data:
+        from darknetpy.evaluation.run_map import data_set_classes
+
         return data_set_classes(data, model.spec, model.names)
     return model.class_names, None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.metadata
 import logging
 import os
 import re
@@ -82,6 +81,8 @@ def _build_unless_failed(recipe: BuildRecipe, cache: Path) -> Path:
 
 def _describe_tools(recipe: BuildRecipe) -> str:
     """Return a text that changes when a compiler, Python's headers, torch or a setting does."""
+    import importlib.metadata  # which a start that builds nothing need not load
+
     nvcc = Path(recipe.environment.get("CUDA_HOME", ""), "bin", "nvcc")
     programs = [*os.environ.get("CXX", "c++").split(), "gcc", str(nvcc), ZIG or "zig"]
     files = [*filter(None, map(shutil.which, programs)), sysconfig.get_config_h_filename()]
