@@ -6,6 +6,7 @@ import _thread
 import _winapi
 import ctypes
 import functools
+import logging
 import msvcrt
 import os
 import re
@@ -20,6 +21,8 @@ from ctypes import wintypes
 from typing import Any, NoReturn
 
 assert sys.platform == "win32"
+
+logger = logging.getLogger(__name__)
 
 UNFIT_FOR_NAMES = r'[<>:"/\\|?*\0-\x1f]'
 
@@ -189,14 +192,15 @@ def limit_memory(room: int | None) -> None:
 @functools.cache
 def _own_job() -> wintypes.HANDLE:
     job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
-    _kernel.AssignProcessToJobObject(job, wintypes.HANDLE(_winapi.GetCurrentProcess()))
+    if not _kernel.AssignProcessToJobObject(job, wintypes.HANDLE(_winapi.GetCurrentProcess())):
+        logger.warning("Windows refuses a cap on memory, so a shortage may show only later.")
     return job
 
 
 def _set_limits(job: wintypes.HANDLE, limits: _JobLimits) -> None:
-    _kernel.SetInformationJobObject(
-        job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
-    )
+    size = ctypes.sizeof(limits)
+    if not _kernel.SetInformationJobObject(job, _EXTENDED_LIMITS, ctypes.byref(limits), size):
+        raise ctypes.WinError(ctypes.get_last_error())
 
 
 def peak_memory() -> int:
