@@ -20,6 +20,10 @@ class DarknetError(Exception):
         return located(self.message, self.path, self.line)
 
 
+class UsageError(DarknetError):
+    """A fault in the command line itself."""
+
+
 def located(message: str, path: str | PathLike[str] | None, line: int | None = None) -> str:
     """Prefix a message with `path:line:`, the form that editors and terminals can follow."""
     if path is None:

@@ -10,14 +10,12 @@ import itertools
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from darknetpy.cli import interrupts
 from darknetpy.cli.output import messages
-from darknetpy.cli.output.destinations import guard_outputs
-from darknetpy.cli.parsing.arguments import UsageError, parse
-from darknetpy.cli.parsing.usage import help_text
-from darknetpy.errors import DarknetError, located
+from darknetpy.errors import DarknetError, UsageError, located
 from darknetpy.optional import explaining_imports
 
 _HELP = {"-h", "-help", "--help"}
@@ -76,6 +74,8 @@ def _drop_unwritable_output() -> None:
 
 def _run(words: list[str]) -> int:
     if _asks_for_help(words):
+        from darknetpy.cli.parsing.usage import help_text
+
         print(help_text([word for word in words if word != "help"]))
         return 0
     if words in (["version"], ["--version"], ["-version"]):
@@ -83,8 +83,26 @@ def _run(words: list[str]) -> int:
 
         print(f"darknetpy {version('darknetpy-torch')}")
         return 0
-    arguments = parse(words)
-    guard_outputs(arguments)
-    module, function = arguments.command.handler.split(":")
-    handler = getattr(importlib.import_module(f"darknetpy.cli.commands.{module}"), function)
+    with _collector_paused():
+        from darknetpy.cli.output.destinations import guard_outputs
+        from darknetpy.cli.parsing.arguments import parse
+
+        arguments = parse(words)
+        guard_outputs(arguments)
+        module, function = arguments.command.handler.split(":")
+        handler = getattr(importlib.import_module(f"darknetpy.cli.commands.{module}"), function)
     return handler(arguments) or 0
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Imports make many objects and little garbage, so looking for it meanwhile is a waste."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # with the next line, this moves them all to the oldest generation unsearched
+        gc.unfreeze()
+        if was_on:
+            gc.enable()

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from darknetpy.cli.output.layer_times import print_layer_times
 from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.errors import DarknetError
 from darknetpy.formats.datafile import DataFile, read_data
@@ -81,6 +80,8 @@ def start_model(arguments: Arguments, model: Model) -> Model:
         print(f"Loading weights from {printable(model.weights_path)}...", file=sys.stderr)
         print(f"Done! Loaded {len(model.spec.layers)} layers from weights-file ", file=sys.stderr)
     if arguments.get("benchmark_layers"):
+        from darknetpy.cli.output.layer_times import print_layer_times
+
         print_layer_times(model)
     return model
 

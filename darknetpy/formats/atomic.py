@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -78,7 +77,7 @@ def _is_image(path: StrPath) -> bool:
 @contextmanager
 def _replacing(target: Path) -> Iterator[BinaryIO]:
     name = os.fsdecode(os.fsencode(target.name)[:220])  # The whole must fit in 255 bytes.
-    temporary = target.with_name(f".{name}.tmp{os.getpid()}-{secrets.token_hex(4)}")
+    temporary = target.with_name(f".{name}.tmp{os.getpid()}-{os.urandom(4).hex()}")
     try:
         with open(temporary, "xb") as file:
             yield file

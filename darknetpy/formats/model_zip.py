@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from darknetpy.errors import DarknetError
 from darknetpy.formats.atomic import atomic_write
@@ -17,6 +17,9 @@ from darknetpy.formats.model_record import ModelRecord, chunks_of, parse_record,
 from darknetpy.formats.printable import counted
 from darknetpy.formats.text import decode_text
 from darknetpy.formats.weights import MAX_WEIGHTS_BYTES, Weights, parse_weights
+
+if TYPE_CHECKING:  # Every command asks `is_zip`, and few need more.
+    import zipfile
 
 _CONTENTS = "A model's zip has one .cfg and one .weights file; `darknetpy export` writes one."
 _LARGEST_ZIP = MAX_WEIGHTS_BYTES + 5 * MAX_TEXT_BYTES
@@ -85,6 +88,8 @@ class ModelZip:
 
 @contextmanager
 def open_zip(path: StrPath) -> Iterator[ModelZip]:
+    import zipfile
+
     with open_input(path, "model's zip", _LARGEST_ZIP) as (file, _):
         try:
             with zipfile.ZipFile(file) as archive:
@@ -98,6 +103,8 @@ def open_zip(path: StrPath) -> Iterator[ModelZip]:
 
 def write_zip(path: StrPath, members: Mapping[str, Sequence[bytes]]) -> None:
     """Write each member from its chunks. Trained weights hardly compress, so all are stored."""
+    import zipfile
+
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, chunks in members.items():
             member = zipfile.ZipInfo(name)

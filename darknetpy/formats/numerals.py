@@ -15,7 +15,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?(?:[0-9]*,|0 ?, ?)[0-9]+(?:[eE][-+]?[0-9]+)?"
 _SPACED_THOUSANDS = re.compile(r"[0-9]{1,3}(?: [0-9]{3})+")
 _COMMA_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+")
 # What Darknet passes over after a number, and that cannot be a slip of the finger within it.
-_REMARK = re.compile(
+_REMARK = (
     r"(?<=[0-9.,])(?:px$|f$|//| ?/\*| ?[(=]| (?:<|%|--|->)| [^\W\d]{2}| ?[\u2e80-\uffff]"
     r"| ?[`'\"\\~:!?)\]}]+$)"
 )
@@ -87,8 +87,10 @@ def read_integers(text: str, key: str) -> tuple[tuple[int, ...], str]:
 
 
 def _without_remark(text: str) -> str:
+    if _NUMBER.fullmatch(text):
+        return text
     text = " ".join(normal_form(text).split())
-    remark = _REMARK.search(text)
+    remark = re.search(_REMARK, text)
     return (text[: remark.start()] if remark else text).rstrip(",; ")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -49,8 +48,10 @@ def mistyped(word: str, known: Iterable[str]) -> str | None:
         and re.sub(r"\D", "", other) == re.sub(r"\D", "", word)
         and (max(len(word), len(other)) > 3 or sorted(word) == sorted(other.lower()))
     }
+    from difflib import get_close_matches
+
     all_but_one = max(len(word) - 1, 1) / max(len(word), 1)
-    near = difflib.get_close_matches(word, candidates, n=2, cutoff=all_but_one - 1e-9)
+    near = get_close_matches(word, candidates, n=2, cutoff=all_but_one - 1e-9)
     return candidates[near[0]] if len(near) == 1 else None
 
 

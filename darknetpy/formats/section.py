@@ -136,7 +136,8 @@ class Section:
         return value
 
     def flag(self, key: str, default: bool = False) -> bool:
-        text = self.text(key) or ""
+        if (text := self.text(key)) is None:
+            return bool(default)
         if re.fullmatch("1[A-Za-z]+", text):  # Whatever was meant to follow, the flag is on.
             self.warn(key, f"{self._shown(key)} read as 1, as in Darknet.")
             return True

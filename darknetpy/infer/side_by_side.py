@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import TypeVar
 
-from darknetpy.data.prefetch import prefetch
 from darknetpy.machine import compute_threads, threads_limited
 
 Item = TypeVar("Item")
@@ -23,6 +22,8 @@ def map_side_by_side(
     if (workers := min(most, threads, MOST_AT_ONCE)) <= 1:
         yield from map(work, items)
         return
+    from darknetpy.data.prefetch import prefetch
+
     failures: list[Exception] = []
 
     def until_failure() -> Iterator[Item]:

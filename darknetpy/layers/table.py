@@ -2,63 +2,43 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import fields
 
 from darknetpy.formats.cfg import Section
 from darknetpy.formats.printable import excerpt, suggestion
-from darknetpy.layers.activation import Activation, Empty, translate_activation
-from darknetpy.layers.avgpool import Avgpool
+from darknetpy.layers.activation import translate_activation
 from darknetpy.layers.base import Layer, ParseContext
-from darknetpy.layers.batchnorm import Batchnorm
-from darknetpy.layers.connected import Connected
-from darknetpy.layers.convolutional import Convolutional
-from darknetpy.layers.cost import Cost
-from darknetpy.layers.crop import Crop
-from darknetpy.layers.detection import DetectionHead
-from darknetpy.layers.dropout import Dropout
-from darknetpy.layers.gate import Gate
-from darknetpy.layers.gaussian_yolo import GaussianYolo
-from darknetpy.layers.implicit import Implicit
-from darknetpy.layers.local import Local
-from darknetpy.layers.local_avgpool import LocalAvgpool
-from darknetpy.layers.maxpool import Maxpool
-from darknetpy.layers.normalization import Normalization
-from darknetpy.layers.reorg import Reorg, Reorg3d
-from darknetpy.layers.route import Route
-from darknetpy.layers.shortcut import Shortcut
-from darknetpy.layers.softmax import Softmax
 from darknetpy.layers.training_keys import parse_past_training_faults
-from darknetpy.layers.tree_region import TreeRegion
-from darknetpy.layers.upsample import Upsample
-from darknetpy.layers.yolo import Yolo
 
-LAYERS: dict[str, type[Layer]] = {
-    "activation": Activation,
-    "avgpool": Avgpool,
-    "batchnorm": Batchnorm,
-    "connected": Connected,
-    "convolutional": Convolutional,
-    "cost": Cost,
-    "crop": Crop,
-    "detection": DetectionHead,
-    "dropout": Dropout,
-    "empty": Empty,
-    "gaussian_yolo": GaussianYolo,
-    "implicit": Implicit,
-    "local": Local,
-    "local_avgpool": LocalAvgpool,
-    "maxpool": Maxpool,
-    "normalization": Normalization,
-    "region": TreeRegion,  # which gives a plain Region unless there is a tree
-    "reorg": Reorg,
-    "reorg3d": Reorg3d,
-    "route": Route,
-    "sam": Gate,
-    "scale_channels": Gate,
-    "shortcut": Shortcut,
-    "softmax": Softmax,
-    "upsample": Upsample,
-    "yolo": Yolo,
+# Each class is imported when a cfg first names it, so that a start pays only for those.
+LAYERS = {
+    "activation": "activation:Activation",
+    "avgpool": "avgpool:Avgpool",
+    "batchnorm": "batchnorm:Batchnorm",
+    "connected": "connected:Connected",
+    "convolutional": "convolutional:Convolutional",
+    "cost": "cost:Cost",
+    "crop": "crop:Crop",
+    "detection": "detection:DetectionHead",
+    "dropout": "dropout:Dropout",
+    "empty": "activation:Empty",
+    "gaussian_yolo": "gaussian_yolo:GaussianYolo",
+    "implicit": "implicit:Implicit",
+    "local": "local:Local",
+    "local_avgpool": "local_avgpool:LocalAvgpool",
+    "maxpool": "maxpool:Maxpool",
+    "normalization": "normalization:Normalization",
+    "region": "tree_region:TreeRegion",  # which gives a plain Region unless there is a tree
+    "reorg": "reorg:Reorg",
+    "reorg3d": "reorg:Reorg3d",
+    "route": "route:Route",
+    "sam": "gate:Gate",
+    "scale_channels": "gate:Gate",
+    "shortcut": "shortcut:Shortcut",
+    "softmax": "softmax:Softmax",
+    "upsample": "upsample:Upsample",
+    "yolo": "yolo:Yolo",
 }
 
 ALIASES = {
@@ -98,9 +78,11 @@ def parse_layer(parsing: ParseContext) -> Layer:
     if name not in LAYERS:
         remedy = suggestion(name, LAYERS) or f" Use one of: {', '.join(LAYERS)}."
         raise section.error(None, f"[{excerpt(name)}] is no layer that darknetpy knows.{remedy}")
-    if "activation" in {field.name for field in fields(LAYERS[name])}:
+    module, class_name = LAYERS[name].split(":")
+    kind: type[Layer] = getattr(importlib.import_module(f"darknetpy.layers.{module}"), class_name)
+    if "activation" in {field.name for field in fields(kind)}:
         translate_activation(section)
-    layer = parse_past_training_faults(section, lambda: LAYERS[name].parse(parsing))
+    layer = parse_past_training_faults(section, lambda: kind.parse(parsing))
     section.accept(*layer.unsupported_in_training)
     section.warn_unread()
     return layer

@@ -16,9 +16,10 @@ from darknetpy.cli.networks import open_model, open_predictor, read_postprocess,
 from darknetpy.cli.output import messages
 from darknetpy.cli.output.frames import FrameOutputs
 from darknetpy.cli.output.json_lines import json_lines
-from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.media.video import VideoSource
 from darknetpy.data.media.video_decoding import Frame
+from darknetpy.errors import UsageError
 from darknetpy.formats.atomic import make_folder
 from darknetpy.formats.outputs import same_file
 from darknetpy.formats.printable import printable

@@ -16,7 +16,8 @@ from darknetpy.cli.networks import (
     start_model,
 )
 from darknetpy.cli.output import messages
-from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.errors import UsageError
 from darknetpy.evaluation.darknet_lines import map_lines
 from darknetpy.evaluation.evaluation import further_lines
 from darknetpy.evaluation.run_map import MapRun

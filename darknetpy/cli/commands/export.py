@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from darknetpy.api.export import export as export_model
-from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.errors import UsageError
 from darknetpy.exporters.options import ExportResult, WrongOptions
 from darknetpy.formats.printable import printable
 

@@ -14,8 +14,9 @@ from functools import partial
 from darknetpy.cli import interrupts
 from darknetpy.cli.networks import open_model, open_predictor, read_postprocess, read_thresh
 from darknetpy.cli.output import messages
-from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.cli.parsing.arguments import Arguments
 from darknetpy.data.media.images import Pixels
+from darknetpy.errors import UsageError
 from darknetpy.infer.predict import RawDetections
 from darknetpy.optional import require
 from darknetpy.results.visible import JSON_THRESHOLD

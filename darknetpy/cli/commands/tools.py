@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 
 from darknetpy.cli.networks import start_model
-from darknetpy.cli.parsing.arguments import Arguments, UsageError
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.errors import UsageError
 from darknetpy.formats.printable import printable
 from darknetpy.infer.timing import forward_seconds
 from darknetpy.layers.base import Layer

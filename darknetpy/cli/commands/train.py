@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import re
 
-from darknetpy.cli.parsing.arguments import Arguments, UsageError
-from darknetpy.errors import DarknetError
+from darknetpy.cli.parsing.arguments import Arguments
+from darknetpy.errors import DarknetError, UsageError
 from darknetpy.serving.chart import chart_stream
 from darknetpy.signals import STOP_SIGNALS
 from darknetpy.training.launcher.launch import launch

@@ -7,7 +7,6 @@ import os
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from uuid import uuid4
 
 from darknetpy.cli.image_inputs import ImageInputs
 from darknetpy.data.media.images import Pixels, write_image
@@ -73,7 +72,7 @@ class PictureWriter:
         if not path.is_file():
             return None
         self._copies = self._copies or TemporaryDirectory(prefix="darknetpy-")
-        return shutil.copyfile(path, Path(self._copies.name, uuid4().hex))
+        return shutil.copyfile(path, Path(self._copies.name, os.urandom(16).hex()))
 
     def _is_earlier_result(self, image: str) -> bool:
         """Unless the results' own folder is the input, a second run leaves them out."""

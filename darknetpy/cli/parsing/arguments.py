@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from darknetpy.cli.parsing.commands import ABSENT_COMMANDS, COMMANDS, COMMON_FLAGS, Command
 from darknetpy.cli.parsing.flags import FLAGS, Flag
 from darknetpy.cli.parsing.short_forms import short_positionals, slots_left_out
-from darknetpy.errors import DarknetError
+from darknetpy.errors import UsageError
 from darknetpy.formats.lists import IMAGE_SUFFIXES
 from darknetpy.formats.printable import excerpt, mistyped
 
@@ -28,10 +28,6 @@ _CFG_KEYS_TRIED_AS_FLAGS = (
     "batch", "subdivisions", "max_batches", "learning_rate", "burn_in", "width", "height",
 )  # fmt: skip
 _SLOTS_FOR_FILES = ("data", "cfg", "weights", "image")
-
-
-class UsageError(DarknetError):
-    """A fault in the command line itself."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ class Header(NamedTuple):
         return tag if isinstance(tag, int) and 2 <= tag <= 8 else 1
 
 
+class _Jpeg(JpegImagePlugin.JpegImageFile):
+    def _read_dpi_from_exif(self) -> None:
+        """Nothing needs it, and it would import Pillow's TIFF reader and parse every tag."""
+
+
 def read_header(file: BinaryIO, formats: tuple[str, ...] | None = None) -> Header | None:
     """Return None if Pillow does not know the format, or finds the header damaged.
 
@@ -55,7 +60,7 @@ def _open(file: BinaryIO, formats: tuple[str, ...] | None) -> ImageFile.ImageFil
     start = file.read(len(_PNG_START))
     file.seek(0)
     if start.startswith(JPEG_START):
-        return JpegImagePlugin.JpegImageFile(file)
+        return _Jpeg(file)
     if start == _PNG_START:
         from PIL.PngImagePlugin import PngImageFile  # which one JPEG from the shell need not load
 
