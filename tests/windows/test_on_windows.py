@@ -122,8 +122,9 @@ def test_a_closed_console_is_a_signal_whose_handler_may_take_its_time():
     assert not closing.is_alive()
 
 
-def test_the_memory_trial_names_the_subdivisions_that_fit(project):
+def test_the_memory_trial_names_the_subdivisions_that_fit(tmp_path):
     """Wine takes a job's cap and does not apply it, so this asks for more than any machine has."""
+    shapes.make_project(project := tmp_path)
     layers = shapes.convolution(4096, size=1) + shapes.HEAD
     net = {"batch": 8191, "subdivisions": 1, "width": 64, "height": 64}  # the batch is a prime
     (project / "net.cfg").write_text(shapes.cfg_text(layers, **net))
