@@ -9,7 +9,10 @@ from darknetpy.formats.files import StrPath
 from darknetpy.formats.model_record import ModelRecord, read_record
 from darknetpy.formats.model_zip import is_zip, open_zip
 from darknetpy.formats.weights import Weights, read_weights
-from darknetpy.model.official import fetch_official, is_official, official_record
+from darknetpy.model.official import fetch_official, is_official, official_name_of, official_record
+from darknetpy.model.records import record_spec, shared_backbone
+from darknetpy.model.spec import NetworkSpec
+from darknetpy.model.weights import fits
 
 
 class Trained(NamedTuple):
@@ -35,3 +38,14 @@ def find_record(source: StrPath) -> ModelRecord | None:
         with open_zip(source) as archive:
             return archive.record()
     return official_record(os.fspath(source)) if is_official(source) else read_record(source)
+
+
+def official_backbone(spec: NetworkSpec, weights: Weights) -> Weights | None:
+    """Return the shared layers of official weights that were saved by hand, for a related cfg.
+
+    A cfg that shares under half of them is taken to be a mistake, and gets None.
+    """
+    if fits(spec, weights) or not (name := official_name_of(weights.path)):
+        return None
+    shared = shared_backbone(spec, record_spec(official_record(name), weights.path), weights)
+    return shared if 2 * shared.values.size >= weights.values.size else None

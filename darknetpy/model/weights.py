@@ -95,14 +95,14 @@ def without_port_header(spec: NetworkSpec, weights: Weights) -> Weights:
     The ports write five numbers, 0, 0, 0, seen and 0, of 32 or 64 bits. Darknet takes that for
     version 0.0.0 with its 16-byte header, and so reads every value out of place.
     """
-    if weights.version != (0, 0, 0) or _fits(spec, weights):
+    if weights.version != (0, 0, 0) or fits(spec, weights):
         return weights
     words = weights.values[:6].view(np.uint32)
     readings = [(1, weights.seen)] if words[:1].tolist() == [0] else []
     if len(words) == 6 and not weights.seen and not np.delete(words, 2).any():
         readings.append((6, int(words[2])))
     for extra, seen in readings:
-        if _fits(spec, shorter := replace(weights, seen=seen, values=weights.values[extra:])):
+        if fits(spec, shorter := replace(weights, seen=seen, values=weights.values[extra:])):
             note = (
                 f"read with the {16 + 4 * extra}-byte header that PyTorch ports of YOLO write. "
                 "Darknet would misread it."
@@ -112,7 +112,8 @@ def without_port_header(spec: NetworkSpec, weights: Weights) -> Weights:
     return weights
 
 
-def _fits(spec: NetworkSpec, weights: Weights) -> bool:
+def fits(spec: NetworkSpec, weights: Weights) -> bool:
+    """Return whether they are this network's first layers, or all of it for some classes."""
     ends_with_a_layer = weights.values.size in accumulate(spec.stored_values())
     return ends_with_a_layer or stored_classes(spec, weights) is not None
 
@@ -127,7 +128,7 @@ def misfit_advice(spec: NetworkSpec, weights: Weights) -> str | None:
             )
         for channels in {1, 3, 4} - {spec.net.shape.channels}:
             with suppress(DarknetError):
-                if _fits(read_spec(spec.path, {"channels": str(channels)}), weights):
+                if fits(read_spec(spec.path, {"channels": str(channels)}), weights):
                     return f"It fits this cfg with channels={channels}."
         for other in _cfgs_at_hand(spec, weights):
             if weights.values.size == sum(other.stored_values()):

@@ -186,7 +186,7 @@ def _fit(
         length_is_ours = earlier.chose_length(spec)
     fit = FitOptions(anchors, length_is_ours, bool(start.weights), tiles, options.seed)
     cfg = fitter.fit(names, train, fit)
-    if not output_layers(cfg.spec):  # The weights' length then depends on the classes.
+    if not has_heads:  # Whether the weights fit may then depend on the classes.
         start.has_heads(cfg.spec)
     return cfg, start, tiles
 

@@ -15,7 +15,7 @@ from darknetpy.layers.head import AnchorHead
 from darknetpy.model.official import OFFICIAL, is_official
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.records import recorded_overrides
-from darknetpy.model.sources import read_trained
+from darknetpy.model.sources import official_backbone, read_trained
 from darknetpy.model.spec import NetworkSpec, parse_spec, read_spec
 from darknetpy.model.transfer import stored_classes
 from darknetpy.model.weights import split_weights, without_port_header
@@ -55,8 +55,10 @@ class Start:
                     self.weights,
                 )
             return True
-        if self.record:  # Training takes the first layers that agree.
-            return False
+        if self.record or official_backbone(
+            spec, weights
+        ):
+            return False  # Training takes the first layers that agree.
         try:
             filled = len(split_weights(spec, weights, partial=True))
         except DarknetError as error:

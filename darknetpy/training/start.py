@@ -22,7 +22,7 @@ from darknetpy.model.module import NetworkModule
 from darknetpy.model.official import is_official
 from darknetpy.model.outputs import output_layers
 from darknetpy.model.records import has_same_layers, record_spec, shared_backbone
-from darknetpy.model.sources import find_record, read_trained
+from darknetpy.model.sources import find_record, official_backbone, read_trained
 from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.transfer import stored_classes
 from darknetpy.model.weights import split_weights, without_port_header
@@ -178,6 +178,8 @@ def _read_weights(
     if earlier is None:
         if options.resume:
             _refuse_other_class_count(spec, weights)
+        elif backbone := official_backbone(spec, weights):
+            return options, backbone, []
         weights, lines = for_these_classes(weights, spec, data, options, None)
         return options, weights, lines
     with without_warnings():

@@ -6,10 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from darknetpy import init as new_project
 from darknetpy.api.project_check import check
 from darknetpy.data.media.images import read_image
 from darknetpy.data.sets.findings import harm_of_mirroring
+from darknetpy.errors import DarknetError
+from darknetpy.formats.model_record import file_sha256
+from darknetpy.formats.weights import read_weights, write_weights
+from darknetpy.model import official
 from darknetpy.model.devices import CPU
+from darknetpy.model.sources import official_backbone
 from darknetpy.model.spec import read_spec
 from darknetpy.project import duration
 from darknetpy.project.cfgs.run_length import detector_length
@@ -48,6 +54,23 @@ def test_the_input_suits_the_boxes(darknetpy, init, frames, size, pixels, model,
     if tiles:
         assert min(min(anchor) for anchor in made.spec.last_head.anchors) >= 8
     assert check(*made.command[2:5]).warnings == []
+
+
+def test_saved_weights_of_a_related_model_start_it_only_if_they_are_official(
+    darknetpy, init, frames, monkeypatch
+):
+    frames((64, 64), 20)
+    write_weights("saved.weights", 0, [np.ones(sum(read_spec("yolov4-tiny").stored_values()), "f")])
+    words = "set -model yolov4-tiny-3l -weights saved.weights -width 64 -height 64"
+    with pytest.raises(DarknetError, match="too short"):
+        new_project("set", model="yolov4-tiny-3l", weights="saved.weights")
+
+    entry = official.OFFICIAL["yolov4-tiny"]._replace(sha256=file_sha256("saved.weights"))
+    monkeypatch.setitem(official.OFFICIAL, "yolov4-tiny", entry)
+    spec = init(words).spec
+    weights = read_weights("saved.weights")
+    assert official_backbone(spec, weights).values.size == sum(spec.stored_values()[:29])
+    assert official_backbone(read_spec("yolov7-tiny"), weights) is None
 
 
 def test_a_given_size_or_model_stays_and_check_advises(darknetpy, init, frames):
