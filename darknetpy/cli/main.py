@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if argv is None:  # Python's last collections of garbage take a tenth of a short command's time
         atexit.register(gc.freeze)
+        # Idle BLAS threads then spin for 2**20 cycles, and not all through the imports.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name must not crash a narrow terminal
             stream.reconfigure(errors="backslashreplace", line_buffering=True)

@@ -44,6 +44,8 @@ def read_number(text: str) -> tuple[float, str]:
 
 def read_integer(text: str, one_value: bool = False) -> tuple[int, str]:
     """Read a whole number. With `one_value`, a second one is refused instead of dropped."""
+    if len(text) < 10 and text.isascii() and text.isdigit():  # as nearly all are
+        return int(text), ""
     text = _without_remark(text.partition(";")[0])
     if one_value and (square := re.fullmatch(r"([0-9]+) ?x ?\1", text)):
         text = square[1]
@@ -87,10 +89,9 @@ def read_integers(text: str, key: str) -> tuple[tuple[int, ...], str]:
 
 
 def _without_remark(text: str) -> str:
-    if _NUMBER.fullmatch(text):
-        return text
     text = " ".join(normal_form(text).split())
-    remark = re.search(_REMARK, text)
+    is_plain = not text.strip("0123456789.,- ") and "--" not in text
+    remark = None if is_plain else re.search(_REMARK, text)  # which is slow to compile
     return (text[: remark.start()] if remark else text).rstrip(",; ")
 
 

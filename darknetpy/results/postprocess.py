@@ -14,7 +14,6 @@ from darknetpy.infer.predict import NMS_LIMIT, Predictor, RawDetections
 from darknetpy.model.classes import Renumbering
 from darknetpy.model.model import Model
 from darknetpy.ops import host
-from darknetpy.results.tiles import detect_in_tiles
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +49,8 @@ class PostprocessOptions:
         if not self.tile:
             found = predictor(images, thresh, self.class_nms)
             return [self.across_classes(predictor, boxes) for boxes in found]
+        from darknetpy.results.tiles import detect_in_tiles
+
         detect = partial(replace(self, tile=False).detect, predictor, thresh=thresh)
         size, batch = (predictor.width, predictor.height), TILES_AT_ONCE[predictor.device.type]
         return [
