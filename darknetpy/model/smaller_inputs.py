@@ -20,6 +20,8 @@ def smaller_inputs(spec: NetworkSpec, aspect: float) -> Iterator[NetworkSpec]:
     cells, sizes = width * height / stride**2, set()
     for count in range(1, math.ceil(math.sqrt(cells * max(aspect, 1 / aspect))) + 1):
         sizes |= {(count, round(count / aspect)), (round(count * aspect), count)}
+        if aspect == 1:  # squares alone lie too far apart
+            sizes.add((count + 1, count))
     for across, down in sorted(sizes, key=lambda size: (-math.prod(size), size)):
         if 0 < across * down < cells:
             with suppress(DarknetError):
