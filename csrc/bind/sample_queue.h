@@ -15,7 +15,7 @@ namespace darknetpy::bind {
 
 // Settings and Source in data/augment.
 using Settings = std::tuple<uint64_t, Mixing, ViewRanges, bool, Array<float>, Array<int64_t>,
-                            ViewRanges, std::vector<std::array<int, 2>>>;
+                            ViewRanges, std::vector<std::array<int, 2>>, std::vector<int>>;
 using SourceTuple = std::tuple<Array<uint8_t>, Fill, int64_t>;
 
 // The samples of one batch, and the arrays that they are written to.
@@ -51,12 +51,15 @@ class SampleMaker {
         ranges_(ranges_of(std::get<2>(settings))),
         closing_ranges_(ranges_of(std::get<6>(settings))),
         tiles_(sizes_of(std::get<7>(settings))),
+        lots_(std::get<8>(settings)),
         mosaic_bound_(std::get<3>(settings)),
         boxes_(std::get<4>(settings)),
         offsets_(std::get<5>(settings)),
         images_(int(cached.size())),
         cached_(cached),
-        read_(read) {}
+        read_(read) {
+    for (const int image : lots_) require(image >= 0 && image < images_, "a lot names no image");
+  }
 
   // The pixels of uncached images, which a thread holds until it next has the lock.
   using Held = std::vector<py::object>;
@@ -68,7 +71,9 @@ class SampleMaker {
     std::vector<cpu::Size> sizes;
     std::vector<cpu::Rectangle> parts;
     const cpu::Mixing mixing{batch.closing ? 1 : mixing_.views, mixing_.batch};
-    for (const int image : cpu::choose_images(key_, index, images_, mixing)) {
+    const int choices = lots_.empty() ? images_ : int(lots_.size());
+    for (const int chosen : cpu::choose_images(key_, index, choices, mixing)) {
+      const int image = lots_.empty() ? chosen : lots_[chosen];
       std::optional<cpu::Source> source = known(image);
       if (!source) {
         unlocked.with_lock([&] {
@@ -126,6 +131,7 @@ class SampleMaker {
   const cpu::Mixing mixing_;
   const cpu::ViewRanges ranges_, closing_ranges_;
   const std::vector<cpu::Size> tiles_;
+  const std::vector<int> lots_;
   const bool mosaic_bound_;
   const Array<float> boxes_;
   const Array<int64_t> offsets_;

@@ -19,8 +19,6 @@ constexpr int kRatingValues = 3;
 
 struct AlignedLoss {
   static constexpr float kBoxGain = 5.f;
-  // The weight that a truth shares out among all its candidates, whatever their alignment.
-  static constexpr float kSharedBox = 1.f, kSharedClass = 8.f;
   static constexpr float kLeastIou = 1e-3f, kLeastScore = 1e-12f, kMostLogSize = 8.f;
   static constexpr float kLeastSlope = 1e-3f;  // of a logistic that `logit_delta` divides by
 
@@ -74,13 +72,14 @@ struct AlignedLoss {
       const float weight = head.grid.class_weights[class_id];
       const float share = best_claim / rating.claims;
       target = rating.best_iou * alignment(raw, class_id, nearest.iou, best_claim) / rating.best_alignment;
-      write_box_delta(raw, cell, predicted, in_cells(truths.box(nearest.index)),
-                      kBoxGain * weight * (target + kSharedBox * share), delta);
+      // The share lets every candidate learn, whatever its alignment.
+      const float importance = weight * (target + share);
+      write_box_delta(raw, cell, predicted, in_cells(truths.box(nearest.index)), kBoxGain * importance, delta);
       const float low = head.options.label_smooth_eps / 2;
       for (int index = 0; index < head.classes(); ++index) {
         const float score = head.squash(raw[5 + index]);
         const float error = (index == class_id ? 1.f - low : low) - score;
-        delta[5 + index] = weight * (target + kSharedClass * share) * logit_delta(error, score);
+        delta[5 + index] = importance * logit_delta(error, score);
         sums[YoloHead::kScoreSquares] += share * square(error);
       }
       sums[YoloHead::kMatches] += share;

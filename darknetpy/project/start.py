@@ -55,9 +55,7 @@ class Start:
                     self.weights,
                 )
             return True
-        if self.record or official_backbone(
-            spec, weights
-        ):
+        if self.record or official_backbone(spec, weights):
             return False  # Training takes the first layers that agree.
         try:
             filled = len(split_weights(spec, weights, partial=True))

@@ -293,7 +293,7 @@ class Run:
             yield BatchRequest(
                 self.step.split.indices(clock.seen),
                 self.samples.size_at(clock.iteration, end),
-                self.recipe.is_closing(clock.iteration),
+                self.recipe.is_closing(clock.iteration, self.task.training_images),
             )
             clock = clock.advance()
 

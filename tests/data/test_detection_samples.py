@@ -160,6 +160,15 @@ def test_closing_samples_are_not_mixed(tmp_path, kernels):
         assert {len(samples.sample(index, SIZE, closing)[1]) for index in range(40)} == counts
 
 
+def test_closing_samples_have_little_jitter(tmp_path, kernels):
+    mild = samples_of(tmp_path, "jitter=0.1\n")
+    pictures = [mild.sample(index, SIZE)[0] for index in range(5)]
+    strong = samples_of(tmp_path, "jitter=0.3\n")
+    for index, expected in enumerate(pictures):
+        assert np.array_equal(strong.sample(index, SIZE, closing=True)[0], expected)
+        assert not np.array_equal(strong.sample(index, SIZE)[0], expected)
+
+
 def test_without_a_max_key_every_box_is_kept(tmp_path):
     spec = samples_of(tmp_path, "jitter=0\n", mixup=1) and read_spec(tmp_path / "net.cfg")
     (tmp_path / "a.txt").write_text("".join(f"1 {n / 400} 0.4 0.1 0.1\n" for n in range(50, 350)))
@@ -180,6 +189,18 @@ def test_tiles_show_objects_at_their_own_scale_and_some_background(tmp_path):
     assert len(boxes) == pytest.approx(150, abs=20)
     assert np.median(boxes[:, 2:4] * SIZE, axis=0) == pytest.approx((20, 10), abs=0.01)
     assert (boxes[:, :2].std(0) > 0.25).all()  # anywhere in the tile, not in its middle
+
+
+def test_tiles_come_more_often_from_pictures_with_many_or_rare_boxes(tmp_path, kernels):
+    spec = samples_of(tmp_path, "jitter=0\n") and read_spec(tmp_path / "net.cfg")
+    for shade, classes in enumerate([[], [0], [0] * 5, [1]]):
+        cv2.imwrite(str(tmp_path / f"{shade}.png"), np.full((200, 200, 3), shade, np.uint8))
+        rows = (f"{own} .5 {(row + 1) / 8} .1 .1\n" for row, own in enumerate(classes))
+        (tmp_path / f"{shade}.txt").write_text("".join(rows))
+    (tmp_path / "train.txt").write_text("".join(f"{tmp_path}/{shade}.png\n" for shade in range(4)))
+    samples = DetectionSamples(load_training_set(tmp_path / "train.txt", 3, None), spec, 0, 0, [1])
+    shades = [samples.sample(index, SIZE)[0].max() for index in range(800)]
+    assert np.bincount(shades) / 50 == pytest.approx([1, 2, 6, 7], abs=0.6)
 
 
 @pytest.mark.parametrize(

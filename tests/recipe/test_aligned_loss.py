@@ -88,11 +88,11 @@ def plain_loss(logits, truths, scale_x_y, new_coords):
         if place not in taken:
             taken.add(place)
             targets[place[0]][place[1:]] = target
-            total += aligned.BOX_GAIN * (target + aligned.SHARED_BOX * share) * (1 - pair.diou(1))
+            total += aligned.BOX_GAIN * (target + share) * (1 - pair.diou(1))
             entropy = F.binary_cross_entropy_with_logits(
                 raw[5:], F.one_hot(class_id, 3).float(), reduction="sum"
             )
-            total += (target + aligned.SHARED_CLASS * share) * entropy
+            total += (target + share) * entropy
     for head, target in zip(logits, targets, strict=True):
         total += F.binary_cross_entropy_with_logits(head[..., 4], target, reduction="sum")
     return total
@@ -128,7 +128,7 @@ def test_any_truth_is_counted_once_and_teaches_its_class(box, kernels):
     results = losses(raws, torch.tensor([[[*box, 2]]]), PLAIN)
     assert sum(float(sums[0]) for _, sums in results) == pytest.approx(1)
     assert all(delta.isfinite().all() for delta, _ in results)
-    assert sum(delta[..., 7].sum() for delta, _ in results) > 1
+    assert sum(delta[..., 7].sum() for delta, _ in results) > 0.2  # the shares sum to 1
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,6 @@ def test_fast_learns_with_no_rate_from_the_cfg_and_says_what_it_replaces():
     assert np.mean([one["loss"] for one in steps[-20:]]) < 0.8 * np.mean(
         [one["loss"] for one in steps[:20]]
     )
-    assert [run.recipe.is_closing(iteration) for iteration in (119, 120)] == [False, True]
     rates = [one["rate"] for one in steps]
     assert rates[0] < max(rates) / 4 and 0 < rates[-1] < max(rates) / 20
     assert "in place of the cfg's learning_rate" in str(run.events("Planned")[0]["plan"])
@@ -136,7 +135,13 @@ def test_a_much_shorter_run_keeps_a_burn_in_and_fast_equals_a_cfg_of_that_length
     planned = RECIPES["fast"](read_spec("net.cfg", {"max_batches": "600"}), Record(0), 2, None)
     for iteration in range(2, 601, 2):
         assert fast.rate(iteration) == planned.rate(iteration)
-        assert fast.is_closing(iteration) == (iteration >= 480)
+
+
+@pytest.mark.parametrize(("images", "first"), [(16, 480), (160, 300), (1000, 0)])
+def test_fast_closes_for_a_fifth_of_the_run_or_thirty_epochs(images, first):
+    use(BODY + HEAD, max_batches=600, batch=16)
+    fast = RECIPES["fast"](read_spec("net.cfg"), Record(0), 1, None)
+    assert [n for n in range(600) if fast.is_closing(n, images)] == list(range(first, 600))
 
 
 def test_fast_resumes_exactly_without_being_named_again(caplog):

@@ -8,6 +8,7 @@ import numpy as np
 
 from darknetpy.data.augment.render import NO_EFFECTS, Effects, Settings, make_samples
 from darknetpy.data.augment.sources import Source, Sources
+from darknetpy.data.augment.tiling import image_lots
 from darknetpy.data.augment.views import MIXUP_VIEWS, MOSAIC_VIEWS, Mixing, Size, ViewRanges
 from darknetpy.data.randomness import Purpose, generator, random_scale, torch_seed
 from darknetpy.data.sample_queue import NativeSampleQueue, SampleQueue
@@ -16,6 +17,8 @@ from darknetpy.model.spec import NetworkSpec
 from darknetpy.model.training_sizes import training_sizes
 from darknetpy.ops.augment import Pixels, Truths
 from darknetpy.ops.runtime import native
+
+CLOSING_JITTER = 0.1  # Darknet's usual 0.3 can double or halve a box's aspect ratio
 
 _SIZE_PERIOD = 10  # iterations between changes of size under `random=`
 _FINAL_ITERATIONS = 100  # those at the end, which use the largest size
@@ -57,8 +60,9 @@ class DetectionSamples:
             options.mosaic_bound,
             dataset.boxes,
             dataset.offsets,
-            ranges,
+            ranges._replace(jitter=min(head.jitter, CLOSING_JITTER)),
             [(round(net.shape.width / s), round(net.shape.height / s)) for s in tile_scales],
+            image_lots(dataset) if tile_scales else [],
         )
         self._effects = Effects(rotate, options.blur, options.gaussian_noise)
 

@@ -47,6 +47,7 @@ class Settings(NamedTuple):
     offsets: NDArray[np.int64]
     closing_ranges: ViewRanges  # for the end of a run, when no sample is mixed either
     tiles: Sequence[Size] = ()  # a tile's size in the source's pixels, at each scale
+    lots: Sequence[int] = ()  # images, each as many times as its chance; if none, all are alike
 
 
 NO_EFFECTS = Effects()
@@ -70,8 +71,9 @@ def make_samples(
     key, size = settings.key, images.shape[2:0:-1]
     mixing = settings.mixing._replace(views=1) if closing else settings.mixing
     ranges = settings.closing_ranges if closing else settings.ranges
+    lots = settings.lots or range(len(cached))
     for index, image, padded in zip(indices, images, truths, strict=True):
-        chosen = choose_images(key, index, len(cached), mixing)
+        chosen = [lots[lot] for lot in choose_images(key, index, len(lots), mixing)]
         sources = [cached[place] or read(place, index) for place in chosen]
         parts = [_shown_part(settings, index, *placed) for placed in enumerate(sources)]
         drawn = draw_views(key, index, [part[2:] for part in parts], size, ranges)

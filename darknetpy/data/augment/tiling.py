@@ -1,4 +1,4 @@
-"""Chooses the scales at which `train -tile` cuts pictures, from the sizes of their boxes."""
+"""Chooses the scales at which `train -tile` cuts pictures, and how often it takes each picture."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _SMALL, _LARGE = 10, 98  # the percentiles of the boxes that the scales must ser
 _LEAST_SIDE = 12  # network pixels, below which a box is hard to find
 _MOST_OF_A_TILE = 0.75  # of its side. A further scale halves the samples that show small boxes.
 _IMAGES_MEASURED = 1000
+_USUAL_LOTS, _MOST_LOTS = 3, 15  # for a picture's boxes. The cap keeps a lone rare box from ruling.
 
 
 def tile_scales(
@@ -44,3 +45,16 @@ def scales_of_set(dataset: DetectionSet, network_size: tuple[int, int]) -> tuple
     sizes = {index: image_size(dataset.images[index]) for index in chosen}
     boxes = [dataset.truths(index)[:, 2:4] * size for index, size in sizes.items()]
     return tile_scales(np.concatenate(boxes), list(sizes.values()), network_size)
+
+
+def image_lots(dataset: DetectionSet) -> list[int]:
+    """Return each image's index once, and again for its boxes, of which every class weighs alike.
+
+    A tile shows little of a picture, so one with many boxes has more to show than one with few.
+    """
+    images = np.arange(len(dataset))
+    _, classes, counts = np.unique(dataset.boxes[:, 4], return_inverse=True, return_counts=True)
+    owners = np.repeat(images, np.diff(dataset.offsets))
+    shares = np.bincount(owners, 1 / counts[classes], len(images)) / max(len(counts), 1)
+    more = np.minimum(_USUAL_LOTS * len(images) * shares, _MOST_LOTS).round().astype(int)
+    return np.repeat(images, 1 + more).tolist()

@@ -13,7 +13,7 @@ from darknetpy.ops.heads.records import STATISTICS_COUNT, YoloOptions
 from darknetpy.ops.heads.reference import centred, pack_statistics
 from darknetpy.ops.runtime.registry import Op
 
-BOX_GAIN, SHARED_BOX, SHARED_CLASS = 5.0, 1.0, 8.0
+BOX_GAIN = 5.0
 _LEAST_IOU, _LEAST_SCORE, _MOST_LOG_SIZE, _LEAST_SLOPE = 1e-3, 1e-12, 8.0, 1e-3
 _RATING_VALUES = 3  # the best alignment, the best IoU, and the sum of the claims
 
@@ -157,11 +157,12 @@ def _loss_reference(
     low = head.options.label_smooth_eps / 2
     is_true = class_ids[..., None] == torch.arange(scores.shape[-1], device=raw.device)
     errors = is_true * (1 - 2 * low) + low - scores
-    box_weight = BOX_GAIN * weight * (target + SHARED_BOX * share)
+    importance = weight * (target + share)
+    box_weight = BOX_GAIN * importance
     parts = [
         box_weight[..., None] * head.box_delta(head.truths[at]),
         head.logit_delta(target - objectness, objectness)[..., None],
-        (weight * (target + SHARED_CLASS * share))[..., None] * head.logit_delta(errors, scores),
+        importance[..., None] * head.logit_delta(errors, scores),
     ]
     score_squares = (target - objectness).square() + share * errors.square().sum(-1)
     sums = share, share * iou, share * (1 - iou), share * (1 - iou).square(), score_squares

@@ -22,8 +22,8 @@ from darknetpy.training.step.optimiser import Optimiser
 
 SQUARES_MOMENTUM = 0.99
 # Adam's steps, as multiples of the rate. Those of weights are also times their initial spread.
-BIAS_STEP, WEIGHT_STEP = 0.75, 3.0
-TRAINED_SHARE = 0.15  # of the rate, for the layers that the start weights filled
+BIAS_STEP, WEIGHT_STEP = 0.75, 1.5
+TRAINED_SHARE = 0.25  # of the rate, for the layers that the start weights filled
 # The quintic of Jordan et al., which takes every singular value to about 1 in five steps.
 _NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 5
 _TINY = 1e-30

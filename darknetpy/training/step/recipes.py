@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+from darknetpy.data.augment.detection_samples import CLOSING_JITTER
 from darknetpy.data.randomness import Purpose, generator
 from darknetpy.formats.training_state import Record
 from darknetpy.layers.yolo import Yolo
@@ -42,7 +43,7 @@ class Recipe(ABC):
         if self._optimiser:
             self._optimiser.revise(self.end, self.steps)
 
-    def is_closing(self, iteration: int) -> bool:
+    def is_closing(self, iteration: int, training_images: int) -> bool:
         """Tell whether a detector's samples after so many iterations get less augmentation."""
         return False
 
@@ -107,6 +108,7 @@ class FastRecipe(Recipe):
     advice = "try -lr_scale 0.5"
     RATE, AT_STEPS, POWER = 0.04, 240, 1 / 3  # the peak rate falls with the run's length
     WARM_UP, DECAY, CLOSING = 1 / 12, 0.7, 0.2  # shares of the run
+    CLOSING_EPOCHS = 30  # too few to learn a set by heart, so strong augmentation only slows them
 
     def revise(self, max_batches: int) -> None:
         super().revise(max_batches)
@@ -118,16 +120,22 @@ class FastRecipe(Recipe):
         left = max(self.end - iteration + self.batches_per_step, 0)
         return self.peak * min(iteration / self.warm_up, 1, left / (self.DECAY * self.end))
 
-    def is_closing(self, iteration: int) -> bool:
-        return iteration >= round((1 - self.CLOSING) * self.end)
+    def is_closing(self, iteration: int, training_images: int) -> bool:
+        least = self.CLOSING_EPOCHS * training_images / self.spec.net.batch
+        return iteration >= round(self.end - max(self.CLOSING * self.end, least))
 
     def describe(self) -> list[str]:
         keys = "learning_rate momentum decay policy steps scales burn_in adam ema_alpha"
         replaced = [key for key in keys.split() if key in self.spec.net_section]
         aligned = self.record.loss == "aligned" and any(type(h) is Yolo for h in self.spec.heads)
+        closing = (
+            f"Augmentation: jitter is at most {CLOSING_JITTER} and no images are mixed in the last "
+            f"{self.CLOSING_EPOCHS} epochs, or the last {self.CLOSING:.0%} of the run if longer"
+        )
         return [
             f"Recipe: fast (Muon and Adam), in place of the cfg's {', '.join(replaced) or 'SGD'}",
             *["Loss: task-aligned, in place of the [yolo] layers' own and its keys"] * aligned,
+            *[closing] * bool(self.spec.heads),
             f"Learning Rate: {self.peak:.3g} from iteration {self.warm_up}, falling to 0 from "
             f"iteration {round((1 - self.DECAY) * self.end)}",
         ]
