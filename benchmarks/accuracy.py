@@ -17,7 +17,7 @@ import statistics
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.harness import data, runs, small_yolo
 from darknetpy.paths import shipped
@@ -65,7 +65,7 @@ SETUPS = {
     "bccd-2": Setup("bccd", replicas=2, target=0.83),
     "bccd-4": Setup("bccd", replicas=4, target=0.82),
     "bccd-fast-400": Setup("bccd", FAST, iterations=400, target=0.84),
-    "bccd-fast-400-2": Setup("bccd", FAST, replicas=2, iterations=400),
+    "bccd-fast-400-2": Setup("bccd", FAST, replicas=2, iterations=400, target=0.84),
     "bccd-fast-60s": Setup("bccd", FAST, seconds=60, target=0.80),
     "cards-darknet": Setup("cards", "-objectness_bias 0", seeds=(1,)),
     "cards-fast-400": Setup("cards", FAST, iterations=400, target=0.85, target_ap=0.54),
@@ -73,7 +73,7 @@ SETUPS = {
     "cards-fast-2": Setup("cards", FAST, replicas=2, target=0.87),
     "thermal-tiles": Setup("thermal", f"{FAST} -tile", iterations=400, target=0.45),
     "aquarium": replace(_AQUARIUM, iterations=300, target=0.62, target_ap=0.26),
-    "aquarium-long": replace(_AQUARIUM, iterations=2800, side=640),
+    "aquarium-long": replace(_AQUARIUM, iterations=600),
     **_both_recipes("depthwise", Setup("bccd", coco_cfg=f"{FASTEST}.cfg", side=160)),
     **_both_recipes("v4-tiny", Setup("bccd", coco_cfg="yolov4-tiny.cfg", side=128)),
     **_both_recipes(
@@ -128,9 +128,16 @@ def train_and_score(setup: Setup, seed: int, keep: Path | None) -> Result | None
         (final,) = folder.rglob("*_final.weights")
         if keep:
             shutil.copytree(cfg.parent, keep, symlinks=True)
-        scoring = "-nogpu", "-coco", "-out", folder / "report.json"
-        runs.output_of(cfg.parent, "detector", "map", data_file, cfg, final, *scoring, *sets)
-        report = json.loads((folder / "report.json").read_text())
+        scoring = "-nogpu", "-coco", "-out", folder / "report.json", *sets
+
+        def score(*split: str) -> dict[str, Any]:
+            runs.output_of(cfg.parent, "detector", "map", data_file, cfg, final, *scoring, *split)
+            return json.loads((folder / "report.json").read_text())
+
+        if setup.from_init:  # no constant was chosen by this list
+            test = score("-split", "test")
+            print(f"  test list: {test['map']:.3f}/{test['coco']['AP']:.3f}", flush=True)
+        report = score()
     return Result(report["map"], report["coco"]["AP"], report["f1"], report["best_f1"], seconds)
 
 
