@@ -33,7 +33,7 @@ from darknetpy.paths import shipped
 
 BATCH = 8
 FASTEST = "weights/yolo-fastest/yolo-fastest-1.1"
-SPEED_TARGETS = {"yolov4-tiny": 1.4, "yolo-fastest": 1.5}
+SPEED_TARGETS = {"yolov4-tiny": 2.1, "yolo-fastest": 1.5}
 MEMORY_TARGET = 0.7
 TOLERANCE = 0.02  # of a gradient's norm: a few values fall on the other side of leaky's kink
 # Torch's batch norm adds up channels-last pixels far less accurately than planar ones.
