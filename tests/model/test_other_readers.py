@@ -1,5 +1,7 @@
 """Weights that darknetpy trains give the same detections in Darknet and in OpenCV 4.
 
+Darknet must be built with OpenCV, since its own JPEG decoder gives other pixels.
+
 DARKNET_BINARY=path/to/darknet OPENCV4_PYTHON=venv/bin/python pytest -m slow -k other_readers
 """
 
