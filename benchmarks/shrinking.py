@@ -16,7 +16,7 @@ _DEPTHWISE = accuracy.Setup(
     "cards", accuracy.FAST, iterations=400, coco_cfg=f"{accuracy.FASTEST}.cfg", side=320,
     weights=f"{accuracy.FASTEST}.weights",
 )  # fmt: skip
-TIMES = {"aquarium": "15m", "depthwise": "2m"}
+TIMES = {"aquarium": "15m", "depthwise": "9m"}
 
 
 def model_for(name: str, scratch: Path) -> tuple[str, list[Path]]:
