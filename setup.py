@@ -97,10 +97,9 @@ SHIPPED = ("csrc", "cfg")  # top-level folders that are installed inside the pac
 setup(
     packages=[
         *find_packages(include=["darknetpy*"]),
-        *(
-            f"darknetpy.{name}"
-            for name in find_namespace_packages(include=[f"{s}*" for s in SHIPPED])
-        ),
+        *(f"darknetpy.{top}" for top in SHIPPED),
+        # A search of the whole checkout would follow links, such as Wine's to the root of the disk.
+        *(f"darknetpy.{top}.{name}" for top in SHIPPED for name in find_namespace_packages(top)),
     ],
     package_dir={f"darknetpy.{name}": name for name in SHIPPED},
     package_data={"": ["*.h", "*.cpp", "*.cu", "*.cuh", "*.cfg", "*.names", "*.html", "py.typed"]},

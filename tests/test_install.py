@@ -1,6 +1,7 @@
 """What `pip install .` asks for, and what is said when OpenCV's package does not suit a server."""
 
 import ctypes
+import os
 import runpy
 import shutil
 import site
@@ -32,6 +33,21 @@ def requirements(monkeypatch, folder, installed=(), has_gl=True):
         patch.setattr(setuptools, "setup", given.update)
         runpy.run_path(str(ROOT / "setup.py"))
     return given["install_requires"]
+
+
+def test_the_search_for_packages_stays_out_of_other_folders(monkeypatch, tmp_path):
+    """They may hold links to data sets, or to the whole disk, as a Wine prefix does."""
+    for folder in "csrc/cpu/plan", "cfg", "build/prefix":
+        (tmp_path / folder).mkdir(parents=True)
+    given, listed, scandir = {}, set(), os.scandir
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(setuptools, "setup", given.update)
+    monkeypatch.setattr(os, "scandir", lambda at: listed.add(os.path.abspath(at)) or scandir(at))
+    runpy.run_path(str(ROOT / "setup.py"))
+    wanted = "cfg", "csrc", "csrc.cpu", "csrc.cpu.plan"
+    assert sorted(given["packages"]) == [f"darknetpy.{name}" for name in wanted]
+    assert str(tmp_path / "csrc/cpu") in listed
+    assert str(tmp_path / "build") not in listed
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux needs libGL")
