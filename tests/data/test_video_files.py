@@ -340,6 +340,11 @@ def test_a_wrong_url_is_named_without_its_password(web_folder):
             "rtsp://cam/user=me&password=***&channel=1",
         ),
         ("rtspsrc user-pw='SEC RET' ! appsink", "rtspsrc user-pw=*** ! appsink"),
+        ("rtsps://cam:7441/qWhZxTmKpLrVbNcd?enableSrtp", "rtsps://cam:7441/***?***"),
+        ("https://cam/0f8e-4b1c-93ab5d07c2e1/live.m3u8", "https://cam/***/live.m3u8"),
+        ("rtspsrc location=rtsp://cam/k3Jd9sLq0Zx4 ! x", "rtspsrc location=rtsp://cam/*** ! x"),
+        ("rtsp://camera0123456789/h264Preview_01_main",) * 2,
+        ("http://cam/surveillance/20260101120000.mp4",) * 2,
         ("rtsp://[::1]:554/stream1", "rtsp://[::1]:554/stream1"),
     ],
 )

@@ -12,6 +12,9 @@ _LOGIN = re.compile(
 _TOKEN = re.compile(r"(?<=://)[^/:@?]+@(?![^/?]*@)")
 # In a path, as XMEye's recorders have it, or in a GStreamer pipeline.
 _NAMED = re.compile(r"""(?i)((?:pas+\w*|pwd?|token|secret|key|auth)=)("[^"]*"|'[^']*'|[^&\s]*)""")
+# A part of a path that is too long or too mixed for a word, such as UniFi's key for a stream.
+_RANDOM = re.compile(r"(?i)[a-z\d]{16}|(?=[a-z]{0,11}\d)(?=\d{0,11}[a-z])[a-z\d]{12}")
+_URL_PATH = re.compile(r"(://[^/\s]*)(/\S*)")
 
 
 def without_password(source: str) -> str:
@@ -22,4 +25,10 @@ def without_password(source: str) -> str:
         field if _HARMLESS.fullmatch(field) else re.sub(r"(?s)^(\w+=)?.+", r"\1***", field)
         for field in query.split("&")
     )
-    return _NAMED.sub(r"\1***", address) + mark + "&".join(fields)
+    address = _URL_PATH.sub(_without_keys, _NAMED.sub(r"\1***", address))
+    return address + mark + "&".join(fields)
+
+
+def _without_keys(url: re.Match[str]) -> str:
+    parts = ("***" if _RANDOM.search(part) else part for part in url[2].split("/"))
+    return url[1] + "/".join(parts)
