@@ -27,6 +27,7 @@ from darknetpy.serving.addresses import (
     FOREIGN_HOST,
     LOOPBACK,
     is_foreign,
+    is_loopback,
     listen_on,
     url_of,
     who_can_reach,
@@ -158,6 +159,11 @@ class Stream:
             write(_refusal(403, f"Forbidden: {FOREIGN_HOST}"))
         elif client.request.startswith(b"GET /favicon.ico "):
             write(_refusal(404, "Not Found"))
+        elif is_loopback(self._address) and not client.has_asked:
+            # This may be a connection that a browser opened ahead, for a page of any host. A
+            # browser shows nobody a redirect's body, and asks again. Plain sockets just read on.
+            write(_head(307, "Temporary Redirect", self.content_type, "Location: /\r\n"))
+            self._send(self._items(client), write)
         else:
             write(_head(200, "OK", self.content_type))
             self._send(self._items(client), write)
@@ -181,9 +187,9 @@ class Stream:
             yield item() if item else None
 
 
-def _head(status: int, reason: str, content_type: str) -> bytes:
+def _head(status: int, reason: str, content_type: str, more: str = "") -> bytes:
     return (
-        f"HTTP/1.0 {status} {reason}\r\nContent-Type: {content_type}\r\n"
+        f"HTTP/1.0 {status} {reason}\r\nContent-Type: {content_type}\r\n{more}"
         "Cache-Control: no-cache, no-store, private\r\nConnection: close\r\n\r\n"
     ).encode()
 

@@ -4,6 +4,8 @@ import base64
 import os
 import re
 import shutil
+import time
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -12,6 +14,7 @@ import pytest
 from PIL import Image
 from servers import Background, free_port, network_camera, web_folder
 
+from darknetpy.serving.streams import MjpegStream
 from project import wait_until
 
 webdriver = pytest.importorskip("selenium.webdriver")
@@ -34,7 +37,9 @@ def browser(tmp_path_factory):
     options.binary_location = CHROMIUM
     options.page_load_strategy = "none"  # a stream never finishes loading
     profile = f"--user-data-dir={tmp_path_factory.mktemp('profile')}"
-    no_names = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    no_names = (
+        "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    )
     for flag in *FLAGS.split(), profile, no_names, *["--no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
@@ -136,3 +141,19 @@ def test_the_stream_and_the_written_video_play(browser, spots, scene):
     for picture in streamed, pixels_of(browser, "video"):
         assert picture[29:33, 36:60].max(0).mean() > 80, "the box's lower edge is drawn"
         assert picture[50:, :64].mean() < 10
+
+
+@pytest.mark.parametrize(("host", "width"), [("127.0.0.1", 24), ("rebound.test", 0)])
+def test_a_connection_opened_ahead_shows_the_stream_to_our_own_host_only(browser, host, width):
+    with closing(MjpegStream("127.0.0.1", 0)) as stream, web_folder() as folder:
+        stream.publish(np.zeros((8, 24, 3), np.uint8))
+        url = f"http://{host}:{stream.port}/"
+        Path("ahead.html").write_text(f"<title>{host}</title><link rel=preconnect href={url}>")
+        browser.get(f"{folder}/ahead.html".replace("127.0.0.1", host))
+        until(browser, f"document.title == '{host}'")
+        time.sleep(1.5)  # so that the stream has begun without a request
+        browser.execute_script(
+            "window.shown = Object.assign(new Image(), {src: arguments[0]})", url
+        )
+        until(browser, "shown.complete || shown.naturalWidth")
+        assert browser.execute_script("return shown.naturalWidth") == width

@@ -111,7 +111,7 @@ def raw(stream, request=b""):
 def test_a_client_need_send_no_request(words):
     with closing(streams.JsonStream("127.0.0.1", 0)) as stream:
         client = raw(stream, words)
-        assert client.readline() == b"HTTP/1.0 200 OK\r\n"
+        assert client.readline().split()[1] == (b"200" if b"HTTP" in words else b"307")
         stream.publish('{"id": 1}')
     with client:
         assert json.loads(client.read().partition(b"\r\n\r\n")[2]) == [{"id": 1}]
@@ -132,13 +132,19 @@ def test_a_foreign_host_gets_no_picture():
     request = b"GET / HTTP/1.1\r\nHost: rebound.test:80\r\n\r\n"
     with closing(streams.MjpegStream("127.0.0.1", 0)) as stream:
         with socket.create_connection(("127.0.0.1", stream.port), timeout=300) as early:
-            assert b"200 OK" in early.recv(1000)
+            assert early.recv(1000).startswith(b"HTTP/1.0 307")
             early.sendall(request)
             stream.publish(np.zeros((8, 8, 3), np.uint8))
             assert early.recv(1000) == b""
         with raw(stream, request) as client:
             answer = client.read()
         assert answer.startswith(b"HTTP/1.0 403") and b"jpeg" not in answer
+
+
+def test_a_long_path_cannot_push_the_host_out_of_sight():
+    request = b"GET /%s HTTP/1.1\r\nHost: rebound.test\r\n\r\n" % (b"a" * 70_000)
+    with closing(streams.MjpegStream("127.0.0.1", 0)) as stream, raw(stream, request) as client:
+        assert client.readline().startswith(b"HTTP/1.0 307")
 
 
 def test_which_hosts_are_foreign(monkeypatch):
