@@ -25,7 +25,7 @@ class Confusion:
         right = first_claims(claimed, np.arange(len(claimed)))
         under, _ = match_truths(without_class(detections), without_class(truths), self.iou_thresh)
         under = np.where(claimed < 0, under, np.where(right, claimed, -1))  # duplicates get -1
-        self._count(np.append(truths[:, 4], -1)[under], detections[:, 4])
+        self._count(np.append(truths[:, 4], np.float32(-1))[under], detections[:, 4])
         missed = np.delete(truths[:, 4], under[under >= 0])
         self._count(missed, np.full(len(missed), -1))
 

@@ -33,7 +33,7 @@ def guesses_of(
     kept = ((corners[:, 2:] - corners[:, :2]) * size >= 1).all(axis=1) & scores.any(axis=1)
     guesses = []
     for own, (left, top, right, bottom) in zip(scores[kept], corners[kept].tolist(), strict=True):
-        rival, best = np.sort(np.append(own, 0))[-2:].tolist()
+        rival, best = np.sort(np.append(own, np.float32(0)))[-2:].tolist()
         guesses.append(Guess(int(own.argmax()), best, best - rival, (left, top, right, bottom)))
     return guesses
 
