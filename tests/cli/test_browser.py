@@ -144,7 +144,10 @@ def test_the_stream_and_the_written_video_play(browser, spots, scene):
 
 
 @pytest.mark.parametrize(("host", "width"), [("127.0.0.1", 24), ("rebound.test", 0)])
-def test_a_connection_opened_ahead_shows_the_stream_to_our_own_host_only(browser, host, width):
+def test_a_connection_opened_ahead_shows_the_stream_to_our_own_host_only(
+    browser, host, width, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     with closing(MjpegStream("127.0.0.1", 0)) as stream, web_folder() as folder:
         stream.publish(np.zeros((8, 24, 3), np.uint8))
         url = f"http://{host}:{stream.port}/"
