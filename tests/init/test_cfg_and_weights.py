@@ -118,6 +118,16 @@ def test_weights(darknetpy, init, put, classes, layers, anchors, kept, clear):
     assert "0 errors" in darknetpy(f"check {shlex.join(made.command[2:5])}")
 
 
+def test_trained_heads_keep_their_anchors_and_lose_no_box_to_an_unused_one(darknetpy, init, put):
+    head = "[yolo]\nclasses=5\nmask=2,1\nanchors=19,26, 15,22, 30,30\nnum=3"
+    save_weights("mine.weights", put("mine.cfg", OWN_CFG.format(20, head)), 0)
+    made = init("set project -model mine.cfg -weights mine.weights")
+    head = made.spec.last_head
+    assert [head.anchors[index] for index in head.mask] == [(30, 30), (15, 22)]
+    assert len(head.anchors) == 2
+    assert "no head's mask" not in darknetpy(f"check {shlex.join(made.command[2:4])}")
+
+
 def test_the_printed_command_fine_tunes_on_converted_labels(init, photo, put):
     photo("set/polygon.jpg", "0 .1 .1 .6 .3 .2 .6")
     put("mine.cfg", OWN_CFG.format(20, YOLO))

@@ -43,14 +43,28 @@ def fit_anchors(
     if policy == "keep":
         return fit.mean_iou
     if policy == "keep if good":
-        if not fit.wastes_boxes and not much_better_fit(sizes, fit):
-            notes.tell("The cfg's anchors stay, since they fit the boxes well enough.")
+        if not much_better_fit(sizes, fit):
+            if fit.wastes_boxes:
+                _drop_unmasked(draft, spec)
+            but = ", but for those in no mask" if fit.wastes_boxes else ""
+            notes.tell(f"The cfg's anchors stay{but}, since they fit the boxes well enough.")
             return fit.mean_iou
-        fault = "leave boxes to an anchor in no mask" if fit.wastes_boxes else "fit the boxes badly"
-        notes.tell(f"The anchors are new, since the cfg's {fault}.")
+        notes.tell("The anchors are new, since the cfg's fit the boxes badly.")
     _set_anchors(draft, spec, sizes, seed)
     fit = anchor_fit(sizes, draft.spec())
     return fit and fit.mean_iou
+
+
+def _drop_unmasked(draft: CfgDraft, spec: NetworkSpec) -> None:
+    """List only the anchors that heads use, since Darknet's loss skips a box that suits another."""
+    heads = [head for head in spec.heads if isinstance(head, AnchorHead)]
+    used = {head.anchors[index] for head in heads for index in head.mask}
+    anchors = sorted(used, key=lambda anchor: (anchor[0] * anchor[1], anchor))
+    for head in heads:
+        section = draft.sections[head.index + 1]
+        draft.set(section, "mask", _listed(anchors.index(head.anchors[i]) for i in head.mask))
+        draft.set(section, "anchors", ", ".join(map(_listed, anchors)))
+        draft.set(section, "num", len(anchors))
 
 
 def _set_anchors(draft: CfgDraft, spec: NetworkSpec, sizes: Sizes, seed: int) -> None:
